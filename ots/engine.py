@@ -1,0 +1,130 @@
+"""The public engine: a state and typed questions in, calibrated answers out."""
+
+from collections.abc import Callable, Mapping
+from os import PathLike, fspath
+
+from ots.answers import Response, Usage, build_answer
+from ots.budget import Budget
+from ots.calibration import Calibration, Correction, check_compatible, find_correction
+from ots.errors import OtsError, RequestError
+from ots.models import find_model
+from ots.questions import Content, Orders, as_text, parse_questions
+from ots.reader import Reader
+from ots.readout import LOW_RAW_MASS, Item
+
+DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
+
+# A document is far from those that a correction saw when it is this many times longer or shorter.
+_FAR_LONGER = 2
+_FAR_SHORTER = 4
+
+
+class Engine:
+    """Answers noul, choice and score questions from a local model's logits.
+
+    `model` is a Hugging Face hub id or a folder. One engine may be shared between threads; it
+    answers one request at a time. `memory_limit_gb` is only a hint to MLX: the token limits are
+    what guards memory.
+    """
+
+    def __init__(
+        self,
+        model: str | PathLike[str] = DEFAULT_MODEL,
+        *,
+        revision: str | None = None,
+        backend: str = "auto",
+        dtype: str = "auto",
+        orders: Orders = "balanced",
+        calibration: Calibration | str | PathLike[str] | None = None,
+        max_state_tokens: int = Budget.max_state_tokens,
+        max_question_tokens: int = Budget.max_question_tokens,
+        max_resident_tokens: int = Budget.max_resident_tokens,
+        max_total_tokens: int = Budget.max_total_tokens,
+        memory_limit_gb: float | None = None,
+    ) -> None:
+        if orders not in ("balanced", "written"):
+            raise OtsError(f"Unknown orders {orders!r}. Use balanced or written.")
+        budget = Budget(
+            max_state_tokens, max_question_tokens, max_resident_tokens, max_total_tokens
+        )
+        if calibration is not None and not isinstance(calibration, Calibration):
+            calibration = Calibration.load(calibration)
+        found = find_model(fspath(model), revision, backend, dtype)
+        if calibration:
+            check_compatible(calibration, found.identity, orders)
+        self._name = found.identity.name
+        self._orders: Orders = orders
+        self._calibration = calibration
+        self._reader = Reader(found, budget, memory_limit_gb)
+        self._reader.load()
+
+    @property
+    def model(self) -> str:
+        """The hub id or folder, as it was given."""
+        return self._name
+
+    def ask(
+        self,
+        state: Content,
+        questions: Mapping[str, object],
+        *,
+        cancelled: Callable[[], bool] | None = None,
+    ) -> Response:
+        """Answer each named question about `state`, which is text, an object or an array.
+
+        A question is a `Noul`, `Choice` or `Score`, or the same as a dictionary. `cancelled` is
+        polled between forward passes; once it returns true, the call raises `OtsError`.
+        """
+        if not isinstance(state, str | dict | list):
+            raise RequestError(
+                f"The state is of type {type(state).__name__}. Pass text, a dict or a list.",
+                ("state",),
+            )
+        text = as_text(state)
+        items = [
+            Item(text, question, self._orders, name)
+            for name, question in parse_questions(questions).items()
+        ]
+        plans = self._reader.plan(items)
+        readouts, peak_mb = self._reader.read(plans, cancelled)
+
+        state_tokens = plans[0].state_tokens
+        answers, warnings = {}, []
+        for item, readout in zip(items, readouts, strict=True):
+            correction, threshold = (
+                find_correction(self._calibration, item.question)
+                if self._calibration
+                else (None, None)
+            )
+            answer = answers[item.name] = build_answer(
+                item.question, readout, correction, threshold
+            )
+            if answer.raw_mass < LOW_RAW_MASS:
+                warnings.append(
+                    f"The format did not land for {item.name!r}: the model put only "
+                    f"{answer.raw_mass:.1%} of its probability on the offered answers."
+                )
+            if correction and (warning := _length_warning(correction, state_tokens)):
+                warnings.append(warning)
+        question_tokens = sum(plan.question_tokens for plan in plans)
+        usage = Usage(
+            input_tokens=state_tokens + question_tokens,
+            output_tokens=0,
+            state_tokens=state_tokens,
+            question_tokens=question_tokens,
+            request_peak_mb=round(peak_mb, 1),
+        )
+        return Response(
+            model=self._name, answers=answers, usage=usage, x_warnings=list(dict.fromkeys(warnings))
+        )
+
+
+def _length_warning(correction: Correction, tokens: int) -> str | None:
+    seen = correction.fitted_on.document_tokens
+    if seen is None or seen.shortest / _FAR_SHORTER <= tokens <= seen.longest * _FAR_LONGER:
+        return None
+    return (
+        f"This document has {tokens:,} tokens, and the {correction.type} calibration saw lengths "
+        f"of {seen.shortest:,} to {seen.longest:,}. It may not hold here: fit it on documents "
+        "like this one."
+    )

@@ -1,0 +1,133 @@
+"""Typed questions in the wire shapes of `typesafe-sdk`, validated."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from ots.errors import RequestError
+
+MAX_OPTIONS = 255
+MAX_LEVELS = 10
+
+Content = str | dict[str, Any] | list[Any]
+QuestionType = Literal["noul", "choice", "score"]
+Orders = Literal["balanced", "written"]
+
+
+class _Question(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    instructions: Content | None = None
+
+
+class NoulCriteria(BaseModel):
+    """What counts as yes and what counts as no."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    true: Content | None = None
+    false: Content | None = None
+
+
+class Noul(_Question):
+    """A yes/no question, or a statement to judge."""
+
+    type: Literal["noul"] = "noul"
+    criteria: NoulCriteria | None = None
+
+
+class Choice(_Question):
+    """Pick one option. `criteria` maps each name to a description, or to None."""
+
+    type: Literal["choice"] = "choice"
+    criteria: dict[str, Content | None] = Field(min_length=2, max_length=MAX_OPTIONS)
+
+
+class Score(_Question):
+    """Rate on a scale. `criteria` describes the levels, from level 0 upwards."""
+
+    type: Literal["score"] = "score"
+    criteria: list[Content] = Field(min_length=2, max_length=MAX_LEVELS)
+
+
+Question = Annotated[Noul | Choice | Score, Field(discriminator="type")]
+_QUESTION: TypeAdapter[Question] = TypeAdapter(Question)
+
+
+def parse_question(question: object, name: str) -> Question:
+    """Accept our question types, their wire dictionaries, and `typesafe-sdk`'s objects."""
+    if isinstance(question, Noul | Choice | Score):
+        return question
+    if isinstance(question, BaseModel):
+        question = question.model_dump()
+    try:
+        return _QUESTION.validate_python(question)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = first["loc"][1:2]
+        where = "".join(f", {part}" for part in field)
+        raise RequestError(
+            f"Question {name!r}{where}: {first['msg']}. A question is a noul, a choice with 2 to "
+            f"{MAX_OPTIONS} options, or a score with 2 to {MAX_LEVELS} levels.",
+            ("questions", name, *field),
+        ) from None
+
+
+def parse_questions(questions: Mapping[str, object]) -> dict[str, Question]:
+    if not isinstance(questions, Mapping) or not questions:
+        raise RequestError(
+            "There are no named questions. Pass a mapping of names to questions.", ("questions",)
+        )
+    if not all(isinstance(name, str) for name in questions):
+        raise RequestError("Question names must be text.", ("questions",))
+    return {name: parse_question(question, name) for name, question in questions.items()}
+
+
+def option_names(question: Question) -> list[str]:
+    """The outcomes as written, which is the order of every list of probabilities."""
+    if isinstance(question, Noul):
+        return ["no", "yes"]
+    if isinstance(question, Choice):
+        return list(question.criteria)
+    return [str(level) for level in range(len(question.criteria))]
+
+
+def canonical_order(question: Question) -> list[int]:
+    """Indices of the options in an order that does not depend on how a choice was written."""
+    names = option_names(question)
+    if isinstance(question, Choice):
+        return sorted(range(len(names)), key=names.__getitem__)
+    return list(range(len(names)))
+
+
+def as_text(content: Content | None) -> str:
+    """Text as it is; an object or array as JSON."""
+    if content is None:
+        return ""
+    try:
+        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(
+            f"The request holds something that is not Unicode text or JSON ({error}). "
+            "Convert or remove that value."
+        ) from None
+    return text
+
+
+def question_fingerprint(question: Question, orders: Orders) -> str:
+    """Equal for two questions exactly when the model is asked the same thing."""
+    criteria: object
+    if isinstance(question, Noul):
+        sides = question.criteria or NoulCriteria()
+        criteria = [as_text(sides.false), as_text(sides.true)]
+    elif isinstance(question, Choice):
+        options = [(name, as_text(text)) for name, text in question.criteria.items()]
+        criteria = sorted(options) if orders == "balanced" else options
+    else:
+        criteria = [as_text(level) for level in question.criteria]
+    described = json.dumps([question.type, as_text(question.instructions), criteria])
+    return hashlib.sha256(described.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""A minimal TypeSafe-compatible HTTP server over `Engine`."""

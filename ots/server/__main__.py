@@ -1,0 +1,3 @@
+from ots.server.main import main
+
+main()

@@ -1,0 +1,95 @@
+"""`ots-server`: read the settings, load and warm the model, and only then open the port."""
+
+import argparse
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+from dataclasses import fields
+from typing import Any
+
+import uvicorn
+
+from ots.budget import Budget
+from ots.engine import DEFAULT_MODEL, Engine
+from ots.errors import OtsError
+from ots.server.app import create_app, log
+
+
+def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(
+        prog="ots-server", description="Serve a local model over TypeSafe's System One protocol."
+    )
+
+    def setting(name: str, meaning: str, default: object = None, kind: type = str) -> None:
+        variable = f"OTS_{name.upper()}"
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            default=os.environ.get(variable) or default,
+            metavar=variable,
+            help=meaning + ("" if default is None else f" (default: {default})"),
+        )
+
+    setting("model", "a hub id or a folder", DEFAULT_MODEL)
+    setting("backend", "auto, mlx or torch", "auto")
+    setting("dtype", "auto, float32, bfloat16 or float16", "auto")
+    setting("orders", "balanced or written option orders", "balanced")
+    setting("calibration", "the path of a calibration.json")
+    setting("api_key", "the bearer key that clients must send")
+    for limit in fields(Budget):
+        setting(limit.name, "a token limit", limit.default, int)
+    setting("memory_limit_gb", "only a hint to MLX; the token limits are the guard", kind=float)
+    parser.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
+    parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
+    parser.epilog = "Each OTS_ name is also an environment variable; its flag overrides it."
+    return vars(parser.parse_args(arguments))
+
+
+def reserve(host: str, port: int) -> socket.socket:
+    """Bind without listening: a taken port fails before the load, and clients are still refused."""
+    listener = socket.socket(
+        socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP
+    )
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except (OSError, OverflowError) as error:
+        listener.close()
+        raise OtsError(
+            f"Cannot listen on {host}:{port} ({error}). Choose another --host or --port."
+        ) from None
+    return listener
+
+
+def exposure_warning(address: str, api_key: str | None) -> str | None:
+    if api_key or ipaddress.ip_address(address).is_loopback:
+        return None
+    return f"Anyone who can reach {address} can use this server: it has no key. Set OTS_API_KEY."
+
+
+def main() -> None:
+    settings = parse_settings()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    api_key = settings.pop("api_key")
+    try:
+        listener = reserve(settings.pop("host"), settings.pop("port"))
+        address, port = listener.getsockname()[:2]
+        if warning := exposure_warning(address, api_key):
+            log.warning(warning)
+        log.info("Loading %s", settings["model"])
+        engine = Engine(**settings)
+        app = create_app(engine, api_key)
+        listener.listen()
+    except (OtsError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    # uvicorn finishes what is running and then raises the signal again, which ends here.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sys.exit(0))
+    log.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])

@@ -1,0 +1,158 @@
+"""The request and error shapes of the System One protocol, and the limits on a request body."""
+
+import gzip
+import io
+import sys
+import zlib
+from typing import Annotated, Any
+
+from fastapi import Request
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic_core import from_json
+
+from ots.errors import RequestError
+from ots.questions import Content, Question
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_BODY_BYTES = 4 * 2**20
+MAX_NESTING = 32
+MAX_QUESTIONS = 1024
+
+_TEXT_ONLY = "This server reads text only. Remove the image assets and box questions."
+
+
+class SystemOneRequest(BaseModel):
+    model: str = Field(description="Any name: the loaded model answers.", examples=["jev-latest"])
+    state: Content
+    questions: dict[Annotated[str, StringConstraints(min_length=1)], Question] = Field(
+        min_length=1, max_length=MAX_QUESTIONS
+    )
+
+
+class Fault(BaseModel):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class InvalidRequest(BaseModel):
+    detail: list[Fault]
+
+
+class Reason(BaseModel):
+    error_type: str
+    message: str
+
+
+class Refusal(BaseModel):
+    detail: Reason
+
+
+class ModelEntry(BaseModel):
+    name: str
+    description: str
+    release_date: str
+
+
+class ModelList(BaseModel):
+    models: list[ModelEntry]
+
+
+async def read_body(request: Request) -> bytes:
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise RequestError(_TEXT_ONLY, ("assets",))
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        _check_size(len(body))
+    return bytes(body)
+
+
+class HttpError(Exception):
+    """A refusal that is not about the request's content."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers
+
+
+def parse_body(body: bytes, encoding: str) -> SystemOneRequest:
+    try:
+        content = from_json(_decompress(body, encoding).decode("utf-8-sig"), allow_inf_nan=False)
+    except ValueError as error:
+        raise RequestError(
+            f"The body is not valid JSON ({error}). Send UTF-8 JSON nested at most "
+            f"{MAX_NESTING} levels deep."
+        ) from None
+    _check_nesting(content)
+    if isinstance(content, dict):
+        _check_questions(content)
+    try:
+        return SystemOneRequest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["loc"][:1] == ("state",) and first["type"] != "missing":
+            raise RequestError(
+                "The state must be text, an object or an array.", ("state",)
+            ) from None
+        raise RequestError(first["msg"], first["loc"]) from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HttpError(
+            413,
+            f"The body is over {MAX_BODY_BYTES:,} bytes (counted after any decompression). "
+            "Send a shorter state or fewer questions.",
+        )
+
+
+def _decompress(body: bytes, encoding: str) -> bytes:
+    if encoding == "identity":
+        return body
+    if encoding not in ("zstd", "gzip"):
+        raise HttpError(415, "This Content-Encoding is not supported. Use zstd, gzip or none.")
+    try:
+        opened = zstd.open(io.BytesIO(body)) if encoding == "zstd" else gzip.open(io.BytesIO(body))  # noqa: SIM115
+        with opened as stream:
+            plain = stream.read(MAX_BODY_BYTES + 1)
+    except (zstd.ZstdError, zlib.error, OSError, EOFError):
+        raise HttpError(400, f"The body is not valid {encoding}. Check Content-Encoding.") from None
+    _check_size(len(plain))
+    return bytes(plain)
+
+
+def _check_nesting(content: Any) -> None:
+    level = [content]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    if level:
+        raise RequestError(f"The body is nested over {MAX_NESTING} levels deep. Flatten it.")
+
+
+def _check_questions(content: dict[str, Any]) -> None:
+    if content.get("assets"):
+        raise RequestError(_TEXT_ONLY, ("assets",))
+    questions = content.get("questions")
+    if not isinstance(questions, dict):
+        return
+    if len(questions) > MAX_QUESTIONS:
+        raise RequestError(
+            f"There are {len(questions):,} questions, and the limit is {MAX_QUESTIONS:,}. "
+            "Split the request.",
+            ("questions",),
+        )
+    for name, question in questions.items():
+        if isinstance(question, dict) and question.get("type") == "box":
+            raise RequestError(_TEXT_ONLY, ("questions", name, "type"))

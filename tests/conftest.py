@@ -1,0 +1,52 @@
+import json
+import sys
+
+import pytest
+
+from ots.backends.openblas import preload_openblas
+from tests.support import save_model
+
+preload_openblas()  # Before any test module imports MLX.
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def engine(tiny_model):
+    from ots import Engine
+
+    return Engine(tiny_model, backend="torch", dtype="float32")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run a command's `main` in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TYPESAFE_API_KEY", raising=False)
+
+    def call(main, *arguments):
+        monkeypatch.setattr(sys, "argv", ["command", *map(str, arguments)])
+        main()
+
+    return call
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    """`ots-run` into the folder `out`; returns its results."""
+    from experiments.run import main
+
+    def call(*overrides, out="out"):
+        cli(main, f"hydra.run.dir={out}", *overrides)
+        return json.loads((tmp_path / out / "results.json").read_text(encoding="utf-8"))
+
+    return call
+
+
+@pytest.fixture
+def without_reports(monkeypatch):
+    """Drawing takes most of a small run's time."""
+    monkeypatch.setattr("experiments.pipeline.publish", lambda results, folder: None)

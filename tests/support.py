@@ -1,0 +1,183 @@
+"""Tiny models, a scripted server and other things that several test files need."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+FIXTURES = ROOT / "tests" / "fixtures"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BACKENDS = ["torch", "mlx"]
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "<|im_start|>assistant\n"
+)
+
+QUESTIONS = {
+    "refund": {"type": "noul", "instructions": "Does the customer want a refund?"},
+    "team": {
+        "type": "choice",
+        "instructions": "Which team?",
+        "criteria": {"shipping": "parcels", "billing": None, "technical": {"about": "bugs"}},
+    },
+    "urgency": {"type": "score", "instructions": "How urgent?", "criteria": ["low", "mid", "high"]},
+}
+STATE = "I was charged twice for my order. Please refund one payment today."
+
+
+def save_tokenizer(folder, template=CHATML, adds_bos=False):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=1000,
+        special_tokens=["<s>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train([str(ROOT / "data" / "filler.txt")], trainer)
+    core.add_tokens(["<think>", "</think>"])
+    if adds_bos:
+        core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<s>", eos_token="<|im_end|>"
+    )
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_model(folder, model_type="llama", seed=0, **changes):
+    """Random weights, large enough that every token of the prompt moves the answer."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    shape = {
+        "vocab_size": 1024,
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "max_position_embeddings": 16384,
+        "initializer_range": 0.15,
+        "tie_word_embeddings": True,
+    }
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **shape | changes))
+    with torch.no_grad():  # Biases start at 0 and norms at 1, which would hide their omission.
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    # mlx-lm reads the flat rope keys that published checkpoints have.
+    config = json.loads((folder / "config.json").read_text())
+    if "rope_theta" in (rope := config.get("rope_parameters") or {}):
+        config["rope_theta"] = rope["rope_theta"]
+        if rope["rope_type"] != "default":
+            config["rope_scaling"] = rope
+    (folder / "config.json").write_text(json.dumps(config))
+    if not (folder / "tokenizer.json").exists():
+        save_tokenizer(folder)
+    return folder
+
+
+def forward_pass_scores(folder, queries):
+    """The outside reference: one plain transformers pass for each whole prompt."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
+    passes, scores = {}, []
+    for prefix, suffix, label in queries:
+        tokens = prefix + suffix + label[:-1]
+        if tokens not in passes:
+            with torch.no_grad():
+                passes[tokens] = (
+                    model(torch.tensor([tokens])).logits[0, -len(label) :].log_softmax(-1)
+                )
+        scores.append(float(passes[tokens][-len(label) :][range(len(label)), label].sum()))
+    return np.array(scores)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def scripted_server(shares_for):
+    """A System One server on loopback. `shares_for(state, question)` may return an HTTP status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            server.requests.append((request, self.headers["authorization"]))
+            status, answers = 200, {}
+            for name, question in request["questions"].items():
+                shares = shares_for(request["state"], question)
+                if isinstance(shares, int):
+                    status = shares
+                else:
+                    answers[name] = _answer(question, [float(share) for share in shares])
+            usage = {"input_tokens": 1, "output_tokens": 0}
+            body = json.dumps({"model": server.model, "answers": answers, "usage": usage}).encode()
+            self.send_response(status)
+            self.send_header("content-length", str(len(body)))
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.requests, server.model = [], "scripted"
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+def _answer(question, shares):
+    kind = question["type"]
+    if kind == "noul":
+        return {"type": kind, "noul": shares[1]}
+    names = list(question["criteria"]) if kind == "choice" else list(map(str, range(len(shares))))
+    answer = {
+        "type": kind,
+        "confidence": 0.5,
+        "probabilities": dict(zip(names, shares, strict=True)),
+    }
+    if kind == "choice":
+        return answer | {"choice": names[int(np.argmax(shares))]}
+    return answer | {"score": 0.0, "legend": dict(zip(names, question["criteria"], strict=True))}

@@ -1,0 +1,2 @@
+# Set model.repo to a hub id or a folder.
+repo: null

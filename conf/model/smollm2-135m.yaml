@@ -1,0 +1,2 @@
+name: smollm2-135m
+repo: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,0 +1,2 @@
+# Set task.path, task.type, task.question and the column names.
+source: file

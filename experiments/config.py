@@ -1,0 +1,120 @@
+"""Hydra's configuration -> typed settings, with mistakes explained. Hydra stops here."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from pydantic import ValidationError
+
+from experiments.resources import CONF_DIR
+from experiments.settings import Settings
+from ots.errors import OtsError
+from ots.models import first_line
+
+HYDRA_VERSION = "1.3"
+
+
+def to_settings(config: DictConfig) -> Settings:
+    """Call while Hydra is initialised: the transfer tasks and models are composed by name."""
+    with explained_errors():
+        plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        inherited = {key: plain["model"][key] for key in ("backend", "dtype")}
+        transfer = plain["transfer"]
+        transfer["tasks"] = _compose_each("task", transfer["tasks"], {})
+        transfer["models"] = _compose_each("model", transfer["models"], inherited)
+    try:
+        return Settings.model_validate(plain)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(str(part) for part in first["loc"] if part != "[key]")
+        if first["type"] in ("extra_forbidden", "invalid_key"):
+            raise OtsError(f"Unknown setting {key}. `ots-run --help` lists the keys.") from None
+        raise OtsError(f"Setting {key}: {first['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _compose_each(group: str, entries: Any, inherited: dict[str, Any]) -> list[Any]:
+    """An entry is a config's name, or a mapping with that name under `group` and other keys."""
+    composed = []
+    for entry in entries if isinstance(entries, list) else [entries] * (entries is not None):
+        if group == "model" and isinstance(entry, str) and "/" in entry:
+            entry = {"repo": entry}
+        changes = dict(entry) if isinstance(entry, dict) else {group: entry}
+        name = changes.pop(group, "custom" if group == "model" else "file")
+        section: Any = OmegaConf.to_container(compose("config", [f"{group}={name}"])[group])
+        composed.append(section | inherited | changes)
+    return composed
+
+
+def load_settings(overrides: Sequence[str]) -> Settings:
+    """Compose settings outside a Hydra application."""
+    check_overrides(overrides)
+    with explained_errors(), initialize_config_dir(str(CONF_DIR), version_base=HYDRA_VERSION):
+        return to_settings(compose("config", list(overrides)))
+
+
+@contextmanager
+def explained_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise OtsError(f"{error.full_key} has no default. Set {error.full_key}=...") from None
+    except OmegaConfBaseException as error:
+        raise OtsError(
+            f"Setting {error.full_key}: {first_line(error)}. Check its value; "
+            "a literal ${ is written \\${."
+        ) from None
+    except HydraException as error:
+        message = str(error).split("\nConfig search path")[0].strip()
+        raise OtsError(
+            f"{message} {first_line(error.__cause__) if error.__cause__ else ''}".strip()
+        ) from None
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise OtsError(
+            f"A config file is not valid UTF-8 YAML: {' '.join(str(error).split())}. "
+            "Put text that holds a colon or a # in quotes."
+        ) from None
+
+
+def check_overrides(overrides: Sequence[str]) -> None:
+    for override in overrides:
+        try:
+            OverridesParser.create().parse_overrides([override])
+        except HydraException:
+            key, has_value, value = override.partition("=")
+            if not has_value:
+                raise OtsError(f"Cannot read {override!r}. Write settings as key=value.") from None
+            quoted = value.replace("'", "\\'").replace('"', '\\"')
+            raise OtsError(
+                f"Cannot read the value of {key}. Text with punctuation or accents needs two "
+                f"pairs of quotes: \"{key}='{quoted}'\""
+            ) from None
+
+
+def check_user_configs(folder: Path) -> None:
+    """Hydra would silently prefer the bundled config of the same name."""
+    for bundled in CONF_DIR.rglob("*.yaml"):
+        own = folder / bundled.relative_to(CONF_DIR)
+        if own.is_file() and not own.samefile(bundled):
+            raise OtsError(
+                f"{own} has the name of a bundled config and would be ignored. Rename it."
+            )
+
+
+@contextmanager
+def hydra_argument_parsing() -> Iterator[None]:
+    """Python 3.14's argparse rejects the lazy help object that Hydra 1.3 gives it."""
+    if sys.version_info < (3, 14):
+        yield
+    else:
+        with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None):
+            yield

@@ -1,0 +1,29 @@
+"""What every command prints when it has something to say, or has to stop."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ots.errors import OtsError
+
+
+def say(message: str) -> None:
+    """Progress and notices go to stderr, which leaves stdout to the results."""
+    print(message, file=sys.stderr)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free space, then run it again."
+    return str(error)
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    try:
+        yield
+    except (OtsError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")
+    except KeyboardInterrupt:
+        say("\nStopped. The answers read so far are stored: run the same command to go on.")
+        sys.exit(130)

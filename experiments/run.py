@@ -1,0 +1,39 @@
+"""`ots-run`, also `python -m experiments.run`: the Hydra entry."""
+
+import os
+from pathlib import Path
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from experiments import config, sweep
+from experiments.console import command
+from experiments.resources import CONF_DIR
+
+
+@hydra.main(str(CONF_DIR), "config", version_base=config.HYDRA_VERSION)
+def job(composed: DictConfig) -> None:
+    from experiments.pipeline import run_study
+
+    context = HydraConfig.get()
+    folder = Path(context.runtime.output_dir)
+    with sweep.recording_failure(folder, context.overrides.task, context.mode == RunMode.MULTIRUN):
+        run_study(config.to_settings(composed), folder)
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us, and prints no traceback.
+    with command(), config.hydra_argument_parsing(), config.explained_errors():
+        arguments = get_args_parser().parse_args()
+        config.check_overrides(arguments.overrides)
+        if arguments.config_dir:
+            config.check_user_configs(Path(arguments.config_dir))
+        with sweep.comparing_jobs():
+            job()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Each study turns a task and its readouts into results."""

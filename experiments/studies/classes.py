@@ -1,0 +1,83 @@
+"""Where the errors are: by class, by answer, and row by row."""
+
+from collections import Counter
+
+import numpy as np
+
+from experiments.results import Results
+from experiments.stats import curves
+from experiments.stats.selection import Sample
+from experiments.tasks.examples import Task
+from ots.questions import MAX_OPTIONS, Score, as_text
+from ots.tree import Indices
+
+_ERRORS_SHOWN = 15
+_TEXT_CHARACTERS = 400
+
+
+def _class_table(task: Task) -> tuple[list[str], Indices]:
+    """The classes' names, and the class of each row's options (-1 for padding)."""
+    question = task.only_question
+    if question:
+        levels = isinstance(question, Score)
+        names = list(map(as_text, question.criteria)) if levels else task.options[0]  # type: ignore[arg-type]
+        return names, np.broadcast_to(np.arange(len(names)), (len(task.examples), len(names)))
+    index: dict[str, int] = {}
+    table = np.full((len(task.examples), max(map(len, task.options))), -1)
+    for row, options in enumerate(task.options):
+        table[row, : len(options)] = [index.setdefault(name, len(index)) for name in options]
+    return [f"level {name}" if task.type == "score" else name for name in index], table
+
+
+def describe_classes(task: Task, sample: Sample) -> Results | None:
+    """Confusions, and each class's reliability among the rows that offered it."""
+    names, table = _class_table(task)
+    if task.type == "noul" or len(names) > MAX_OPTIONS:
+        return None
+    rows = np.arange(len(table))
+    truths, answers = table[rows, sample.labels], table[rows, sample.logprobs.argmax(axis=1)]
+    reliability = []
+    for index in range(len(names)):
+        offering, positions = np.nonzero(table == index)
+        shares = np.exp(sample.logprobs[offering, positions])
+        outcomes = (truths[offering] == index).astype(float)
+        reliability.append(curves.reliability(shares, outcomes, sample.groups[offering])["bins"])
+    pairs = Counter(zip(truths.tolist(), answers.tolist(), strict=True))
+    return {
+        "names": names,
+        "confusion": [[truth, answer, count] for (truth, answer), count in sorted(pairs.items())],
+        "reliability": reliability,
+    }
+
+
+def errors_by_answer(task: Task, rows: Indices, sample: Sample) -> list[Results]:
+    names, table = _class_table(task)
+    picks = sample.logprobs.argmax(axis=1)
+    answers, wrong = table[rows, picks], picks != sample.labels
+    return [
+        {"answer": names[answer]} | curves.share_with_band(wrong[chosen], sample.groups[chosen])
+        for answer, _ in Counter(answers.tolist()).most_common(MAX_OPTIONS)
+        for chosen in [answers == answer]
+    ]
+
+
+def confident_errors(task: Task, sample: Sample, *, with_text: bool) -> list[Results]:
+    names, table = _class_table(task)
+    picks, top = sample.logprobs.argmax(axis=1), sample.logprobs.max(axis=1)
+    wrong = np.flatnonzero(picks != sample.labels)
+    errors = []
+    for row in wrong[np.argsort(-top[wrong], kind="stable")][:_ERRORS_SHOWN]:
+        example = task.examples[row]
+        error: Results = {
+            "place": example.place.removeprefix(f"{task.source}, "),
+            "label": names[table[row, sample.labels[row]]],
+            "answer": names[table[row, picks[row]]],
+            "probability": float(np.exp(top[row])),
+        }
+        if with_text:
+            text = as_text(example.state)
+            if not task.only_question:
+                text = f"{as_text(example.question.instructions)} | {text}"
+            error["text"] = text[:_TEXT_CHARACTERS] + "..." * (len(text) > _TEXT_CHARACTERS)
+        errors.append(error)
+    return errors

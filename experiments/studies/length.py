@@ -1,0 +1,112 @@
+"""How fast does the signal fade as unrelated text surrounds the evidence?"""
+
+import numpy as np
+
+from experiments.readouts.collect import Collector
+from experiments.resources import DATA_DIR
+from experiments.results import Outcome, Results
+from experiments.settings import Settings
+from experiments.stats import metrics
+from experiments.stats.bootstrap import Bootstrap, Statistic, estimate
+from experiments.stats.calibrators import fit_platt
+from experiments.stats.selection import FOLDS, Sample, cross_fit
+from experiments.studies.common import check_can_fit, describe_run
+from experiments.tasks.examples import Task
+from ots.errors import OtsError
+from ots.questions import as_text
+from ots.readout import Item
+from ots.tree import Floats
+
+POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
+# Padding by characters gives every model, a server included, the same documents.
+_CHARACTERS_PER_TOKEN = 4.8
+
+
+def pad(document: str, tokens: int, position: float, filler: list[str], first: int) -> str:
+    """Surround the document with whole paragraphs of `filler`, from `first` on."""
+    padding: list[str] = []
+    size = len(document)
+    while size < tokens * _CHARACTERS_PER_TOKEN:
+        padding.append(filler[(first + len(padding)) % len(filler)])
+        size += len(padding[-1]) + 2
+    cut = round(position * len(padding))
+    return "\n\n".join([*padding[:cut], document, *padding[cut:]])
+
+
+def run(task: Task, collector: Collector, settings: Settings) -> Outcome:
+    if task.type != "noul":
+        raise OtsError(
+            f"study=length needs a yes/no task, and {task.name} is a {task.type}. Try task=synthetic."
+        )
+    check_can_fit(task, FOLDS)
+    filler = (DATA_DIR / "filler.txt").read_text(encoding="utf-8").strip().split("\n\n")
+    # A group keeps one position at every length, so its questions still share one document.
+    group_of = np.unique(task.groups, return_inverse=True)[1]
+    draws = np.random.default_rng(settings.seed).permutation(task.group_count)[group_of]
+    positions = np.array(list(POSITIONS))[draws % len(POSITIONS)]
+    targets = [0, *sorted(set(settings.study.lengths))]
+    items = [
+        Item(
+            pad(as_text(example.state), target, POSITIONS[position], filler, draw)
+            if target
+            else example.state,
+            example.question,
+            name=f"{example.place}, padded to {target} tokens" if target else example.place,
+        )
+        for target in targets
+        for example, position, draw in zip(task.examples, positions, draws, strict=True)
+    ]
+    collected = collector.collect(items, task.name)
+    by_length = np.split(collected.logprobs(), len(targets))
+    tokens = [
+        len(as_text(item.state)) / _CHARACTERS_PER_TOKEN
+        if readout.state_tokens is None
+        else readout.state_tokens
+        for item, readout in zip(items, collected.readouts, strict=True)
+    ]
+
+    short = Sample(by_length[0], task.labels, task.groups)
+    bootstrap = Bootstrap(task.groups, settings.seed)
+    lengths = [
+        {"tokens": int(np.median(counts))}
+        | _measure(logprobs, short, positions, bootstrap, settings.seed)
+        for logprobs, counts in zip(
+            by_length, np.split(np.array(tokens), len(targets)), strict=True
+        )
+    ]
+    return Outcome(describe_run(task, collector, collected, settings) | {"lengths": lengths})
+
+
+def _signal(
+    logprobs: Floats, labels: np.ndarray, rows: np.ndarray, bootstrap: Bootstrap
+) -> dict[str, Statistic]:
+    gaps = logprobs[:, 1] - logprobs[:, 0]
+    yes, no = (bootstrap.mean(gaps, rows & (labels == label)) for label in (1, 0))
+    return {
+        "separation": lambda weights: yes(weights) - no(weights),
+        "auc": metrics.auc(bootstrap, logprobs, labels, rows),
+    }
+
+
+def _measure(
+    logprobs: Floats, short: Sample, positions: np.ndarray, bootstrap: Bootstrap, seed: int
+) -> Results:
+    labels, everything = short.labels, np.ones(len(positions), dtype=bool)
+    corrected = metrics.forecasts(
+        cross_fit(fit_platt, short, seed, apply_to=logprobs), labels, "noul"
+    )
+    here = bootstrap.draw(
+        _signal(logprobs, labels, everything, bootstrap)
+        | {"ece": metrics.ece(bootstrap, *corrected)}
+    )
+    unpadded = bootstrap.draw(_signal(short.logprobs, labels, everything, bootstrap))
+    return {name: estimate(values) for name, values in here.items()} | {
+        "ece_floor": metrics.ece_noise_floor(corrected[0], seed),
+        "minus_unpadded": {name: estimate(here[name] - unpadded[name]) for name in unpadded},
+        "by_position": {
+            position: bootstrap.estimates(
+                _signal(logprobs, labels, positions == position, bootstrap)
+            )
+            for position in POSITIONS
+        },
+    }

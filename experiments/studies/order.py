@@ -1,0 +1,158 @@
+"""Does the order of the options change the answer, and does balancing remove that?"""
+
+import itertools
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from experiments.readouts.collect import Collector
+from experiments.results import Outcome, Results
+from experiments.settings import Settings
+from experiments.stats.bootstrap import Bootstrap, Statistic, estimate
+from experiments.studies.common import describe_run
+from experiments.tasks.examples import Example, Task
+from ots.answers import choice_confidence
+from ots.corrections import normalise
+from ots.errors import OtsError
+from ots.questions import Orders, as_text, canonical_order, option_names
+from ots.readout import Item
+from ots.rotations import Order, reorder
+from ots.tree import Floats
+
+EXHAUSTIVE_OPTIONS = 5
+CONFIDENT = 0.9
+_MODES: tuple[Orders, ...] = ("written", "balanced")
+_WORST_CASES = 4
+
+
+def orders_to_try(options: int, samples: int, random: np.random.Generator) -> list[Order]:
+    """Every order, or the rotations of a few shuffles, which put each option everywhere alike."""
+    if options <= EXHAUSTIVE_OPTIONS:
+        return list(itertools.permutations(range(options)))
+    shifts = np.arange(options) if options <= samples else np.arange(samples) * options // samples
+    shuffles = [random.permutation(options) for _ in range(math.ceil(samples / options))]
+    return [tuple(np.roll(shuffle, shift).tolist()) for shuffle in shuffles for shift in shifts]
+
+
+def run(task: Task, collector: Collector, settings: Settings) -> Outcome:
+    if task.type != "choice":
+        raise OtsError(
+            f"study=order needs a choice task, and {task.name} is a {task.type}. Try task=order-cases."
+        )
+    random = np.random.default_rng(settings.seed)
+    tried = [orders_to_try(len(names), settings.study.samples, random) for names in task.options]
+    # Balanced is really asked in every order too. Its prompts coincide, so that costs nothing.
+    items = [
+        Item(example.state, question, mode, example.place)
+        for example, orders in zip(task.examples, tried, strict=True)
+        for question in (reorder(example.question, order) for order in orders)
+        for mode in _MODES
+    ]
+    collected = collector.collect(items, task.name)
+    shown_logprobs = iter(normalise(collected.logprobs()))
+
+    answers: dict[Orders, list[Floats]] = {mode: [] for mode in _MODES}  # Orders x options each.
+    for orders in tried:
+        block = np.array(
+            [[next(shown_logprobs)[np.argsort(order)] for _ in _MODES] for order in orders]
+        )
+        for index, mode in enumerate(_MODES):
+            answers[mode].append(block[:, index])
+    measures = {mode: _measure(task.examples, answers[mode]) for mode in _MODES}
+
+    bootstrap = Bootstrap(task.groups, settings.seed)
+    tags = np.array([example.tag or "" for example in task.examples])
+    return Outcome(
+        describe_run(task, collector, collected, settings)
+        | _summarise(measures, bootstrap, np.ones(len(tags), dtype=bool))
+        | {
+            "by_tag": {
+                str(tag): _summarise(measures, bootstrap, tags == tag)
+                for tag in np.unique(tags)
+                if tag
+            },
+            "positions": _positions(answers["written"], tried, bootstrap),
+            "worst_cases": [
+                _case(task.examples[row], answers["written"][row], tried[row], settings)
+                for row in np.argsort(-measures["written"]["spread"], kind="stable")[:_WORST_CASES]
+            ],
+        }
+    )
+
+
+def _measure(examples: list[Example], answers: list[Floats]) -> dict[str, Floats]:
+    """One value an item, so that intervals resample items. NaN where it is not defined."""
+    measures = defaultdict(list)
+    for example, logprobs in zip(examples, answers, strict=True):
+        canonical = np.array(canonical_order(example.question))
+        shares, winners = np.exp(logprobs), canonical[logprobs[:, canonical].argmax(axis=1)]
+        counts = np.bincount(winners)
+        confident = np.array([choice_confidence(row) >= CONFIDENT for row in shares])
+        others_differ = (len(winners) - counts[winners]) / (len(winners) - 1)
+        labelled = example.label is not None
+        for name, value in {
+            "flip_rate": counts.max() < len(winners),
+            "spread": np.ptp(shares, axis=0).max(),
+            "winner_stability": counts.max() / len(winners),
+            "confident_share": confident.mean(),
+            "confident_flips": (confident * others_differ).mean(),
+            "accuracy": np.mean(winners == example.label) if labelled else np.nan,
+            "log_loss": -logprobs[:, example.label].mean() if labelled else np.nan,
+        }.items():
+            measures[name].append(value)
+    return {name: np.array(values, dtype=float) for name, values in measures.items()}
+
+
+def _summarise(
+    measures: dict[Orders, dict[str, Floats]], bootstrap: Bootstrap, rows: np.ndarray
+) -> Results:
+    draws = {}
+    for mode, own in measures.items():
+        statistics: dict[str, Statistic] = {
+            name: bootstrap.mean(values, rows & np.isfinite(values))
+            for name, values in own.items()
+            if name != "confident_flips"
+        }
+        statistics["confident_flip_rate"] = bootstrap.ratio(
+            own["confident_flips"] * rows, own["confident_share"] * rows
+        )
+        draws[mode] = bootstrap.draw(statistics)
+    return {
+        "items": int(rows.sum()),
+        **{
+            mode: {name: estimate(values) for name, values in draws[mode].items()}
+            for mode in _MODES
+        },
+        "balanced_minus_written": {
+            name: estimate(draws["balanced"][name] - draws["written"][name])
+            for name in ("accuracy", "log_loss")
+        },
+    }
+
+
+def _positions(answers: list[Floats], tried: list[list[Order]], bootstrap: Bootstrap) -> Results:
+    """The mean probability at each position, among the items with the commonest option count."""
+    widths = np.array([logprobs.shape[1] for logprobs in answers])
+    width = int(np.bincount(widths).argmax())
+    shares = np.zeros((len(answers), width))
+    for row in np.flatnonzero(widths == width):
+        shares[row] = np.take_along_axis(np.exp(answers[row]), np.array(tried[row]), 1).mean(axis=0)
+    means = {place: bootstrap.mean(shares[:, place], widths == width) for place in range(width)}
+    return {
+        "items": int((widths == width).sum()),
+        "shares": list(bootstrap.estimates(means).values()),
+    }
+
+
+def _case(example: Example, logprobs: Floats, orders: list[Order], settings: Settings) -> Results:
+    names = option_names(example.question)
+    shown = settings.report.text
+    return {
+        "id": example.id,
+        "tag": example.tag,
+        "question": as_text(example.question.instructions) if shown else None,
+        "options": names,
+        "first_option": [order[0] for order in orders],
+        "probabilities": np.exp(logprobs).round(4).tolist(),
+    }

@@ -1,6 +1,7 @@
 """Hydra's configuration -> typed settings, with mistakes explained. Hydra stops here."""
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,8 +39,12 @@ def to_settings(config: DictConfig) -> Settings:
         first = error.errors()[0]
         key = ".".join(str(part) for part in first["loc"] if part != "[key]")
         if first["type"] in ("extra_forbidden", "invalid_key"):
-            raise OtsError(f"Unknown setting {key}. `ots-run --help` lists the keys.") from None
+            raise _unknown_setting(key) from None
         raise OtsError(f"Setting {key}: {first['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _unknown_setting(key: str) -> OtsError:
+    return OtsError(f"Unknown setting {key}. `ots-run --help` lists the keys.")
 
 
 def _compose_each(group: str, entries: Any, inherited: dict[str, Any]) -> list[Any]:
@@ -74,6 +79,8 @@ def explained_errors() -> Iterator[None]:
             "a literal ${ is written \\${."
         ) from None
     except HydraException as error:
+        if unknown := re.match(r"Could not override '([^']*)'\.\nTo append", str(error)):
+            raise _unknown_setting(unknown[1]) from None
         message = str(error).split("\nConfig search path")[0].strip()
         raise OtsError(
             f"{message} {first_line(error.__cause__) if error.__cause__ else ''}".strip()

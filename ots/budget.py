@@ -48,6 +48,6 @@ def check_context(name: str, tokens: int, context: int | None) -> None:
     if context is not None and tokens > context:
         raise BudgetError(
             f"The prompt for question {name!r} has {tokens:,} tokens, and the model's context is "
-            f"{context:,}. Shorten the state or the question, or use a model with a longer context.",
+            f"{context:,}. Shorten the state or the question, or use a model that reads more.",
             ("questions", name),
         )

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ots.errors import OtsError
 from ots.models import first_line
@@ -56,13 +57,13 @@ class Chat:
 
 def _frame(tokenizer: Any) -> tuple[str, str]:
     # No system message: some templates reject one. The template alone supplies any BOS.
-    rendered = tokenizer.apply_chat_template(
-        [{"role": "user", "content": _SLOT}],
-        tokenize=False,
-        add_generation_prompt=True,
-        enable_thinking=False,
-        strftime_now=_FIXED_DATE.strftime,
-    )
+    with patch("transformers.utils.chat_template_utils.datetime", now=lambda: _FIXED_DATE):
+        rendered = tokenizer.apply_chat_template(
+            [{"role": "user", "content": _SLOT}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+        )
     if rendered.count(_SLOT) != 1:
         raise ValueError("its chat template does not print the user's message exactly once")
     head, tail = rendered.split(_SLOT)

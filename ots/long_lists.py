@@ -14,8 +14,9 @@ from ots.rotations import Order, average_rotations, reorder, rotate
 from ots.tree import Floats
 
 # Chosen by measurement: see docs/methods.md. Changing one changes PROMPT_VERSION.
-FINALISTS = 6
+FINALISTS = 4
 FINAL_ROTATIONS = 2
+FINAL_WEIGHT = 0.5
 CONTENT_FREE_WEIGHT = 0.75
 
 
@@ -46,7 +47,7 @@ def largest_final(question: Question, names: Reading, orders: Orders) -> list[Qu
 
 
 def merge_rounds(
-    question: Question, first: Floats, shown: Floats, orders: list[Order]
+    first: Floats, shown: Floats, orders: list[Order], weight: float = FINAL_WEIGHT
 ) -> tuple[Floats, float]:
     """Every option's log-probability as written, and the final round's spread."""
     finalists = list(orders[0])
@@ -54,5 +55,7 @@ def merge_rounds(
         shown, [tuple(map(finalists.index, order)) for order in orders]
     )
     merged = first.copy()
-    merged[finalists] = log_total(first[finalists]) + normalise((first[finalists] + final) / 2)
+    merged[finalists] = log_total(first[finalists]) + normalise(
+        (1 - weight) * first[finalists] + weight * final
+    )
     return merged, spread

@@ -3,6 +3,9 @@
 A prompt is the chat template's head, `OPENING`, the document, `JOINT`, and a question's `Wording`.
 """
 
+import hashlib
+import json
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -79,10 +82,7 @@ def word_long_list(question: Choice) -> Wording:
     lines = _option_lines(question)
     texts = [lines[index] for index in canonical_order(question)]
     # "card" must be seen to end, or it would take the probability of "card fee" as well.
-    ranked = sorted(texts)
-    opens_another = {
-        text for text, after in zip(ranked, ranked[1:], strict=False) if after.startswith(text)
-    }
+    opens_another = {text for text, after in pairwise(sorted(texts)) if after.startswith(text)}
     return Wording(
         _asking(question, "Which label fits best?") + "Answer in a few words.",
         'The answer is "',
@@ -98,6 +98,15 @@ def example_prompt(template: str, state: str, question: Question, orders: Orders
         wording = word_question(reorder(question, reading_orders(question, orders)[0]))
     head, _, tail = template.partition(MESSAGE_SLOT)
     return head + OPENING + state + JOINT + wording.body + reply_opening(tail, wording)
+
+
+def wording_digest() -> str:
+    """Changes with the wording, so that trying another one never reads stale stored answers."""
+    choice = Choice(criteria={"a_b": "c", "d": None})
+    noul = Noul.model_validate({"criteria": {"true": "a", "false": "b"}})
+    samples = map(word_question, (noul, choice, Score(criteria=["a", "b"])))
+    text = json.dumps([OPENING, JOINT, CONTENT_FREE_STATE, *samples, word_long_list(choice)])
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def reply_opening(tail: str, wording: Wording) -> str:

@@ -24,6 +24,8 @@ from ots.tree import Floats, Tokens
 
 _POLL_SECONDS = 0.05
 
+Group = tuple[Tokens, list[Reading]]  # A document, and what is asked of it.
+
 
 class Plan(NamedTuple):
     """An item as tokens, within budget. A long list has one reading here, and no orders yet."""
@@ -53,7 +55,7 @@ class Reader:
         return load_backend(self._model, self._memory_limit_gb)
 
     def load(self) -> None:
-        """Load the weights and run them once, so that the first real request is not the slow one."""
+        """Load the weights and run them once, so that no request has to wait for either."""
         reading = self._encoder.reading(word_question(Noul()))
         self._thread.submit(self._score_without_document, reading).result()
 
@@ -131,17 +133,7 @@ class Reader:
             if not plan.orders
         }
         finals = {index: final_orders(plans[index].item, names[index][1]) for index in names}
-        menus = [
-            (
-                plan.document,
-                [
-                    self._encoder.reading(word_question(reorder(plan.item.question, order)))
-                    for order in orders
-                ],
-            )
-            for index, orders in finals.items()
-            for plan in [plans[index]]
-        ]
+        menus = [self._menus(plans[index], orders) for index, orders in finals.items()]
         second = dict(zip(finals, self._score(menus), strict=True))
 
         readouts = []
@@ -151,9 +143,7 @@ class Reader:
                 logprobs, spread = average_rotations(shown, plan.orders)
             else:
                 shown = second[index]
-                logprobs, spread = merge_rounds(
-                    plan.item.question, names[index][0], shown, finals[index]
-                )
+                logprobs, spread = merge_rounds(names[index][0], shown, finals[index])
             mass = float(np.exp(log_total(shown)).mean())
             readouts.append(
                 Readout(
@@ -165,29 +155,32 @@ class Reader:
             )
         return readouts
 
+    def _menus(self, plan: Plan, orders: list[Order]) -> Group:
+        wordings = [word_question(reorder(plan.item.question, order)) for order in orders]
+        return plan.document, [self._encoder.reading(wording) for wording in wordings]
+
     def _score_without_document(self, reading: Reading) -> Floats:
         return np.asarray(
             self._score([(self._encoder.document(CONTENT_FREE_STATE), [reading])])[0][0]
         )
 
-    def _score(self, groups: Sequence[tuple[Tokens, list[Reading]]]) -> list[Floats]:
-        """One tree for them all. Each group gets readings x options, summed over spellings."""
-        queries = [
-            query
-            for document, readings in groups
-            for r in readings
-            for query in r.queries(document)
-        ]
-        scores = iter(self.backend.score(queries, self._encoder.preamble, self._cancelled))
-        return [
-            np.array(
-                [
-                    [
-                        np.logaddexp.reduce([next(scores) for _ in option])
-                        for option in reading.labels
-                    ]
-                    for reading in readings
-                ]
-            )
-            for _, readings in groups
-        ]
+    def _score(self, groups: Sequence[Group]) -> list[Floats]:
+        return score_readings(self.backend, groups, self._encoder.preamble, self._cancelled)
+
+
+def score_readings(
+    backend: Backend,
+    groups: Sequence[Group],
+    preamble: Tokens,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> list[Floats]:
+    """One tree for them all. Each group gets readings x options, summed over spellings."""
+    queries = [
+        query for document, readings in groups for r in readings for query in r.queries(document)
+    ]
+    scores = iter(backend.score(queries, preamble, cancelled))
+
+    def options(reading: Reading) -> list[float]:
+        return [np.logaddexp.reduce([next(scores) for _ in option]) for option in reading.labels]
+
+    return [np.array([options(reading) for reading in readings]) for _, readings in groups]

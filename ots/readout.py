@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from ots.questions import Orders, Question
+from ots.questions import Content, Orders, Question
 
 # Below this, most of the model's probability went to something other than the offered labels.
 LOW_RAW_MASS = 0.5
 
 
 class Item(NamedTuple):
-    state: str
+    state: Content
     question: Question
     orders: Orders = "balanced"
     name: str = "question"  # Only for messages.

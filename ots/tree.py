@@ -6,6 +6,7 @@ itself) exactly when `j <= i < ends[j]`, and every mask follows from that one co
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,17 @@ def shared_length(first: Tokens, second: Tokens) -> int:
     return min(len(first), len(second))
 
 
+def _depth_first(queries: Sequence[Query]) -> list[int]:
+    """An order in which queries that begin alike are neighbours.
+
+    If one prefix opens another, the two may not meet; the tokens between are then computed twice.
+    """
+    return sorted(
+        range(len(queries)),
+        key=lambda index: (queries[index].prefix, queries[index].suffix + queries[index].label),
+    )
+
+
 class PrefixTree:
     """Every distinct prefix of the queries, once."""
 
@@ -74,7 +86,7 @@ class PrefixTree:
         path: list[int] = []
         last_prefix: Tokens = ()
         last_rest: Tokens = ()
-        for index in sorted(range(len(queries)), key=queries.__getitem__):
+        for index in _depth_first(queries):
             prefix, suffix, label = queries[index]
             rest = suffix + label[:-1]
             if prefix is last_prefix:  # Spares walking the document once for each question.
@@ -122,7 +134,7 @@ class PrefixTree:
         count = -(-(len(self) - start) // size)
         edges = np.linspace(start, len(self), count + 1).round().astype(int)
         cached = np.arange(start)
-        for first, stop in zip(edges[:-1], edges[1:], strict=True):
+        for first, stop in pairwise(edges):
             nodes = np.arange(first, stop)
             keys = np.concatenate([cached, nodes])
             keep = np.flatnonzero(self.ends[keys] > stop)

@@ -1,5 +1,6 @@
 """Tiny models, a scripted server and other things that several test files need."""
 
+import csv
 import json
 import socket
 import threading
@@ -181,3 +182,25 @@ def _answer(question, shares):
     if kind == "choice":
         return answer | {"choice": names[int(np.argmax(shares))]}
     return answer | {"score": 0.0, "legend": dict(zip(names, question["criteria"], strict=True))}
+
+
+def from_gaps(gaps):
+    return -np.logaddexp(0, np.column_stack([gaps, -gaps]))
+
+
+def noul_sample(groups, seed, scale=1.0, shift=0.0, copies=1):
+    """A model that is right 89% of the time and calibrated, until `scale` and `shift` spoil it."""
+    from experiments.stats.selection import Sample
+
+    random, separation = np.random.default_rng(seed), 1.2265
+    labels = random.integers(2, size=groups)
+    gaps = 2 * separation * random.normal(separation * (2 * labels - 1))
+    rows = np.arange(groups).repeat(copies)
+    return Sample(from_gaps(scale * gaps + shift)[rows], labels[rows], rows)
+
+
+def write_rows(folder, texts, labels):
+    """Save a task, and return the overrides that run it."""
+    with (folder / "rows.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=True)])
+    return ["task=file", "task.path=rows.csv", "task.question=Really", "transfer.tasks=[]"]

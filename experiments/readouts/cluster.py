@@ -37,8 +37,9 @@ class Worker:
             own = self._source.determinants
             if differing := [key for key in own if own[key] != self._expected[key]]:
                 return (
-                    f"A Ray worker differs from this machine in: {', '.join(differing)}. Give every "
-                    "node the same ots, model files and kind of device (see ray.gpus_per_worker)."
+                    f"A Ray worker differs from this machine in: {', '.join(differing)}. Give "
+                    "every node the same ots, model files and kind of device (see "
+                    "ray.gpus_per_worker)."
                 )
             return next(self._source.read([batch], {}))[1]
         except OtsError as error:
@@ -69,7 +70,8 @@ class RaySource(LocalSource):
                 max_task_retries=_RESTARTS,
             )
             idle = [actor.remote(*self._worker_arguments) for _ in range(self._ray.workers)]
-            waiting, running = list(range(len(batches)))[::-1], {}
+            waiting = list(range(len(batches)))[::-1]
+            running: dict[Any, tuple[int, Any]] = {}
             while waiting or running:
                 while waiting and idle:
                     index, worker = waiting.pop(), idle.pop()
@@ -92,7 +94,9 @@ def _connected(settings: RaySettings) -> Iterator[tuple[Any, int]]:
 
         share = max((os.cpu_count() or 1) // settings.workers, 1) if local else 1
         cpus = settings.cpus_per_worker or share
-        own = {"num_cpus": cpus * settings.workers, "include_dashboard": False} if local else {}
+        own: Any = (
+            {"num_cpus": cpus * settings.workers, "include_dashboard": False} if local else {}
+        )
         try:
             ray.init(settings.address or "local", logging_level=logging.ERROR, **own)
         except (ConnectionError, ValueError) as error:
@@ -104,8 +108,9 @@ def _connected(settings: RaySettings) -> Iterator[tuple[Any, int]]:
         for name, each in (("CPU", cpus), ("GPU", settings.gpus_per_worker)):
             if offered.get(name, 0) < each * settings.workers:
                 raise OtsError(
-                    f"{settings.workers} workers need {each * settings.workers:g} {name}s, and Ray has "
-                    f"{offered.get(name, 0):g}. Lower ray.workers or ray.{name.lower()}s_per_worker."
+                    f"{settings.workers} workers need {each * settings.workers:g} {name}s, and "
+                    f"Ray has {offered.get(name, 0):g}. Lower ray.workers or "
+                    f"ray.{name.lower()}s_per_worker."
                 )
         yield ray, cpus
     except ray.exceptions.RayError as error:

@@ -85,7 +85,8 @@ class HttpSource:
             for item in batch
         ]
         distinct = {_name(question): question for view in views for _, question in view}
-        names, answers = list(distinct), {}
+        names = list(distinct)
+        answers: dict[str, Readout] = {}
         for start in range(0, len(names), _QUESTIONS_AT_ONCE):
             asked = {name: distinct[name] for name in names[start : start + _QUESTIONS_AT_ONCE]}
             answers |= self._ask(client, batch, asked, notes)

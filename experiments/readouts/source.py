@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from experiments.settings import ModelSettings
 from ots.budget import Budget
 from ots.models import ModelIdentity, find_model, weight_files
-from ots.prompt import PROMPT_VERSION
+from ots.prompt import PROMPT_VERSION, wording_digest
 from ots.reader import Reader
 from ots.readout import Item, Readout
 
@@ -39,7 +39,7 @@ class LocalSource:
         self._budget = budget
         self.identity = self._model.identity
         self.determinants = self.identity.model_dump(exclude={"name", "revision"})
-        self.determinants["prompt_version"] = PROMPT_VERSION
+        self.determinants |= {"prompt_version": PROMPT_VERSION, "wording": wording_digest()}
         size = sum(path.stat().st_size for path in weight_files(self._model.folder))
         speed = 1 if self.identity.device == "cpu" else 4
         self.batch_tokens = min(int(speed * _BATCH_WORK / max(size, 1)), 4096)

@@ -58,8 +58,8 @@ def _main_table(results: Results) -> Table:
         rows[-1].insert(4, f"{row['ece_floor']['mean']:.3f}")
     chosen = "raw" if results["recommended"] == "none" else results["recommended"]
     caption = (
-        f"Recommended: {method_name(results['recommended']).lower()}. Each correction is scored on rows "
-        'that it was not fitted on; "from" marks one fitted on another task or model. The ECE floor is '
+        f"Recommended: {method_name(results['recommended'])}. Each correction is scored on rows "
+        "that it was not fitted on, and may come from another task or model. The ECE floor is "
         "what perfectly calibrated probabilities would get on this many rows."
     )
     return Table(header, rows, caption, highlight=list(methods).index(chosen))
@@ -87,7 +87,8 @@ def _differences(results: Results) -> Table:
             for name, row in results["methods"].items()
             if name != "raw"
         ],
-        "Paired differences: both sides see the same resampled groups. Tied means that the interval holds 0.",
+        "Paired differences: both sides see the same resampled groups. Tied means that the "
+        "interval holds 0.",
     )
 
 
@@ -98,9 +99,10 @@ def _reliability(results: Results, folder: Path) -> list[Block]:
         title = "Before: raw" if before else f"After: {method_name(name)}"
         title += f" (ECE {results['methods'][name]['ece']['value']:.3f})"
         caption = (
-            "On the diagonal, probabilities mean what they say. The band is a 95% interval for each bin."
+            "On the diagonal, probabilities mean what they say. The band is a 95% interval for "
+            "each bin."
             if before
-            else "The same rows, each corrected by a fit that did not see it. The bars show where rows fall."
+            else "Each row is corrected by a fit that did not see it. Bars show where rows fall."
         )
         axes = plots.reliability(curve, title, ORANGE if before else BLUE, is_noul=is_noul)
         figures.append(
@@ -120,8 +122,9 @@ def _reliability(results: Results, folder: Path) -> list[Block]:
             ]
             for name, row in results["methods"].items()
         ],
-        "Brier = miscalibration - discrimination + uncertainty. Correction removes miscalibration; only a better "
-        "model adds much discrimination. Debiased ECE is a root mean square over equal-mass bins, less sampling noise.",
+        "Brier = miscalibration - discrimination + uncertainty. Correction removes "
+        "miscalibration; only a better model adds much discrimination. Debiased ECE is a root "
+        "mean square over equal-mass bins, less sampling noise.",
     )
     return [Heading("Reliability"), Plots(figures), parts]
 
@@ -175,7 +178,10 @@ def _decision(results: Results, folder: Path) -> list[Block]:
     blocks: list[Block] = [Heading("Automation and labels"), Plots(figures)]
     if answers := threshold.get("by_answer"):
         rows = [[row["answer"], f"{row['rows']:,}", percent(row)] for row in answers]
-        caption = "Held-back rows that clear the threshold. The guarantee covers them together, not each answer."
+        caption = (
+            "Held-back rows that clear the threshold. The guarantee covers them together, not "
+            "each answer."
+        )
         blocks.append(Table(["Automated answer", "Rows", "Error"], rows, caption))
     return blocks
 
@@ -226,7 +232,8 @@ def _errors(results: Results) -> list[Block]:
     return [
         Heading("The most confident errors"),
         Paragraph(
-            "Read these first: where a good model is this sure, it is often the label that is wrong."
+            "Read these first: where a good model is this sure, it is often the label that is "
+            "wrong."
         ),
         Table(header, rows, wrap=True),
     ]

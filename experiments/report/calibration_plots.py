@@ -29,8 +29,8 @@ def _reliability_bins(axes: Axes, bins: list[Results], colour: str) -> None:
 
 def reliability(curve: Results, title: str, colour: str, *, is_noul: bool) -> Axes:
     figure = Figure((5, 4.7), layout="constrained")
-    axes: Axes
-    axes, density = figure.subplots(2, sharex=True, height_ratios=[5, 1])
+    panels: list[Axes] = list(figure.subplots(2, sharex=True, height_ratios=[5, 1]))
+    axes, density = panels
     _reliability_bins(axes, curve["bins"], colour)
     axes.set(title=title, ylabel="Share that is yes" if is_noul else "Share that is right")
     density.stairs(

@@ -54,18 +54,16 @@ def band(
 ) -> None:
     value, low, high = values_of(estimates)
     axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
-    axes.plot(
-        x, value, **{"color": colour, "marker": "o", "markersize": 4, "clip_on": False} | line
-    )
+    line = {"marker": "o", "markersize": 4, "clip_on": False, **line}
+    axes.plot(x, value, color=colour, **line)
 
 
 def whiskers(
     axes: Axes, x: Any, estimates: Sequence[Mapping[str, Any]], colour: str, **line: Any
 ) -> None:
     value, low, high = values_of(estimates)
-    axes.errorbar(
-        x, value, [value - low, high - value], color=colour, **{"fmt": "o", "markersize": 4} | line
-    )
+    line = {"fmt": "o", "markersize": 4, **line}
+    axes.errorbar(x, value, [value - low, high - value], color=colour, **line)
 
 
 def guide(axes: Axes, height: float, label: str | None = None) -> None:

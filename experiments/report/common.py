@@ -16,9 +16,9 @@ def study_document(what: str, results: Results, blocks: list[Block]) -> Document
         blocks.insert(
             1,
             Paragraph(
-                f"The server rounded a probability to 0 or 1 in {rounded:,} answers. Each 0 counts as half "
-                "the smallest probability that it did report (0.005 at most). Log loss depends on that "
-                "choice, and rounded answers tie."
+                f"The server rounded a probability to 0 or 1 in {rounded:,} answers. Each 0 "
+                "counts as half the smallest probability that it did report (0.005 at most). Log "
+                "loss depends on that choice, and rounded answers tie."
             ),
         )
     if results["prompt"]:

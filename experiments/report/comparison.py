@@ -66,7 +66,8 @@ def _finding(task: Results, row: Results) -> Finding:
     side = direction(row["log_loss"])
     detail = (
         f"With each run's recommended correction, {row['run']} minus {row['minus']} is "
-        f"{interval(row['log_loss'], '+.3f')} in log loss and {interval(row['accuracy'], '+.3f')} in accuracy."
+        f"{interval(row['log_loss'], '+.3f')} in log loss and {interval(row['accuracy'], '+.3f')} "
+        "in accuracy."
     )
     answer = (row["run"], "Tied", row["minus"])[side + 1]
     return Finding(

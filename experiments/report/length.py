@@ -26,7 +26,7 @@ from experiments.results import Results
 def build(results: Results, folder: Path) -> Document:
     lengths = results["lengths"]
     captions = {
-        "separation": "The mean log-odds gap on yes rows minus that on no rows. At 0 there is no signal.",
+        "separation": "The mean gap on yes rows minus that on no rows. At 0 there is no signal.",
         "auc": "How well the gaps rank yes above no. 0.5 is chance.",
         "ece": "A Platt correction fitted on the unpadded documents of other groups.",
     }
@@ -73,8 +73,8 @@ def _decay(lengths: list[Results]) -> Finding:
     question, first, last = "Does the signal fade with length?", lengths[0], lengths[-1]
     detail = (
         f"Separation goes from {interval(first['separation'])} at {first['tokens']:,} tokens to "
-        f"{interval(last['separation'])} at {last['tokens']:,}, and AUC from {interval(first['auc'])} "
-        f"to {interval(last['auc'])}."
+        f"{interval(last['separation'])} at {last['tokens']:,}, and AUC from "
+        f"{interval(first['auc'])} to {interval(last['auc'])}."
     )
     if direction(first["separation"]) <= 0:
         return Finding(question, "There is no clear signal to lose", detail, "bad")
@@ -88,8 +88,8 @@ def _transfer(lengths: list[Results]) -> Finding:
     worst = max(lengths, key=lambda row: row["ece"]["value"] - row["ece_floor"]["high"])
     holds = worst["ece"]["value"] <= worst["ece_floor"]["high"]
     detail = (
-        f"At its worst, at {worst['tokens']:,} tokens, ECE is {interval(worst['ece'])}. Noise alone "
-        f"stays below {worst['ece_floor']['high']:.3f} in 95% of samples."
+        f"At its worst, at {worst['tokens']:,} tokens, ECE is {interval(worst['ece'])}. Noise "
+        f"alone stays below {worst['ece_floor']['high']:.3f} in 95% of samples."
     )
     return Finding(
         question,

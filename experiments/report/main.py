@@ -80,7 +80,8 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     with command():
-        runs, failures = [], []
+        runs: list[Path] = []
+        failures: list[str] = []
         for folder in arguments.folders:
             if not (found := [folder] if (folder / RESULTS_FILE).is_file() else find_runs(folder)):
                 raise OtsError(

@@ -20,8 +20,9 @@ def build(results: Results, folder: Path) -> Document:
     parts = {"All": results} | {tag.capitalize(): part for tag, part in results["by_tag"].items()}
     positions = results["positions"]
     caption = (
-        f"Over the {positions['items']} items with {len(positions['shares'])} options. Every option "
-        "visits every position equally often, so a model without a preference stays on the line."
+        f"Over the {positions['items']} items with {len(positions['shares'])} options. Every "
+        "option visits every position equally often, so a model without a preference stays on "
+        "the line."
     )
     cases = [
         save(
@@ -71,8 +72,8 @@ def _findings(results: Results) -> list[Finding]:
         )
     else:
         detail = (
-            f"{written['confident_share']['value']:.1%} of answers had a confidence of {CONFIDENT} or more. "
-            f"Another order changes {percent(confident)} of those."
+            f"{written['confident_share']['value']:.1%} of answers had a confidence of "
+            f"{CONFIDENT} or more. Another order changes {percent(confident)} of those."
         )
         findings.append(
             Finding(
@@ -115,9 +116,10 @@ def _stability(parts: dict[str, Results]) -> Table:
             for mode in ("written", "balanced")
             for name, part in parts.items()
         ],
-        "Flip rate: items whose answer is not the same in every order. Spread: the widest range of one option's "
-        "probability. Winner stability: orders that give an item's commonest answer. Confident flips: the chance "
-        "that another order changes a confident answer. Intervals resample items.",
+        "Flip rate: items whose answer is not the same in every order. Spread: the widest range "
+        "of one option's probability. Winner stability: orders that give an item's commonest "
+        "answer. Confident flips: the chance that another order changes a confident answer. "
+        "Intervals resample items.",
     )
 
 

@@ -72,7 +72,10 @@ def _fault(results: Results) -> Finding:
             f"The answer's mean probability is {gap} the accuracy. The best scale is {slope:.2f}"
         )
     if slope < 0:
-        detail += ". A negative slope turns the answers round: the labels are reversed, or the signal is noise."
+        detail += (
+            ". A negative slope turns the answers round: the labels are reversed, or the signal "
+            "is noise."
+        )
         return Finding(question, "The slope is negative", detail, "bad")
     detail += (
         f", so the model is too {'sure' if slope < 1 else 'timid'}."
@@ -91,14 +94,17 @@ def _helped(results: Results) -> Finding:
     row, raw = methods[shown], methods["raw"]
     change = row["minus_raw"]["log_loss"]
     detail = (
-        f"{method_name(shown)} changes held-out log loss by {interval(change, '+.3f')}, and ECE from "
-        f"{raw['ece']['value']:.3f} to {row['ece']['value']:.3f} (noise floor "
+        f"{method_name(shown)} changes held-out log loss by {interval(change, '+.3f')}, and ECE "
+        f"from {raw['ece']['value']:.3f} to {row['ece']['value']:.3f} (noise floor "
         f"{row['ece_floor']['mean']:.3f}). "
     )
     if chosen == "none":
         detail += "calibration.json leaves the probabilities as they are."
     else:
-        detail += "It is the simplest that is not clearly worse than the best, and calibration.json holds it."
+        detail += (
+            "It is the simplest that is not clearly worse than the best, and calibration.json "
+            "holds it."
+        )
     if chosen != best:
         detail += (
             f" That choice saw only the {results['fitted_rows']:,} rows that do not certify the "
@@ -114,10 +120,11 @@ def _automation(results: Results) -> Finding:
     question = f"What can be automated at {risk} error?"
     if threshold["min_probability"] is not None:
         detail = (
-            f"Automate an answer whose probability, after calibration.json, is at least "
-            f"{threshold['min_probability']:.6g}. With {confidence} confidence, at most {risk} of those are "
-            f"wrong on data like this. Of {threshold['tested_groups']:,} rows held back, "
-            f"{threshold['automated']:,} cleared it, and {threshold['errors']:,} of those were wrong."
+            "Automate an answer whose probability, after calibration.json, is at least "
+            f"{threshold['min_probability']:.6g}. With {confidence} confidence, at most {risk} of "
+            f"those are wrong on data like this. Of {threshold['tested_groups']:,} rows held "
+            f"back, {threshold['automated']:,} cleared it, and {threshold['errors']:,} of those "
+            "were wrong."
         )
         if not threshold["exported"]:
             detail += " The rows ask different questions, so calibration.json binds it to none."
@@ -130,7 +137,10 @@ def _automation(results: Results) -> Finding:
     else:
         detail = "There are too few independent rows to test a threshold. "
     if threshold["labels_needed"]:
-        detail += f"About {threshold['labels_needed']:,} independent labelled rows would probably certify {risk}."
+        detail += (
+            f"About {threshold['labels_needed']:,} independent labelled rows would probably "
+            f"certify {risk}."
+        )
     else:
         detail += (
             f"More labels are unlikely to help: even the surest answers seem to err over {risk}."

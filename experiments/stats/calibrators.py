@@ -56,7 +56,7 @@ def fit_platt(logprobs: Floats, labels: Indices) -> Fit:
 
 
 def fit_offset(logprobs: Floats, labels: Indices) -> Fit:
-    """Platt with its slope held at 1: what is left for the slope to gain is a fault of sharpness."""
+    """Platt with its slope held at 1. What the slope can still gain is a fault of sharpness."""
     gaps = logprobs[:, 1] - logprobs[:, 0]
     share = (labels.sum() + 1) / (len(labels) + 2)
     reach = np.abs(gaps).max() + 50

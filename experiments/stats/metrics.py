@@ -67,7 +67,7 @@ def _one_auc(scores: Floats, positive: np.ndarray, groups: Indices, count: int) 
     )
     # A negative counts half from the first positive that ties with it, and wholly past that.
     steps = np.concatenate(
-        [np.searchsorted(levels, scores[~positive], side=side) for side in ("left", "right")]  # type: ignore[call-overload]
+        [np.searchsorted(levels, scores[~positive], side=side) for side in ("left", "right")]
     )
     negatives = csr_array(
         (np.full(len(steps), 0.5), (steps, np.tile(groups[~positive], 2))),

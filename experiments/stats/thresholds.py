@@ -75,7 +75,7 @@ def _chance_to_pass(counts: Indices, error_rates: Floats, risk: float) -> Floats
 def _expected_errors(
     logprobs: Floats, labels: Indices, thresholds: Floats
 ) -> tuple[Floats, Floats]:
-    """The coverage and error rate of each threshold, smoothed so that a lucky run cannot mislead."""
+    """Each threshold's coverage and error rate, smoothed so that a lucky run cannot mislead."""
     odds = log_odds(logprobs).max(axis=1)
     pairs = np.column_stack([np.zeros(len(odds)), odds])
     right = (logprobs.argmax(axis=1) == labels).astype(np.int64)

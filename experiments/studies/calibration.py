@@ -1,4 +1,4 @@
-"""How far can these probabilities be trusted, which correction helps, and what is safe to automate?"""
+"""How far can the probabilities be trusted, which correction helps, what is safe to automate?"""
 
 import numpy as np
 
@@ -33,7 +33,9 @@ def run(task: Task, collector: Collector, settings: Settings) -> Outcome:
     transfer_tasks = [
         load_task(other, seed) for other in settings.transfer.tasks if other.type == task.type
     ]
-    other_models = [Collector(model, settings) for model in settings.transfer.models]
+    other_models = [
+        Collector(model, settings) for model in settings.transfer.models if model != settings.model
+    ]
     notes: list[str] = []
 
     collected, sample = read_sample(task, collector, settings)

@@ -19,8 +19,9 @@ def _class_table(task: Task) -> tuple[list[str], Indices]:
     """The classes' names, and the class of each row's options (-1 for padding)."""
     question = task.only_question
     if question:
-        levels = isinstance(question, Score)
-        names = list(map(as_text, question.criteria)) if levels else task.options[0]  # type: ignore[arg-type]
+        names = task.options[0]
+        if isinstance(question, Score):
+            names = list(map(as_text, question.criteria))
         return names, np.broadcast_to(np.arange(len(names)), (len(task.examples), len(names)))
     index: dict[str, int] = {}
     table = np.full((len(task.examples), max(map(len, task.options))), -1)

@@ -7,6 +7,7 @@ from experiments.results import PREDICTIONS_FILE, Results, load_predictions
 from experiments.stats.bootstrap import Bootstrap, estimate
 from experiments.stats.metrics import table_statistics
 from experiments.studies.calibration import column_name
+from ots.questions import QuestionType
 
 
 def compare_runs(runs: dict[Path, Results]) -> list[Results]:
@@ -37,7 +38,7 @@ def _section(runs: dict[Path, Results]) -> Results:
     return section
 
 
-def _differences(entries: list[Results], kind: str, seed: int) -> list[Results]:
+def _differences(entries: list[Results], kind: QuestionType, seed: int) -> list[Results]:
     """Each run minus the first, raw and with each run's own recommended correction."""
     draws, bootstrap = [], None
     for entry in entries:
@@ -48,7 +49,7 @@ def _differences(entries: list[Results], kind: str, seed: int) -> list[Results]:
             [
                 bootstrap.draw(table_statistics(bootstrap, logprobs, labels, kind))
                 for logprobs in matrices
-            ]  # type: ignore[arg-type]
+            ]
         )
     return [
         {

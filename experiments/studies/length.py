@@ -36,7 +36,8 @@ def pad(document: str, tokens: int, position: float, filler: list[str], first: i
 def run(task: Task, collector: Collector, settings: Settings) -> Outcome:
     if task.type != "noul":
         raise OtsError(
-            f"study=length needs a yes/no task, and {task.name} is a {task.type}. Try task=synthetic."
+            f"study=length needs a yes/no task, and {task.name} is a {task.type}. Try "
+            "task=synthetic."
         )
     check_can_fit(task, FOLDS)
     filler = (DATA_DIR / "filler.txt").read_text(encoding="utf-8").strip().split("\n\n")

@@ -38,7 +38,8 @@ def orders_to_try(options: int, samples: int, random: np.random.Generator) -> li
 def run(task: Task, collector: Collector, settings: Settings) -> Outcome:
     if task.type != "choice":
         raise OtsError(
-            f"study=order needs a choice task, and {task.name} is a {task.type}. Try task=order-cases."
+            f"study=order needs a choice task, and {task.name} is a {task.type}. Try "
+            "task=order-cases."
         )
     random = np.random.default_rng(settings.seed)
     tried = [orders_to_try(len(names), settings.study.samples, random) for names in task.options]

@@ -121,7 +121,8 @@ def _read_workbook(path: Path, columns: Sequence[Column], sheet: str | None) -> 
     complete = [name for name in names if headers[name][0][0] == len(columns)]
     if len(complete) > 1:
         raise OtsError(
-            f"{path.name} has the data on several sheets. Set task.sheet to one of: {listed(complete)}."
+            f"{path.name} has the data on several sheets. Set task.sheet to one of: "
+            f"{listed(complete)}."
         )
     best = max(headers, key=lambda name: headers[name][0])
     return from_grid(path.name, iter(grids[best]), headers[best][1], columns, split_text=False)

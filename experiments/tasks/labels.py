@@ -99,7 +99,8 @@ class Scheme:
         elif _INTEGER.fullmatch(key):
             remedy = 'Say what each number means: "task.options={1:low,2:medium,3:high}".'
         raise OtsError(
-            f"{place}: the label {quoted(label)} is not one of {listed(list(self._options))}. {remedy}"
+            f"{place}: the label {quoted(label)} is not one of {listed(list(self._options))}. "
+            f"{remedy}"
         )
 
 

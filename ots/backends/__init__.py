@@ -5,6 +5,8 @@ from ots.backends.openblas import preload_openblas
 from ots.errors import OtsError
 from ots.models import LocalModel, first_line
 
+__all__ = ["Backend", "load_backend"]
+
 
 def load_backend(
     model: LocalModel, memory_limit_gb: float | None = None, *, plain: bool = False

@@ -1,11 +1,12 @@
 """The MLX backend. mlx-lm loads the model, quantised or not, and supplies its layers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
-from mlx import nn
+from mlx.nn.layers.embedding import Embedding
+from mlx.nn.layers.quantized import QuantizedEmbedding
 from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import load_model
 
@@ -80,7 +81,7 @@ class MlxDecoder(PackedBackend):
 
     def _blocks(self, pack: Pack, *, read_only: bool) -> Blocks:
         return [
-            (block.rows, mx.array(block.keys), mx.array(block.mask))
+            (block.rows, mx.array(block.keys), mx.array(cast(Any, block.mask)))
             for block in pack.blocks(self._block_tokens, read_only=read_only)
         ]
 
@@ -88,7 +89,7 @@ class MlxDecoder(PackedBackend):
         rows, targets = mx.array(pack.target_rows), mx.array(pack.targets)
         project = getattr(self._head, "as_linear", self._head)
         if "scales" in self._head:  # A quantised product follows the float type of its input.
-            logits = project(hidden)
+            logits: mx.array = project(hidden)
         else:
             # Half precision is enough for the normaliser, but would tie labels 0.06 apart.
             logits = project(hidden.astype(self._dtype)).astype(mx.float32)
@@ -124,7 +125,7 @@ class MlxPlain(PlainBackend):
     def __init__(self, network: Any) -> None:
         self._network = network
         for name, module in network.named_modules():
-            if isinstance(module, nn.Embedding | nn.QuantizedEmbedding):
+            if isinstance(module, Embedding | QuantizedEmbedding):
                 _project_last_position_in_float32(module, "as_linear")
             elif name.endswith("lm_head"):
                 _project_last_position_in_float32(module, "__call__")

@@ -28,12 +28,13 @@ class TorchPlain(PlainBackend):
         from transformers import AutoModelForCausalLM
 
         self._device = model.identity.device
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             model.folder,
             dtype=getattr(torch, model.identity.dtype),
             trust_remote_code=False,
             output_loading_info=True,
         )
+        network, report = loaded
         if report["missing_keys"]:  # transformers would fill them with random numbers.
             raise ValueError(f"the weight {min(report['missing_keys'])} is missing")
         self._network: Any = network

@@ -33,7 +33,7 @@ def memory_meter(device: str) -> MemoryMeter:
 
 
 def weight_names(model: LocalModel) -> dict[str, Path]:
-    names = {}
+    names: dict[str, Path] = {}
     for path in weight_files(model.folder):
         with safe_open(path, "pt") as file:
             names |= dict.fromkeys(file.keys(), path)

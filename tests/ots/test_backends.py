@@ -64,7 +64,7 @@ ARCHITECTURES = {
     "mistral": ("mistral", {"sliding_window": None}, True),
     "window of 8": (
         "mistral",
-        {"sliding_window": 8, "layer_types": ["sliding_attention"] * 2},
+        {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]},
         False,
     ),
     "soft-capped": ("gemma2", {"final_logit_softcapping": 2.0, "query_pre_attn_scalar": 16}, False),

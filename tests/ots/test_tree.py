@@ -8,7 +8,7 @@ def random_queries(random):
     def tokens(least, most):
         return tuple(random.integers(3, size=random.integers(least, most)).tolist())
 
-    prefixes = [(9, 9, *tokens(0, 8)) for _ in range(3)]
+    prefixes = [(9, 9, *tokens(0, 8), 8) for _ in range(3)]
     return [Query(prefixes[random.integers(3)], tokens(0, 5), tokens(1, 4)) for _ in range(12)]
 
 

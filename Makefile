@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: install run test test-fast lint bench clean
+
+install: .venv/.installed
+
+run: .venv/.installed
+	$(BIN)/python -m experiments.run model=smollm2-360m task=synthetic $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+# Needs no download, and starts no other process.
+test-fast: .venv/.installed-test
+	$(BIN)/pytest -m "not download and not slow" $(ARGS)
+
+lint: .venv/.installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m experiments.bench.speed $(ARGS)
+
+# Leaves downloaded models, and any calibration.json in this folder.
+clean:
+	rm -rf .venv .ots_cache outputs dist .mypy_cache .pytest_cache .ruff_cache
+	find ots experiments tests -name __pycache__ -prune -exec rm -rf {} +
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("ots needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	@touch $@

@@ -1,0 +1,11 @@
+# @package _global_
+# Five ordered levels. At seed 0, these rows include none that a prompt was chosen on.
+defaults:
+  - override /model: smollm2-1.7b
+  - override /task: sst5
+task:
+  limit: 600
+transfer:
+  tasks: [synthetic-score]
+report:
+  text: false

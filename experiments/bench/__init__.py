@@ -1,0 +1,1 @@
+"""Measurements of speed, and of the choices that the engine has built in."""

@@ -1,0 +1,87 @@
+import json
+import shlex
+
+import pytest
+
+from experiments.config import load_settings
+from experiments.resources import CONF_DIR
+from experiments.run import main
+from ots import OtsError
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["+sed=3"], "Unknown setting sed"),
+        (["sed=3"], "Unknown setting sed"),
+        (["+task.lmit=3"], "Unknown setting task.lmit"),
+        (["model=qwen"], "smollm2-360m"),
+        (["risk=5"], "risk: Input should be less than 1"),
+        (["model=http"], "model.url has no default"),
+        (["model=http", "model.url=localhost"], "must look like http"),
+        (["model=custom"], "model.repo="),
+        (["model.revision=1234e56"], "Put it in quotes"),
+        (["task=file"], "set task.path"),
+        (["task.question=Hot, or not"], "quotes"),
+        (["task.path=missing.csv"], "There is no file"),
+        (["task=synthetic", "task.limit=3", "study=order"], "needs a choice task"),
+    ],
+)
+def test_a_mistake_gets_one_message(run, tiny_model, overrides, message, capsys):
+    model = ["model=custom", f"model.repo={tiny_model}"] * ("study=order" in overrides)
+    with pytest.raises(SystemExit, match=message):
+        run(*model, *overrides)
+    assert "Traceback" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("text", ["Is it a café?", "Isn't it hot, or cold?", 'Is it "hot" (1)?'])
+def test_the_quoting_that_the_error_shows_works(text):
+    with pytest.raises(OtsError, match="two pairs of quotes") as caught:
+        load_settings([f"task.question={text}"])
+    (typed,) = shlex.split(str(caught.value).partition("quotes: ")[2])
+    assert load_settings(["task=sst5", typed]).task.question == text
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("boolq", "path: mine.csv", "name of a bundled config"),
+        ("mine", "path: a.csv\nquestion: Hot?\noptions: [yes, no]", "Put it in quotes"),
+        ("mine", "path: a.csv\nquestion: Which: this?", "not valid UTF-8 YAML"),
+        ("mine", "path: a.csv\nquestion: Hot?\nlable: x", "Unknown setting task.lable"),
+    ],
+)
+def test_a_mistake_in_the_users_own_task_file(run, tmp_path, name, text, message):
+    (tmp_path / "task").mkdir()
+    (tmp_path / "task" / f"{name}.yaml").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        run(f"task={name}", "--config-dir=.")
+
+
+@pytest.mark.parametrize(
+    "path", sorted((CONF_DIR / "experiment").glob("*.yaml")), ids=lambda p: p.stem
+)
+def test_an_experiment_can_swap_its_model(path):
+    assert load_settings([f"experiment={path.stem}"]).model.name.startswith("smollm2")
+    swapped = load_settings([f"experiment={path.stem}", "model=qwen3-1.7b"])
+    assert swapped.model.repo == "Qwen/Qwen3-1.7B"
+
+
+@pytest.mark.usefixtures("without_reports")
+def test_a_sweep_reports_the_rest_when_one_job_fails(cli, tiny_model, tmp_path):
+    models = f"model.repo={tiny_model},{tmp_path},{tiny_model}/."
+    with pytest.raises(SystemExit, match="1 of the sweep's jobs failed"):
+        cli(
+            main,
+            "-m",
+            "model=custom",
+            models,
+            "task=synthetic",
+            "task.limit=20",
+            "hydra.sweep.dir=all",
+        )
+    report = (tmp_path / "all" / "report.md").read_text()
+    assert "Comparison of 2 runs" in report
+    assert "has no config.json" in report
+    assert "+0.000 [+0.000, +0.000] tied" in report
+    assert json.loads((tmp_path / "all/2/results.json").read_text())["run"]["rows_computed"] == 0

@@ -80,3 +80,6 @@ hydra:
   callbacks:
     sweep:
       _target_: experiments.sweep.SweepWatcher
+  job_logging:
+    root:
+      level: WARNING

@@ -54,7 +54,7 @@ class Encoder:
         tokens = self._chat.encode(JOINT, wording.body, opening)
         if tokens[: len(self._joint)] != self._joint:
             raise OtsError("This tokenizer joins a word to the colon after it. Use another model.")
-        # Every body ends with a full stop, which is all that a label's boundary can depend on.
+        # Only the reply's opening can move a label's boundary. A full stop stands for the rest.
         labels = tuple(
             tuple(dict.fromkeys(self._label("." + opening, spelling) for spelling in spellings))
             for spellings in wording.labels

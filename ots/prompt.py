@@ -5,11 +5,21 @@ A prompt is the chat template's head, `OPENING`, the document, `JOINT`, and a qu
 
 import hashlib
 import json
+from collections.abc import Sequence
 from itertools import pairwise
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from ots.questions import Choice, Noul, Orders, Question, Score, as_text, canonical_order
+from ots.questions import (
+    Choice,
+    Noul,
+    Orders,
+    Question,
+    Score,
+    as_text,
+    canonical_order,
+    option_names,
+)
 from ots.rotations import reading_orders, reorder
 
 # Raise it for any change that moves an answer. Stored readouts and calibrations are tied to it.
@@ -55,26 +65,29 @@ def _option_lines(question: Choice) -> list[str]:
 
 
 def word_question(question: Question) -> Wording:
-    """Yes or no for a noul; otherwise a lettered menu of the options, in the order given."""
+    """Yes or no for a noul, a numbered scale for a score, and a lettered menu for a choice."""
     if isinstance(question, Noul):
-        body = _asking(question, "Is this true?")
-        if criteria := question.criteria:
-            sides = {"Yes": as_text(criteria.true), "No": as_text(criteria.false)}
-            body += "".join(f"{side} means: {text}\n" for side, text in sides.items() if text)
-        return Wording(
-            body + "Answer yes or no.", "", (_spellings("No", "no"), _spellings("Yes", "yes"))
-        )
-    lines = (
-        list(map(as_text, question.criteria))
-        if isinstance(question, Score)
-        else _option_lines(question)
-    )
-    menu = "".join(f"{letter}. {line}\n" for letter, line in zip(LETTERS, lines, strict=False))
-    return Wording(
-        _asking(question, "Which fits best?") + menu + "Answer with the letter.",
-        "Answer:",
-        tuple(_spellings(letter) for letter in LETTERS[: len(lines)]),
-    )
+        return _word_noul(question)
+    marks: Sequence[str]
+    if isinstance(question, Score):
+        marks, lines = option_names(question), list(map(as_text, question.criteria))
+        separator, closing = ":", f"Answer with one number from 0 to {marks[-1]}."
+    else:
+        marks, lines = LETTERS[: len(question.criteria)], _option_lines(question)
+        separator, closing = ".", "Answer with the letter."
+    menu = "".join(f"{mark}{separator} {line}\n" for mark, line in zip(marks, lines, strict=True))
+    body = _asking(question, "Which fits best?") + menu + closing
+    return Wording(body, "Answer:", tuple(map(_spellings, marks)))
+
+
+def _word_noul(question: Noul) -> Wording:
+    # The instruction comes first, where all the nouls of a request share its tokens.
+    asked = as_text(question.instructions) or "Is this true?"
+    body = f": According to the document, answer Yes or No: {asked}"
+    if criteria := question.criteria:
+        sides = {"Yes": as_text(criteria.true), "No": as_text(criteria.false)}
+        body += "".join(f"\n{side} means: {text}" for side, text in sides.items() if text)
+    return Wording(body, "", (_spellings("No", "no"), _spellings("Yes", "yes")))
 
 
 def word_long_list(question: Choice) -> Wording:

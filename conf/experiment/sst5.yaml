@@ -4,7 +4,7 @@ defaults:
   - override /model: smollm2-1.7b
   - override /task: sst5
 task:
-  limit: 600
+  limit: 300
 transfer:
   tasks: [synthetic-score]
 report:

@@ -26,17 +26,17 @@ _BUILDERS = {"calibration": calibration.build, "order": order.build, "length": l
 def publish(results: Results, folder: Path) -> None:
     with plot_style():
         document = _BUILDERS[results["study"]](results, folder)
-    _write(document, folder, most_tables=1)
+    write_and_print(document, folder, most_tables=1)
 
 
 def compare(runs: list[Path], failures: list[str], folder: Path) -> None:
     sections = compare_runs({run: load_results(run) for run in runs})
     with plot_style():
         document = comparison.build(sections, failures, folder)
-    _write(document, folder, most_tables=len(document.blocks))
+    write_and_print(document, folder, most_tables=len(document.blocks))
 
 
-def _write(document: Document, folder: Path, most_tables: int) -> None:
+def write_and_print(document: Document, folder: Path, most_tables: int) -> None:
     """Save the report, and print its verdict, its first tables and its path."""
     folder.mkdir(parents=True, exist_ok=True)
     write_document(document, folder)

@@ -188,13 +188,27 @@ class TorchDecoder(PackedBackend):
 def _attend(
     queries: Tensor, keys: Tensor, values: Tensor, blocks: list[tuple[slice, Tensor, Tensor]]
 ) -> Tensor:
+    by_products = queries.is_cpu and queries.dtype == torch.bfloat16
+    kernel = _attention_by_products if by_products else _fused_attention
     outputs = []
     for rows, seen, mask in blocks:
         parts = queries[rows], keys.index_select(0, seen), values.index_select(0, seen)
-        query, key, value = (part.transpose(0, 1)[None] for part in parts)
-        output = functional.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
-        outputs.append(output[0].transpose(0, 1).flatten(1))
+        output = kernel(*(part.transpose(0, 1) for part in parts), mask)
+        outputs.append(output.transpose(0, 1).flatten(1))
     return torch.cat(outputs)
+
+
+def _fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    batch = query[None], key[None], value[None]
+    return functional.scaled_dot_product_attention(*batch, mask, enable_gqa=True)[0]
+
+
+def _attention_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """On a CPU, the fused kernel runs bfloat16 no faster than float32. Plain products do."""
+    heads, rows, size = query.shape
+    scores = (query * size**-0.5).reshape(len(key), -1, size) @ key.mT
+    shares = scores.view(heads, rows, -1).add_(mask).softmax(-1)
+    return (shares.view_as(scores) @ value).view(heads, rows, size)
 
 
 def _rope_frequencies(config: Any, head_size: int) -> tuple[Tensor, float]:

@@ -1,0 +1,219 @@
+"""The work that is timed. In each race, the first contender is the one that ratios refer to."""
+
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from experiments.bench import peers
+from experiments.bench.documents import document, questions
+from experiments.bench.timing import Job, flops_per_token, matmul_peak, race
+from experiments.config import load_settings
+from experiments.results import Results
+from experiments.tasks.examples import Example
+from experiments.tasks.load import load_task
+from ots.budget import Budget
+from ots.models import LocalModel, find_model
+from ots.questions import Choice, Noul, Question, as_text
+from ots.reader import Reader
+from ots.readout import Item
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_SCORED_ROWS = 50
+_COMMAND_ROWS = 200
+_DOCUMENT_TOKENS = 716
+_QUESTIONS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    boolq: str | None
+    rounds: int
+
+
+def _reader(model: LocalModel) -> Reader:
+    reader = Reader(model, Budget())
+    reader.load()
+    return reader
+
+
+def _ours(reader: Reader, batches: list[list[Item]]) -> Job:
+    def job() -> int:
+        before = reader.backend.tokens_computed
+        for batch in batches:
+            reader.read(reader.plan(batch, one_request=False))
+        return reader.backend.tokens_computed - before
+
+    return job
+
+
+def _asking(reader: Reader, text: str, asked: list[Question]) -> Job:
+    return _ours(reader, [[Item(text, question, "written") for question in asked]])
+
+
+def _result(
+    title: str, model: LocalModel, jobs: Mapping[str, Job], rounds: int, note: str = ""
+) -> Results:
+    identity = model.identity
+    return {
+        "title": title,
+        "setting": ", ".join(
+            [Path(identity.name).name, identity.backend, identity.dtype, identity.device]
+        ),
+        "timings": race(jobs, rounds),
+        "flops_per_token": flops_per_token(model),
+        "peak_flops": matmul_peak(peers.torch_device(model), identity.dtype),
+        "note": note,
+    }
+
+
+def _boolq_rows(options: Options, count: int) -> list[Example]:
+    settings = load_settings(["task=boolq", f"task.limit={count}"])
+    return load_task(settings.task.model_copy(update={"path": options.boolq}), 0).examples
+
+
+def _as_work(rows: list[Example]) -> peers.Work:
+    return [(as_text(row.state), [as_text(row.question.instructions)]) for row in rows]
+
+
+def _parsed(parsed: list[bool]) -> str:
+    return f" {sum(parsed) / len(parsed):.0%} of the generated replies parsed into every answer."
+
+
+def boolq(options: Options) -> Results:
+    model, rows = find_model(MEDIUM), _boolq_rows(options, _SCORED_ROWS)
+    work, items = _as_work(rows), [row.item("written") for row in rows]
+    size, lm_eval = peers.lm_eval(model, work)
+    parsed: list[bool] = []
+    jobs = {
+        "ots": _ours(_reader(model), [items[at : at + 5] for at in range(0, len(items), 5)]),
+        f"lm-eval, batch {size}": lm_eval,
+        "generate JSON": peers.generate_json(model, work, parsed),
+    }
+    result = _result(f"Scoring {len(rows)} BoolQ rows", model, jobs, options.rounds)
+    return result | {"note": _parsed(parsed)}
+
+
+def command(options: Options) -> Results:
+    """From a cold start to saved results, with an empty store every time."""
+    model, rows = find_model(MEDIUM), _boolq_rows(options, _COMMAND_ROWS)
+    size = peers.lm_eval(model, _as_work(rows))[0]
+    with tempfile.TemporaryDirectory() as name:
+        data = Path(name, "rows.jsonl")
+        records = (
+            {"passage": text, "question": asked[0], "answer": row.label}
+            for row, (text, asked) in zip(rows, _as_work(rows), strict=True)
+        )
+        data.write_text("\n".join(map(json.dumps, records)), encoding="utf-8")
+        task = {
+            "task": "rows",
+            "dataset_path": "json",
+            "dataset_kwargs": {"data_files": str(data), "cache_dir": name},
+            "test_split": "train",
+            "output_type": "multiple_choice",
+            "doc_to_text": "{{passage}}\nQuestion: {{question}}\nAnswer:",
+            "doc_to_target": "answer",
+            "doc_to_choice": ["no", "yes"],
+            "metric_list": [{"metric": "acc"}],
+        }
+        Path(name, "rows.yaml").write_text(json.dumps(task), encoding="utf-8")
+
+        def python(*arguments: str) -> Job:
+            def job() -> None:
+                with tempfile.TemporaryDirectory() as empty:
+                    line = [sys.executable, "-m", *arguments]
+                    subprocess.run(line, cwd=empty, check=True, capture_output=True)
+
+            return job
+
+        ours = ["experiments.run", "model=smollm2-360m", "task=boolq", f"task.path={data}"]
+        jobs = {
+            "ots": python(*ours, "transfer.tasks=[]"),
+            f"lm-eval, batch {size}": python(
+                "lm_eval",
+                f"--model_args=pretrained={model.folder},dtype={model.identity.dtype}",
+                f"--device={peers.torch_device(model)}",
+                f"--batch_size={size}",
+                f"--include_path={name}",
+                "--tasks=rows",
+            ),
+            "ots, and the synthetic set": python(*ours),
+        }
+        note = "ots also fits corrections, resamples, and draws its report."
+        return _result(
+            f"The whole command on {len(rows)} BoolQ rows", model, jobs, options.rounds, note
+        )
+
+
+def _sixteen(model: LocalModel) -> tuple[peers.Work, dict[str, Job]]:
+    text, asked, reader = document(model, _DOCUMENT_TOKENS), questions(_QUESTIONS), _reader(model)
+    nouls: list[Question] = [Noul(instructions=question) for question in asked]
+    jobs = {
+        "ots": _asking(reader, text, nouls),
+        "ots, one question": _asking(reader, text, nouls[:1]),
+    }
+    return [(text, asked)], jobs
+
+
+def many_questions(options: Options) -> Results:
+    model = find_model(SMALL, backend="torch")
+    work, jobs = _sixteen(model)
+    size, anyjev = peers.anyjev(model, work)
+    parsed: list[bool] = []
+    jobs |= {
+        f"anyjev, batch {size}": anyjev,
+        "llm2jev": peers.llm2jev(model, work),
+        "generate JSON": peers.generate_json(model, work, parsed),
+    }
+    title = f"{_QUESTIONS} questions on a {_DOCUMENT_TOKENS}-token document"
+    return _result(title, model, jobs, 2 * options.rounds - 1) | {"note": _parsed(parsed)}
+
+
+def orders(options: Options) -> Results:
+    model = find_model(SMALL)
+    text, reader = document(model, _DOCUMENT_TOKENS), _reader(model)
+    asked: list[Question] = [
+        Choice(instructions="What is this about?", criteria=dict.fromkeys(order))
+        for order in itertools.permutations(["cooking", "nature", "sport", "travel"])
+    ]
+    jobs = {"ots, one order": _asking(reader, text, asked[:1]), "ots": _asking(reader, text, asked)}
+    return _result("24 orders of 4 options", model, jobs, 5 * options.rounds)
+
+
+def mlx(options: Options) -> Results:
+    model = find_model(SMALL, backend="mlx")
+    work, jobs = _sixteen(model)
+    jobs["llm2jev"] = peers.llm2jev(model, work)
+    note = "Both use OpenBLAS." * (model.identity.device == "cpu")
+    return _result(f"{_QUESTIONS} questions on MLX", model, jobs, options.rounds, note)
+
+
+def mlx_stock(options: Options) -> Results:
+    """Without OpenBLAS a pass takes a minute, so the peer, which shares nothing, makes one."""
+    model = find_model(SMALL, backend="mlx")
+    with patch("ots.backends.preload_openblas"):
+        ((text, asked),), ours = _sixteen(model)
+    peer = peers.llm2jev(model, [(text, asked[:1])], as_installed=True)
+    jobs = {"ots": ours["ots"], "llm2jev, one question": peer}
+    note = (
+        f"No OpenBLAS. llm2jev keeps the checkpoint's bfloat16, and needs {_QUESTIONS} such passes."
+    )
+    return _result(f"{_QUESTIONS} questions on MLX's stock wheel", model, jobs, 1, note)
+
+
+RACES: dict[str, Callable[[Options], Any]] = {
+    "boolq": boolq,
+    "command": command,
+    "questions": many_questions,
+    "orders": orders,
+    "mlx": mlx,
+    "mlx-stock": mlx_stock,
+}

@@ -1,0 +1,68 @@
+"""Time contenders in turn, so that a noisy minute falls on all of them alike."""
+
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+from typing import Any
+
+from experiments.console import say
+from ots.models import LocalModel
+
+Job = Callable[[], int | None]  # Does the work, and returns the tokens computed if it knows them.
+Timing = dict[str, Any]
+
+
+def timed(job: Job) -> tuple[float, int | None]:
+    started = time.perf_counter()
+    tokens = job()
+    return time.perf_counter() - started, tokens
+
+
+def race(jobs: Mapping[str, Job], rounds: int) -> list[Timing]:
+    seconds: dict[str, list[float]] = {name: [] for name in jobs}
+    tokens = {}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            took, tokens[name] = timed(job)
+            seconds[name].append(took)
+            say(f"  {name}: {took:.2f} s")
+    return [
+        {"name": name, "median": median(own), "seconds": own, "tokens": tokens[name]}
+        for name, own in seconds.items()
+    ]
+
+
+def best_batch_size(trial: Callable[[int], Job]) -> int:
+    """The size at which a peer is fastest on a short trial, after one run to warm it."""
+    trial(1)()
+    return min((1, 4, 16), key=lambda size: timed(trial(size))[0])
+
+
+def flops_per_token(model: LocalModel) -> int:
+    """The matrix products of a Llama-shaped model's layers, without attention or the head."""
+    config = model.config
+    width, heads = config["hidden_size"], config["num_attention_heads"]
+    attention = 2 * (heads + config["num_key_value_heads"]) * config.get("head_dim", width // heads)
+    return int(
+        2 * config["num_hidden_layers"] * width * (attention + 3 * config["intermediate_size"])
+    )
+
+
+def matmul_peak(device: str, dtype: str) -> float:
+    """FLOP/s of the fastest of many large products. On a CPU it may be prepacked, like ours."""
+    import torch
+
+    size = 2048 if device == "cpu" else 8192
+    inputs, weight = torch.randn(2, size, size, device=device).to(getattr(torch, dtype))
+    products = [lambda: torch.nn.functional.linear(inputs, weight)]
+    if device == "cpu" and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, size)
+        products.append(
+            lambda: torch.ops.mkldnn._linear_pointwise(inputs, packed, None, "none", [], "")
+        )
+    times = []
+    for product in products * 15:
+        started = time.perf_counter()
+        float(product()[0, 0])  # Reading a value waits for the device.
+        times.append(time.perf_counter() - started)
+    return 2 * size**3 / min(times)

@@ -92,19 +92,24 @@ def explained_errors() -> Iterator[None]:
         ) from None
 
 
-def check_overrides(overrides: Sequence[str]) -> None:
+def check_overrides(overrides: Sequence[str], *, sweeping: bool = False) -> None:
     for override in overrides:
+        key, has_value, value = override.partition("=")
+        quoted = value.replace("'", "\\'").replace('"', '\\"')
+        quoting = (
+            f"Text with punctuation or accents needs two pairs of quotes: \"{key}='{quoted}'\""
+        )
         try:
-            OverridesParser.create().parse_overrides([override])
+            (parsed,) = OverridesParser.create().parse_overrides([override])
         except HydraException:
-            key, has_value, value = override.partition("=")
             if not has_value:
                 raise OtsError(f"Cannot read {override!r}. Write settings as key=value.") from None
-            quoted = value.replace("'", "\\'").replace('"', '\\"')
+            raise OtsError(f"Cannot read the value of {key}. {quoting}") from None
+        if parsed.is_sweep_override() and not sweeping:
             raise OtsError(
-                f"Cannot read the value of {key}. Text with punctuation or accents needs two "
-                f"pairs of quotes: \"{key}='{quoted}'\""
-            ) from None
+                f"{key} has several values. Use ots-run -m for a sweep, or [a,b] for a list. "
+                f"{quoting}"
+            )
 
 
 def check_user_configs(folder: Path) -> None:

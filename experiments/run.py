@@ -28,7 +28,8 @@ def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us, and prints no traceback.
     with command(), config.hydra_argument_parsing(), config.explained_errors():
         arguments = get_args_parser().parse_args()
-        config.check_overrides(arguments.overrides)
+        sweeping = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
+        config.check_overrides(arguments.overrides, sweeping=sweeping)
         if arguments.config_dir:
             config.check_user_configs(Path(arguments.config_dir))
         with sweep.comparing_jobs():

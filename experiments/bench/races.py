@@ -145,9 +145,8 @@ def command(options: Options) -> Results:
                 f"--include_path={name}",
                 "--tasks=rows",
             ),
-            "ots, and the synthetic set": python(*ours),
         }
-        note = "ots also fits corrections, resamples, and draws its report."
+        note = "With transfer.tasks=[]. ots also fits corrections, resamples, and draws its report."
         return _result(
             f"The whole command on {len(rows)} BoolQ rows", model, jobs, options.rounds, note
         )
@@ -174,7 +173,7 @@ def many_questions(options: Options) -> Results:
         "generate JSON": peers.generate_json(model, work, parsed),
     }
     title = f"{_QUESTIONS} questions on a {_DOCUMENT_TOKENS}-token document"
-    return _result(title, model, jobs, 2 * options.rounds - 1) | {"note": _parsed(parsed)}
+    return _result(title, model, jobs, options.rounds) | {"note": _parsed(parsed)}
 
 
 def orders(options: Options) -> Results:

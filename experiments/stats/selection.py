@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from experiments.stats.bootstrap import Bootstrap, estimate
+from experiments.stats.bootstrap import Bootstrap
 from experiments.stats.calibrators import Fitter
 from experiments.stats.metrics import log_losses
 from ots.tree import Floats, Indices
@@ -43,14 +43,19 @@ def cross_fit(fitter: Fitter, sample: Sample, seed: int, apply_to: Floats | None
     return corrected
 
 
-def recommend(held_out: Mapping[str, Floats], sample: Sample, seed: int) -> str:
-    """The first of `held_out` (simplest first) whose log loss is not clearly above the best's."""
+def recommend(
+    held_out: Mapping[str, Floats], sample: Sample, seed: int, doubt: float = 0.025
+) -> str:
+    """The first of `held_out` (simplest first) whose log loss is not clearly above the best's.
+
+    It is clearly above if it matches the best in no more than `doubt` of the resamples.
+    """
     bootstrap = Bootstrap(sample.groups, seed)
     draws = bootstrap.draw(
         {name: bootstrap.mean(log_losses(held_out[name], sample.labels)) for name in held_out}
     )
     best = min(draws.values(), key=lambda losses: losses[0])
-    return next(name for name in draws if (estimate(draws[name] - best)["low"] or 0.0) <= 0)
+    return next(name for name in draws if np.mean(draws[name] <= best) > doubt)
 
 
 def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[dict[str, float]]:

@@ -18,9 +18,12 @@ from ots.corrections import log_odds
 from ots.tree import Floats, Indices
 
 CONFIDENCE = 0.9
-FIT_SHARE = 1 / 3
+FIT_SHARE = 1 / 4  # In simulation, a third left too few rows for the test.
 _COVERAGES = np.linspace(0.02, 1, 50)
-_POWER = 0.8
+_POWER = 0.95  # High, because a real run must also guess where to start.
+# On so few rows, the usual bar would often pass over a correction that is badly needed.
+_ONE_STANDARD_ERROR = 0.16
+_ISOTONIC_GROUPS = 250  # With fewer, the curve wins only by luck, and has few steps.
 _TIE = 1e-12
 
 
@@ -116,8 +119,12 @@ def certify(
     test_rows = shuffled[np.unique(group_of[shuffled], return_index=True)[1]]
 
     part = sample.take(fitting)
-    held_out = {name: cross_fit(fitter, part, seed) for name, fitter in fitters.items()}
-    method = recommend(held_out, part, seed)
+    held_out = {
+        name: cross_fit(fitter, part, seed)
+        for name, fitter in fitters.items()
+        if name != "isotonic" or fit_groups >= _ISOTONIC_GROUPS
+    }
+    method = recommend(held_out, part, seed, _ONE_STANDARD_ERROR)
     fit = fitters[method](part.logprobs, part.labels)
     thresholds = _sequence(fit.apply(part.logprobs), part.labels, len(test_rows), risk)
 

@@ -17,7 +17,7 @@ from ots import OtsError
         (["+task.lmit=3"], "Unknown setting task.lmit"),
         (["model=qwen"], "smollm2-360m"),
         (["risk=5"], "risk: Input should be less than 1"),
-        (["model=http"], "model.url has no default"),
+        (["model=http"], "model.url=URL"),
         (["model=http", "model.url=localhost"], "must look like http"),
         (["model=custom"], "model.repo="),
         (["model.revision=1234e56"], "Put it in quotes"),

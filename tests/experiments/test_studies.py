@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 from experiments.calibrate import main as calibrate
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
-from tests.support import QUESTIONS, STATE, noul_sample, scripted_server, write_rows
+from tests.support import QUESTIONS, STATE, noul_sample, save_model, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
 
@@ -33,7 +33,7 @@ def run_gaps(run, tmp_path):
 
 
 def test_a_planted_fault_is_found_mended_and_exported(run_gaps, tmp_path):
-    results = run_gaps(noul_sample(500, 0, scale=2, shift=3))
+    results = run_gaps(noul_sample(1000, 0, scale=2, shift=3))
     platt = results["methods"]["platt"]
     assert results["fault"]["slope"] == pytest.approx(0.5, abs=0.1)
     assert results["fault"]["lean"]["low"] > 0 > platt["minus_raw"]["log_loss"]["high"]
@@ -43,7 +43,7 @@ def test_a_planted_fault_is_found_mended_and_exported(run_gaps, tmp_path):
     (correction,) = Calibration.load(tmp_path / "out/calibration.json").corrections
     assert correction.threshold.min_probability == results["threshold"]["min_probability"]
     assert correction.threshold.question.instructions == "Really"
-    assert correction.fitted_on.rows == 500 - results["threshold"]["tested_groups"]
+    assert correction.fitted_on.rows == 1000 - results["threshold"]["tested_groups"]
 
 
 def test_a_calibrated_model_is_left_alone(run_gaps, tmp_path):
@@ -153,16 +153,17 @@ def test_an_over_long_document_is_named_before_the_model_loads(
         run("model=custom", f"model.repo={tiny_model}", *task)
 
 
-def test_calibrate_fits_three_types_and_never_replaces_another_file(
-    cli, tiny_model, tmp_path, capsys
-):
-    overrides = ["model=custom", f"model.repo={tiny_model}", "task.limit=24"]
+def test_calibrate_fits_three_types_and_never_replaces_another_file(cli, tmp_path, capsys):
+    model = save_model(tmp_path / "too-sure", initializer_range=1.0)
+    overrides = ["model=custom", f"model.repo={model}", "task.limit=24"]
     path = tmp_path / "calibration.json"
     cli(calibrate, *overrides)
     assert capsys.readouterr().out.count("before") == 3
     first = path.read_text()
     assert [c["type"] for c in json.loads(first)["corrections"]] == ["noul", "choice", "score"]
-    assert Engine(tiny_model, calibration=path).ask(STATE, QUESTIONS).answers["team"].x_calibrated
+    answers = Engine(model, calibration=path).ask(STATE, QUESTIONS).answers.values()
+    changing = [c["method"] != "none" for c in json.loads(first)["corrections"]]
+    assert [answer.x_calibrated for answer in answers] == changing != [False] * 3
     cli(calibrate, *overrides)
     with pytest.raises(SystemExit, match="--force"):
         cli(calibrate, *overrides, "task.limit=20")

@@ -47,7 +47,7 @@ def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
     sample = noul_sample(600, 0, scale=3, shift=2, copies=2)
     first = thresholds.certify(FITTERS, sample, 0.05, 0)
     tested = sample.groups[first.test_rows]
-    assert len(set(tested)) == len(tested) == 400
+    assert len(set(tested)) == len(tested) == 450
     assert not set(tested) & set(sample.groups[first.fit_rows])
     flipped = np.where(np.isin(sample.groups, tested), 1 - sample.labels, sample.labels)
     second = thresholds.certify(FITTERS, sample._replace(labels=flipped), 0.05, 0)

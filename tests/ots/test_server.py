@@ -247,14 +247,14 @@ def test_jevcompat_passes_all_but_the_prefix_rule(tmp_path):
             command = [
                 sys.executable,
                 "-m",
-                "jevcompat",
+                "jevcompat.cli",
                 "test",
                 url,
                 "--json",
                 tmp_path / "out.json",
             ]
             subprocess.run(command + ["--key", key] * bool(key), check=True)
-        for result in json.loads((tmp_path / "out.json").read_text())["requirements"]:
+        for result in json.loads((tmp_path / "out.json").read_text())["results"]:
             outcomes.setdefault((result["level"], result["id"]), set()).add(result["status"])
     assert sum(level == "MUST" and "pass" in seen for (level, _), seen in outcomes.items()) == 33
     assert [name for (_, name), seen in outcomes.items() if "fail" in seen] == [

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 
 from ots.errors import OtsError
 
@@ -20,6 +21,8 @@ def explain(error: Exception) -> str:
 
 @contextmanager
 def command() -> Iterator[None]:
+    if isinstance(sys.stdout, TextIOWrapper):  # Not every terminal can show every name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (OtsError, OSError) as error:

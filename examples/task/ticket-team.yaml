@@ -1,4 +1,5 @@
-# Run it with: ots-run --config-dir examples task=tickets
+# Run it with: ots-run --config-dir examples task=ticket-team
+name: ticket-team
 path: data/tickets.csv
 state: message
 label: team

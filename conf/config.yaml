@@ -80,6 +80,3 @@ hydra:
   callbacks:
     sweep:
       _target_: experiments.sweep.SweepWatcher
-  job_logging:
-    root:
-      level: WARNING

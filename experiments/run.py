@@ -1,5 +1,6 @@
 """`ots-run`, also `python -m experiments.run`: the Hydra entry."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from experiments.resources import CONF_DIR
 def job(composed: DictConfig) -> None:
     from experiments.pipeline import run_study
 
+    logging.getLogger().setLevel(logging.WARNING)  # Hydra lets every library's chatter through.
     context = HydraConfig.get()
     folder = Path(context.runtime.output_dir)
     with sweep.recording_failure(folder, context.overrides.task, context.mode == RunMode.MULTIRUN):

@@ -148,7 +148,11 @@ def command(options: Options) -> Results:
         }
         note = "With transfer.tasks=[]. ots also fits corrections, resamples, and draws its report."
         return _result(
-            f"The whole command on {len(rows)} BoolQ rows", model, jobs, options.rounds, note
+            f"The whole command on {len(rows)} BoolQ rows",
+            model,
+            jobs,
+            max(options.rounds - 1, 1),
+            note,
         )
 
 

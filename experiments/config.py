@@ -29,6 +29,9 @@ def to_settings(config: DictConfig) -> Settings:
     """Call while Hydra is initialised: the transfer tasks and models are composed by name."""
     with explained_errors():
         plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        for section, example in (("model", "repo"), ("transfer", "tasks")):
+            if not isinstance(plain[section], dict):
+                raise OtsError(f"{section} holds several keys. Set one: {section}.{example}=...")
         inherited = {key: plain["model"][key] for key in ("backend", "dtype")}
         transfer = plain["transfer"]
         transfer["tasks"] = _compose_each("task", transfer["tasks"], {})

@@ -8,7 +8,7 @@ import hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from experiments import config, sweep
 from experiments.console import command
@@ -22,7 +22,12 @@ def job(composed: DictConfig) -> None:
     logging.getLogger().setLevel(logging.WARNING)  # Hydra lets every library's chatter through.
     context = HydraConfig.get()
     folder = Path(context.runtime.output_dir)
-    with sweep.recording_failure(folder, context.overrides.task, context.mode == RunMode.MULTIRUN):
+    with sweep.recording_failure(
+        folder,
+        context.overrides.task,
+        in_sweep=context.mode == RunMode.MULTIRUN,
+        with_text=OmegaConf.select(composed, "report.text") is True,
+    ):
         run_study(config.to_settings(composed), folder)
 
 

@@ -24,7 +24,9 @@ class SweepWatcher(Callback):
 
 
 @contextmanager
-def recording_failure(folder: Path, overrides: Sequence[str], in_sweep: bool) -> Iterator[None]:
+def recording_failure(
+    folder: Path, overrides: Sequence[str], *, in_sweep: bool, with_text: bool
+) -> Iterator[None]:
     failure = folder / FAILURE_FILE
     failure.unlink(missing_ok=True)
     try:
@@ -32,7 +34,9 @@ def recording_failure(folder: Path, overrides: Sequence[str], in_sweep: bool) ->
     except Exception as error:
         if not in_sweep:
             raise
-        failure.write_text(f"{' '.join(overrides)}: {explain(error)}", encoding="utf-8")
+        # The comparison shows this, and a message may quote a row.
+        cause = explain(error) if with_text else "the cause was printed when it ran."
+        failure.write_text(f"{' '.join(overrides)}: {cause}", encoding="utf-8")
         if not isinstance(error, OtsError | OSError):
             raise
         say(f"This job failed: {explain(error)}")

@@ -73,7 +73,9 @@ class Correction(_Record):
     def apply(self, logprobs: Floats, names: list[str]) -> Floats:
         """Correct one answer, whose log-probabilities are in the order of `names`."""
         bias = [self.bias[name] for name in names] if self.bias else []
-        return np.asarray(correct(logprobs[None], self.scale, bias, self.knots)[0])
+        return np.asarray(
+            correct(logprobs[None], self.scale, bias, self.knots, self.type == "noul")[0]
+        )
 
 
 class Calibration(_Record):

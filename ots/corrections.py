@@ -40,17 +40,18 @@ def correct(
     scale: float = 1.0,
     bias: Sequence[float] = (),
     knots: Sequence[tuple[float, float]] = (),
+    is_noul: bool = False,
 ) -> Floats:
     """Normalised log-probabilities: `softmax(scale * logprobs + bias)`, or an isotonic curve.
 
-    `knots` map log-odds to log-odds: of the second option where there are two, else of each one.
+    `knots` map log-odds to log-odds: those of yes for a noul, and else each option's.
     """
     offered = np.isfinite(logprobs)
     if len(knots):
         odds = np.where(offered, log_odds(logprobs), 0.0)
         inputs, outputs = np.transpose(knots)
         mapped = np.interp(odds, inputs, outputs) + _TILT * odds
-        if logprobs.shape[1] == 2:
+        if is_noul:
             mapped[:, 0] = -mapped[:, 1]
         logits = -np.logaddexp(0.0, -mapped)
     else:

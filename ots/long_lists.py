@@ -8,7 +8,7 @@ import numpy as np
 
 from ots.corrections import log_total, normalise
 from ots.encoding import Reading
-from ots.questions import Orders, Question, canonical_order
+from ots.questions import Choice, Orders, Question, canonical_order
 from ots.readout import Item
 from ots.rotations import Order, average_rotations, reorder, rotate
 from ots.tree import Floats
@@ -25,7 +25,9 @@ def choose_finalists(
 ) -> tuple[Floats, list[int]]:
     """From scores in canonical order: the first round as written, and the finalists' indices."""
     order = np.array(canonical_order(question))
-    shares = normalise(scores - CONTENT_FREE_WEIGHT * content_free)
+    # Descriptions differ widely in length, and any weight under 1 would leave the short ones ahead.
+    described = isinstance(question, Choice) and any(question.criteria.values())
+    shares = normalise(scores - (1.0 if described else CONTENT_FREE_WEIGHT) * content_free)
     best = np.sort(np.argsort(-shares, kind="stable")[:FINALISTS])
     return shares[np.argsort(order)], order[best].tolist()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from experiments.bench.timing import Job, best_batch_size
+from experiments.bench.timing import Contender, Job, best_batch_size
 from ots.models import LocalModel
 
 Work = Sequence[tuple[str, Sequence[str]]]  # Documents, each with its yes/no questions.
@@ -31,8 +31,16 @@ def _counting(network: Any, work: Callable[[], object]) -> Job:
     return job
 
 
-def lm_eval(model: LocalModel, work: Work) -> tuple[int, Job]:
-    """The best batch size, and the job at that size."""
+def lm_eval(model: LocalModel, work: Work) -> Contender:
+    size, at = _tuned_lm_eval(model, work)
+    return Contender(at(size, work), lambda: f"was fastest at batch size {size}")
+
+
+def lm_eval_batch_size(model: LocalModel, work: Work) -> int:
+    return _tuned_lm_eval(model, work)[0]
+
+
+def _tuned_lm_eval(model: LocalModel, work: Work) -> tuple[int, Callable[[int, Work], Job]]:
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
@@ -52,11 +60,10 @@ def lm_eval(model: LocalModel, work: Work) -> tuple[int, Job]:
 
         return _counting(peer.model, score)
 
-    size = best_batch_size(lambda size: at(size, work[:_TRIAL_ROWS]))
-    return size, at(size, work)
+    return best_batch_size(lambda size: at(size, work[:_TRIAL_ROWS])), at
 
 
-def anyjev(model: LocalModel, work: Work) -> tuple[int, Job]:
+def anyjev(model: LocalModel, work: Work) -> Contender:
     """At its raw level, which is its fastest: one prompt a question, and no debiasing."""
     from anyjev import Decider, Question
     from anyjev.backends.hf import HFBackend
@@ -75,10 +82,10 @@ def anyjev(model: LocalModel, work: Work) -> tuple[int, Job]:
         return _counting(backend.model, decide)
 
     size = best_batch_size(lambda size: at(size, work[:1]))
-    return size, at(size, work)
+    return Contender(at(size, work), lambda: f"was fastest at batch size {size}")
 
 
-def llm2jev(model: LocalModel, work: Work, *, as_installed: bool = False) -> Job:
+def llm2jev(model: LocalModel, work: Work, *, as_installed: bool = False) -> Contender:
     """On the model's backend. On MLX it gets our float type too, unless `as_installed`."""
     from llm2jev import LLM2Jev, backends
     from transformers import AutoTokenizer
@@ -93,20 +100,24 @@ def llm2jev(model: LocalModel, work: Work, *, as_installed: bool = False) -> Job
     else:
         backend = backends.HF(str(model.folder), torch_device(model), model.identity.dtype)
     peer = LLM2Jev(AutoTokenizer.from_pretrained(model.folder), backend, workers=1)
-    return lambda: sum(peer.run(text, as_nouls(asked))[1]["input_tokens"] for text, asked in work)
+    return Contender(
+        lambda: sum(peer.run(text, as_nouls(asked))[1]["input_tokens"] for text, asked in work)
+    )
 
 
 def as_nouls(questions: Sequence[str]) -> dict[str, Any]:
     return {f"q{n}": {"type": "noul", "instructions": text} for n, text in enumerate(questions)}
 
 
-def generate_json(model: LocalModel, work: Work, parsed: list[bool]) -> Job:
-    """Greedy generation with transformers. `parsed` gains whether each reply was usable."""
+def generate_json(model: LocalModel, work: Work) -> Contender:
+    """Greedy generation with transformers, which stops at the object's closing brace."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer: Any = AutoTokenizer.from_pretrained(model.folder)
     network: Any = AutoModelForCausalLM.from_pretrained(model.folder, dtype=model.identity.dtype)
     network.to(torch_device(model))
+    closing = [token for text, token in tokenizer.get_vocab().items() if "}" in text]
+    parsed: list[bool] = []
 
     def answer(text: str, questions: Sequence[str]) -> bool:
         listed = "\n".join(f"q{n}: {question}" for n, question in enumerate(questions))
@@ -119,6 +130,7 @@ def generate_json(model: LocalModel, work: Work, parsed: list[bool]) -> Job:
             **inputs.to(network.device),
             max_new_tokens=_NEW_TOKENS_PER_ANSWER * len(questions),
             do_sample=False,
+            eos_token_id=[tokenizer.eos_token_id, *closing],
         )
         reply = '{"q0":' + tokenizer.decode(output[0, inputs["input_ids"].shape[1] :])
         with suppress(ValueError):
@@ -128,4 +140,7 @@ def generate_json(model: LocalModel, work: Work, parsed: list[bool]) -> Job:
             )
         return False
 
-    return _counting(network, lambda: parsed.extend(answer(*row) for row in work))
+    return Contender(
+        _counting(network, lambda: parsed.extend(answer(*row) for row in work)),
+        lambda: f"gave every answer in {sum(parsed) / len(parsed):.0%} of its replies",
+    )

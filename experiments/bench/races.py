@@ -7,17 +7,26 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from experiments.bench import peers
 from experiments.bench.documents import document, questions
-from experiments.bench.timing import Job, flops_per_token, matmul_peak, race
+from experiments.bench.timing import (
+    Builder,
+    Contender,
+    flops_per_token,
+    matmul_peak,
+    own_process,
+    race,
+)
 from experiments.config import load_settings
 from experiments.results import Results
 from experiments.tasks.examples import Example
 from experiments.tasks.load import load_task
+from ots.backends.openblas import preload_openblas
 from ots.budget import Budget
 from ots.models import LocalModel, find_model
 from ots.questions import Choice, Noul, Question, as_text
@@ -27,7 +36,7 @@ from ots.readout import Item
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-_SCORED_ROWS = 50
+_SCORED_ROWS = 30
 _COMMAND_ROWS = 200
 _DOCUMENT_TOKENS = 716
 _QUESTIONS = 16
@@ -39,28 +48,44 @@ class Options:
     rounds: int
 
 
-def _reader(model: LocalModel) -> Reader:
+def _ours(model: LocalModel, batches: list[list[Item]]) -> Contender:
     reader = Reader(model, Budget())
     reader.load()
-    return reader
 
-
-def _ours(reader: Reader, batches: list[list[Item]]) -> Job:
     def job() -> int:
         before = reader.backend.tokens_computed
         for batch in batches:
             reader.read(reader.plan(batch, one_request=False))
         return reader.backend.tokens_computed - before
 
-    return job
+    return Contender(job)
 
 
-def _asking(reader: Reader, text: str, asked: list[Question]) -> Job:
-    return _ours(reader, [[Item(text, question, "written") for question in asked]])
+def _asking(model: LocalModel, text: str, asked: list[Question]) -> Builder:
+    return partial(_ours, model, [[Item(text, question, "written") for question in asked]])
+
+
+def _without_openblas(builder: Builder) -> Contender:
+    with patch("ots.backends.preload_openblas"):
+        return builder()
+
+
+def _with_openblas(builder: Builder) -> Contender:
+    preload_openblas()
+    return builder()
+
+
+def _python(*arguments: str) -> Contender:
+    def job() -> None:
+        with tempfile.TemporaryDirectory() as empty:
+            line = [sys.executable, "-m", *arguments]
+            subprocess.run(line, cwd=empty, check=True, capture_output=True)
+
+    return Contender(job)
 
 
 def _result(
-    title: str, model: LocalModel, jobs: Mapping[str, Job], rounds: int, note: str = ""
+    title: str, model: LocalModel, jobs: Mapping[str, Builder], rounds: int, note: str = ""
 ) -> Results:
     identity = model.identity
     return {
@@ -84,28 +109,22 @@ def _as_work(rows: list[Example]) -> peers.Work:
     return [(as_text(row.state), [as_text(row.question.instructions)]) for row in rows]
 
 
-def _parsed(parsed: list[bool]) -> str:
-    return f" {sum(parsed) / len(parsed):.0%} of the generated replies parsed into every answer."
-
-
 def boolq(options: Options) -> Results:
     model, rows = find_model(MEDIUM), _boolq_rows(options, _SCORED_ROWS)
     work, items = _as_work(rows), [row.item("written") for row in rows]
-    size, lm_eval = peers.lm_eval(model, work)
-    parsed: list[bool] = []
     jobs = {
-        "ots": _ours(_reader(model), [items[at : at + 5] for at in range(0, len(items), 5)]),
-        f"lm-eval, batch {size}": lm_eval,
-        "generate JSON": peers.generate_json(model, work, parsed),
+        "ots": partial(_ours, model, [items[at : at + 5] for at in range(0, len(items), 5)]),
+        "lm-eval": partial(peers.lm_eval, model, work),
+        "generate JSON": partial(peers.generate_json, model, work),
     }
-    result = _result(f"Scoring {len(rows)} BoolQ rows", model, jobs, options.rounds)
-    return result | {"note": _parsed(parsed)}
+    return _result(f"Scoring {len(rows)} BoolQ rows", model, jobs, options.rounds)
 
 
 def command(options: Options) -> Results:
     """From a cold start to saved results, with an empty store every time."""
     model, rows = find_model(MEDIUM), _boolq_rows(options, _COMMAND_ROWS)
-    size = peers.lm_eval(model, _as_work(rows))[0]
+    with own_process() as process:
+        size = process.submit(peers.lm_eval_batch_size, model, _as_work(rows)).result()
     with tempfile.TemporaryDirectory() as name:
         data = Path(name, "rows.jsonl")
         records = (
@@ -126,18 +145,11 @@ def command(options: Options) -> Results:
         }
         Path(name, "rows.yaml").write_text(json.dumps(task), encoding="utf-8")
 
-        def python(*arguments: str) -> Job:
-            def job() -> None:
-                with tempfile.TemporaryDirectory() as empty:
-                    line = [sys.executable, "-m", *arguments]
-                    subprocess.run(line, cwd=empty, check=True, capture_output=True)
-
-            return job
-
         ours = ["experiments.run", "model=smollm2-360m", "task=boolq", f"task.path={data}"]
         jobs = {
-            "ots": python(*ours, "transfer.tasks=[]"),
-            f"lm-eval, batch {size}": python(
+            "ots": partial(_python, *ours, "transfer.tasks=[]"),
+            "lm-eval": partial(
+                _python,
                 "lm_eval",
                 f"--model_args=pretrained={model.folder},dtype={model.identity.dtype}",
                 f"--device={peers.torch_device(model)}",
@@ -146,7 +158,10 @@ def command(options: Options) -> Results:
                 "--tasks=rows",
             ),
         }
-        note = "With transfer.tasks=[]. ots also fits corrections, resamples, and draws its report."
+        note = (
+            "ots runs with transfer.tasks=[], and also fits corrections, resamples and draws its "
+            f"report. lm-eval was fastest at batch size {size}."
+        )
         return _result(
             f"The whole command on {len(rows)} BoolQ rows",
             model,
@@ -156,12 +171,12 @@ def command(options: Options) -> Results:
         )
 
 
-def _sixteen(model: LocalModel) -> tuple[peers.Work, dict[str, Job]]:
-    text, asked, reader = document(model, _DOCUMENT_TOKENS), questions(_QUESTIONS), _reader(model)
+def _sixteen(model: LocalModel) -> tuple[peers.Work, dict[str, Builder]]:
+    text, asked = document(model, _DOCUMENT_TOKENS), questions(_QUESTIONS)
     nouls: list[Question] = [Noul(instructions=question) for question in asked]
     jobs = {
-        "ots": _asking(reader, text, nouls),
-        "ots, one question": _asking(reader, text, nouls[:1]),
+        "ots": _asking(model, text, nouls),
+        "ots, one question": _asking(model, text, nouls[:1]),
     }
     return [(text, asked)], jobs
 
@@ -169,32 +184,30 @@ def _sixteen(model: LocalModel) -> tuple[peers.Work, dict[str, Job]]:
 def many_questions(options: Options) -> Results:
     model = find_model(SMALL, backend="torch")
     work, jobs = _sixteen(model)
-    size, anyjev = peers.anyjev(model, work)
-    parsed: list[bool] = []
     jobs |= {
-        f"anyjev, batch {size}": anyjev,
-        "llm2jev": peers.llm2jev(model, work),
-        "generate JSON": peers.generate_json(model, work, parsed),
+        "anyjev": partial(peers.anyjev, model, work),
+        "llm2jev": partial(peers.llm2jev, model, work),
+        "generate JSON": partial(peers.generate_json, model, work),
     }
     title = f"{_QUESTIONS} questions on a {_DOCUMENT_TOKENS}-token document"
-    return _result(title, model, jobs, options.rounds) | {"note": _parsed(parsed)}
+    return _result(title, model, jobs, options.rounds)
 
 
 def orders(options: Options) -> Results:
     model = find_model(SMALL)
-    text, reader = document(model, _DOCUMENT_TOKENS), _reader(model)
+    text = document(model, _DOCUMENT_TOKENS)
     asked: list[Question] = [
         Choice(instructions="What is this about?", criteria=dict.fromkeys(order))
         for order in itertools.permutations(["cooking", "nature", "sport", "travel"])
     ]
-    jobs = {"ots, one order": _asking(reader, text, asked[:1]), "ots": _asking(reader, text, asked)}
+    jobs = {"ots, one order": _asking(model, text, asked[:1]), "ots": _asking(model, text, asked)}
     return _result("24 orders of 4 options", model, jobs, 5 * options.rounds)
 
 
 def mlx(options: Options) -> Results:
     model = find_model(SMALL, backend="mlx")
     work, jobs = _sixteen(model)
-    jobs["llm2jev"] = peers.llm2jev(model, work)
+    jobs["llm2jev"] = partial(_with_openblas, partial(peers.llm2jev, model, work))
     note = "Both use OpenBLAS." * (model.identity.device == "cpu")
     return _result(f"{_QUESTIONS} questions on MLX", model, jobs, options.rounds, note)
 
@@ -202,10 +215,13 @@ def mlx(options: Options) -> Results:
 def mlx_stock(options: Options) -> Results:
     """Without OpenBLAS a pass takes a minute, so the peer, which shares nothing, makes one."""
     model = find_model(SMALL, backend="mlx")
-    with patch("ots.backends.preload_openblas"):
-        ((text, asked),), ours = _sixteen(model)
-    peer = peers.llm2jev(model, [(text, asked[:1])], as_installed=True)
-    jobs = {"ots": ours["ots"], "llm2jev, one question": peer}
+    ((text, asked),), ours = _sixteen(model)
+    jobs = {
+        "ots": partial(_without_openblas, ours["ots"]),
+        "llm2jev, one question": partial(
+            peers.llm2jev, model, [(text, asked[:1])], as_installed=True
+        ),
+    }
     note = (
         f"No OpenBLAS. llm2jev keeps the checkpoint's bfloat16, and needs {_QUESTIONS} such passes."
     )

@@ -1,14 +1,13 @@
 """`make bench`: time ots beside its peers, and write a table and a plot."""
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
-from multiprocessing import get_context
 from pathlib import Path
 
 from matplotlib.axes import Axes
 
 from experiments.bench.races import RACES, Options
+from experiments.bench.timing import own_process
 from experiments.console import command, say
 from experiments.report.canvas import BLUE, GREY, new_axes, plot_style, save
 from experiments.report.document import Block, Document, Heading, Plots, Table
@@ -37,7 +36,8 @@ def _table(result: Results) -> Table:
         f"{result['setting']}. Rounds: {len(result['timings'][0]['seconds'])}. Matmul peak: "
         f"{result['peak_flops'] / 1e9:,.0f} GFLOP/s. {result['note']}"
     )
-    return Table(header[: len(rows[0])], rows, caption)
+    remarks = [f"{t['name']} {t['remark']}." for t in result["timings"] if t["remark"]]
+    return Table(header[: len(rows[0])], rows, " ".join([caption.strip(), *remarks]))
 
 
 def _plot(result: Results) -> Axes:
@@ -85,11 +85,9 @@ def main() -> None:
     results = {}
     for name in arguments.only:
         say(f"Timing {name}")
-        # A process each, so that no race inherits another's threads, memory or BLAS.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            results[name] = pool.submit(
-                RACES[name], Options(arguments.boolq, arguments.rounds)
-            ).result()
+        with own_process() as process:  # So that no race inherits another's threads or memory.
+            options = Options(arguments.boolq, arguments.rounds)
+            results[name] = process.submit(RACES[name], options).result()
     publish(results, arguments.output)
 
 

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from experiments.console import say
 from ots.models import LocalModel
@@ -12,24 +15,61 @@ Job = Callable[[], int | None]  # Does the work, and returns the tokens computed
 Timing = dict[str, Any]
 
 
+class Contender(NamedTuple):
+    job: Job
+    remark: Callable[[], str] = str  # Asked for after the last round.
+
+
+Builder = Callable[[], Contender]  # Must pickle: it runs in the contender's own process.
+
+_built: list[Contender] = []
+
+
+def own_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
 def timed(job: Job) -> tuple[float, int | None]:
     started = time.perf_counter()
     tokens = job()
     return time.perf_counter() - started, tokens
 
 
-def race(jobs: Mapping[str, Job], rounds: int) -> list[Timing]:
-    seconds: dict[str, list[float]] = {name: [] for name in jobs}
+def _build(builder: Builder) -> None:
+    _built.append(builder())
+
+
+def _time_built() -> tuple[float, int | None]:
+    return timed(_built[0].job)
+
+
+def _remark() -> str:
+    return _built[0].remark()
+
+
+def race(builders: Mapping[str, Builder], rounds: int) -> list[Timing]:
+    """A process each, because two tools' thread pools in one process slow each other down."""
+    seconds: dict[str, list[float]] = {name: [] for name in builders}
     tokens = {}
-    for _ in range(rounds):
-        for name, job in jobs.items():
-            took, tokens[name] = timed(job)
-            seconds[name].append(took)
-            say(f"  {name}: {took:.2f} s")
-    return [
-        {"name": name, "median": median(own), "seconds": own, "tokens": tokens[name]}
-        for name, own in seconds.items()
-    ]
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(own_process()) for name in builders}
+        for name, process in processes.items():
+            process.submit(_build, builders[name]).result()
+        for _ in range(rounds):
+            for name, process in processes.items():
+                took, tokens[name] = process.submit(_time_built).result()
+                seconds[name].append(took)
+                say(f"  {name}: {took:.2f} s")
+        return [
+            {
+                "name": name,
+                "median": median(own),
+                "seconds": own,
+                "tokens": tokens[name],
+                "remark": processes[name].submit(_remark).result(),
+            }
+            for name, own in seconds.items()
+        ]
 
 
 def best_batch_size(trial: Callable[[int], Job]) -> int:

@@ -7,22 +7,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from experiments.console import say
+from experiments.readouts.rounding import without_zeros
 from experiments.readouts.source import LocalSource, Source
 from experiments.readouts.store import Store, item_keys
 from experiments.settings import ModelSettings, Settings
-from ots.questions import as_text
+from ots.questions import as_text, question_fingerprint
 from ots.readout import Item, Readout
 from ots.tree import Floats
 
 _CHARACTERS_PER_TOKEN = 4
 _QUESTION_TOKENS = 25
-_COARSEST_ROUNDING = 0.005
+_MOST_ORDERS = 256
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,8 @@ class Collected:
         """Rows x options, padded with -inf, and with a server's rounded zeros made finite."""
         widths = np.array([len(readout.logprobs) for readout in self.readouts])
         values = np.concatenate([readout.logprobs for readout in self.readouts])
-        finite = np.isfinite(values)
-        # A reported 0 is below every probability that the server did report.
-        values[~finite] = min(values[finite].min() - math.log(2), math.log(_COARSEST_ROUNDING))
         matrix = np.full((len(widths), widths.max()), -np.inf)
-        matrix[np.arange(widths.max()) < widths[:, None]] = values
+        matrix[np.arange(widths.max()) < widths[:, None]] = without_zeros(values)
         return matrix
 
     def summary(self) -> dict[str, Any]:
@@ -120,8 +119,7 @@ def _batches(items: dict[bytes, Item], tokens: int) -> list[list[bytes]]:
         size = len(document) // _CHARACTERS_PER_TOKEN
         # A document with very many questions is split after all, or a crash would lose too much.
         most = max(2 * max(tokens, size) // _QUESTION_TOKENS, 48)
-        for start in range(0, len(keys), most):
-            part = keys[start : start + most]
+        for part in _parts(keys, items, most):
             cost = size + sum(_question_tokens(items[key]) for key in part)
             if cost > room:
                 batches.append([])
@@ -129,6 +127,20 @@ def _batches(items: dict[bytes, Item], tokens: int) -> list[list[bytes]]:
             batches[-1] += part
             room -= cost
     return batches
+
+
+def _parts(keys: list[bytes], items: dict[bytes, Item], most: int) -> list[list[bytes]]:
+    """About `most` keys each. The orders of one question share most tokens, and stay together."""
+    if len(keys) <= most:
+        return [keys]
+    parts: list[list[bytes]] = [[]]
+    for _, same in groupby(keys, lambda key: question_fingerprint(items[key].question, "balanced")):
+        orders = list(same)
+        for start in range(0, len(orders), _MOST_ORDERS):
+            if len(parts[-1]) >= most:
+                parts.append([])
+            parts[-1] += orders[start : start + _MOST_ORDERS]
+    return parts
 
 
 def _question_tokens(item: Item) -> int:

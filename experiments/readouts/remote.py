@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import typesafe_sdk as sdk
 
+from experiments.readouts.rounding import without_zeros
 from experiments.readouts.source import Batch, Results
 from experiments.settings import ModelSettings
 from ots.errors import OtsError
@@ -20,7 +21,6 @@ from ots.rotations import average_rotations, reading_orders, reorder
 _KEY_VARIABLE = "TYPESAFE_API_KEY"
 _QUESTIONS_AT_ONCE = 32
 _RETRIES = 4
-_ROUNDED_ZERO = math.log(1e-6)
 
 
 class HttpSource:
@@ -96,8 +96,10 @@ class HttpSource:
             if item.orders == "written" or not isinstance(item.question, Choice):
                 readouts.append(parts[0])
                 continue
-            floored = np.maximum([part.logprobs for part in parts], _ROUNDED_ZERO)
-            logprobs, spread = average_rotations(floored, [order for order, _ in view])
+            shown, orders = np.array([part.logprobs for part in parts]), [o for o, _ in view]
+            logprobs, spread = average_rotations(without_zeros(shown), orders)
+            aligned = np.take_along_axis(shown, np.argsort(orders), axis=1)
+            logprobs[np.isinf(aligned).all(axis=0)] = -np.inf  # Still 0, and counted as rounded.
             readouts.append(parts[0]._replace(logprobs=logprobs.tolist(), order_spread=spread))
         return readouts
 

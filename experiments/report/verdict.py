@@ -119,20 +119,28 @@ def _automation(results: Results) -> Finding:
     risk, confidence = f"{threshold['risk'] * 100:g}%", f"{threshold['confidence']:.0%}"
     question = f"What can be automated at {risk} error?"
     if threshold["min_probability"] is not None:
+        least = threshold["min_probability"]
+        shown = repr(least) if least >= 0.9999 else f"{least:.6g}"
         detail = (
             "Automate an answer whose probability, after calibration.json, is at least "
-            f"{threshold['min_probability']:.6g}. With {confidence} confidence, at most {risk} of "
+            f"{shown}. With {confidence} confidence, at most {risk} of "
             f"those are wrong on data like this. Of {threshold['tested_groups']:,} rows held "
             f"back, {threshold['automated']:,} cleared it, and {threshold['errors']:,} of those "
             "were wrong."
         )
         if not threshold["exported"]:
             detail += " The rows ask different questions, so calibration.json binds it to none."
-        return Finding(question, f"{threshold['coverage']:.0%} of answers", detail, "good")
+        if results["task"]["rows"] > results["task"]["groups"]:
+            detail += " Each group of rows counts once."
+        answer, by_row = f"{threshold['coverage']:.0%} of answers", threshold.get("error_by_row", 0)
+        if by_row > threshold["risk"]:
+            detail += f" Counting every row, {by_row:.1%} were wrong: large groups err more."
+            return Finding(question, answer, detail, "warn")
+        return Finding(question, answer, detail, "good")
     if "attainable_risk" in threshold:
         detail = (
-            f"These labels can certify an error rate of {threshold['attainable_risk']:.1%}, on the "
-            f"{threshold['attainable_coverage']:.0%} most confident answers. "
+            f"These labels can certify an error rate of about {threshold['attainable_risk']:.1%}, "
+            f"on the {threshold['attainable_coverage']:.0%} most confident answers. "
         )
     else:
         detail = "There are too few independent rows to test a threshold. "
@@ -143,6 +151,6 @@ def _automation(results: Results) -> Finding:
         )
     else:
         detail += (
-            f"More labels are unlikely to help: even the surest answers seem to err over {risk}."
+            f"On these rows, even the surest answers err too often for more labels to reach {risk}."
         )
     return Finding(question, "Nothing can be certified", detail, "bad")

@@ -19,9 +19,10 @@ class Fit(NamedTuple):
     scale: float = 1.0
     bias: tuple[float, ...] = ()
     knots: tuple[tuple[float, float], ...] = ()
+    is_noul: bool = False
 
     def apply(self, logprobs: Floats) -> Floats:
-        return correct(logprobs, self.scale, self.bias, self.knots)
+        return correct(logprobs, self.scale, self.bias, self.knots, self.is_noul)
 
 
 Fitter = Callable[[Floats, Indices], Fit]
@@ -99,12 +100,12 @@ def _fit_softmax(logprobs: Floats, labels: Indices, *, with_bias: bool) -> Fit:
     return Fit(float(best[0] / spread), tuple(best[1:].tolist()))
 
 
-def fit_isotonic(logprobs: Floats, labels: Indices) -> Fit:
-    """One rising curve through the centres of the isotonic blocks, shared by all options."""
+def fit_isotonic(logprobs: Floats, labels: Indices, *, is_noul: bool = False) -> Fit:
+    """A rising curve through the centres of the isotonic blocks: for yes, or for every option."""
     logprobs, labels = _thin(logprobs, labels)
     odds, outcomes = log_odds(logprobs), np.arange(logprobs.shape[1]) == labels[:, None]
     used = np.isfinite(odds)
-    if odds.shape[1] == 2:
+    if is_noul:
         used[:, 0] = False
     levels, level_of, counts = np.unique(odds[used], return_inverse=True, return_counts=True)
     hits = np.bincount(level_of, outcomes[used])
@@ -113,7 +114,8 @@ def fit_isotonic(logprobs: Floats, labels: Indices) -> Fit:
     centres = np.add.reduceat(levels * counts, starts) / sizes
     # Half a row on each side keeps a pure block from claiming certainty.
     shares = isotonic_regression((np.add.reduceat(hits, starts) + 0.5) / (sizes + 1), weights=sizes)
-    return Fit(knots=tuple(zip(centres.tolist(), logit(shares.x).tolist(), strict=True)))
+    knots = tuple(zip(centres.tolist(), logit(shares.x).tolist(), strict=True))
+    return Fit(knots=knots, is_noul=is_noul)
 
 
 def _thin(logprobs: Floats, labels: Indices) -> tuple[Floats, Indices]:

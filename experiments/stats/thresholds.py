@@ -148,6 +148,8 @@ def labels_needed(logprobs: Floats, labels: Indices, groups: int, risk: float) -
     """Roughly how many groups would likely pass; None when no threshold looks safe at any size."""
     thresholds = candidate_thresholds(np.exp(logprobs.max(axis=1)))
     coverages, error_rates = _expected_errors(logprobs, labels, thresholds)
+    if (logprobs.argmax(axis=1) == labels).all():  # Smoothing alone must not rule it out.
+        error_rates = np.minimum(error_rates, risk / 2)
     total = float(groups)
     while (total := total * 1.2) < max(1e6, 10 * groups):
         counts = np.maximum(coverages * total * (1 - FIT_SHARE), 1).astype(np.int64)

@@ -1,5 +1,7 @@
 """How far can the probabilities be trusted, which correction helps, what is safe to automate?"""
 
+from functools import partial
+
 import numpy as np
 
 from experiments.readouts.collect import Collected, Collector
@@ -144,7 +146,7 @@ def _fitters(
         fitters["platt"] = calibrators.fit_platt
     elif question:
         fitters["bias"] = calibrators.fit_bias
-    return fitters | {"isotonic": calibrators.fit_isotonic}
+    return fitters | {"isotonic": partial(calibrators.fit_isotonic, is_noul=task.type == "noul")}
 
 
 def score_methods(

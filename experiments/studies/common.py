@@ -77,6 +77,11 @@ def check_can_fit(task: Task, least_groups: int) -> None:
             f"correction out of sample needs {least_groups}. Add rows, or raise task.limit."
         )
     if len(np.unique(task.labels)) < 2:
+        if len({names[task.labels[0]] for names in task.options}) > 1:
+            raise OtsError(
+                f"The right answer is option {task.labels[0] + 1} in every row of {task.name}, "
+                "so a position alone would score perfectly. Shuffle each row's options."
+            )
         raise OtsError(
             f"Every row of {task.name} has the label {task.options[0][task.labels[0]]!r}, and one "
             "class alone cannot show what a probability means. Add rows with another label."

@@ -12,9 +12,10 @@ from ots.questions import QuestionType
 
 def compare_runs(runs: dict[Path, Results]) -> list[Results]:
     """One section for each study and set of rows, with its runs in the order given."""
-    alike: dict[tuple[str, str], dict[Path, Results]] = defaultdict(dict)
+    alike: dict[tuple[str, ...], dict[Path, Results]] = defaultdict(dict)
     for folder, results in runs.items():
-        alike[results["study"], results["task"]["data_sha256"]][folder] = results
+        task = results["task"]
+        alike[results["study"], task["type"], task["data_sha256"]][folder] = results
     return [_section(section) for section in alike.values()]
 
 

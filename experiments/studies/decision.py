@@ -39,6 +39,7 @@ def describe_threshold(
                 "coverage": float(automated.mean()),
                 "automated": int(automated.sum()),
                 "errors": int(wrong[automated].sum()),
+                "error_by_row": _error_by_row(certificate, sample),
                 "exported": task.only_question is not None,
                 "by_answer": errors_by_answer(
                     task, certificate.test_rows[automated], tested.take(automated)
@@ -49,6 +50,14 @@ def describe_threshold(
             described["attainable_coverage"] = float(np.mean(top >= certificate.first_threshold))
     needed = labels_needed(held_out.logprobs, held_out.labels, task.group_count, risk)
     return described | {"labels_needed": needed}
+
+
+def _error_by_row(certificate: Certificate, sample: Sample) -> float:
+    """The test weighs groups alike. This weighs rows, and is higher if large groups err more."""
+    rest = sample.take(np.setdiff1d(np.arange(len(sample.labels)), certificate.fit_rows))
+    logprobs = certificate.fit.apply(rest.logprobs)
+    automated = np.exp(logprobs.max(axis=1)) >= certificate.min_probability
+    return float(np.mean((logprobs.argmax(axis=1) != rest.labels)[automated]))
 
 
 def export(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from experiments.tasks.cells import cell_text, label_key, listed, quoted, tidy_label
@@ -47,15 +47,15 @@ def options_from_labels(kind: QuestionType, labels: Sequence[object]) -> Options
 
 
 class Scheme:
-    """One set of options. `labels` are all that the task gives them, to tell 0..n-1 from 1..n."""
+    """One set of options. A label may be a position, if the first one's number is known."""
 
-    def __init__(self, kind: QuestionType, options: Options, labels: Sequence[object]) -> None:
+    def __init__(self, kind: QuestionType, options: Options, first: int | None) -> None:
         self._kind = kind
         names = list(options)
         if kind == "noul":
             if len(names) != 2:
                 raise OtsError("For a noul, task.options holds two labels: first no, then yes.")
-            if _NO_YES.get(label_key(names[0])) == 1 or _NO_YES.get(label_key(names[1])) == 0:
+            if _starts_with_yes(names):
                 names.reverse()
         self._options = {name: options[name] for name in names}
         self._index = {label_key(name): index for index, name in enumerate(names)}
@@ -65,8 +65,8 @@ class Scheme:
             )
         if kind == "noul":
             self._index = _NO_YES | self._index
-        elif not any(map(_INTEGER.fullmatch, self._index)):
-            self._index |= _positions(len(names), {label_key(label) for label in labels})
+        elif first is not None and not _has_numbers(options):
+            self._index |= {str(first + index): index for index in range(len(names))}
 
     def question(self, instructions: str, place: str) -> Question:
         criteria: object = self._options
@@ -111,9 +111,33 @@ def unlabelled_split(place: str) -> OtsError:
     )
 
 
-def _positions(count: int, keys: set[str]) -> dict[str, int]:
-    """Numbers stand for positions only where the labels show which number is the first."""
-    from_zero, from_one = "0" in keys, str(count) in keys
-    if from_zero == from_one:
-        return {}
-    return {str(index + from_one): index for index in range(count)}
+def first_position(labelled: Iterable[tuple[Options, Sequence[object]]]) -> int | None:
+    """Whether numbers count options from 0 or from 1, if the task's labels as a whole show it."""
+    from_zero = from_one = False
+    for options, labels in labelled:
+        if not _has_numbers(options):
+            keys = set(map(label_key, labels))
+            from_zero |= "0" in keys
+            from_one |= str(len(options)) in keys
+    return None if from_zero == from_one else int(from_one)
+
+
+def means_yes_or_no(name: str) -> bool:
+    return label_key(name) in _NO_YES
+
+
+def has_shifted_levels(options: Options) -> bool:
+    """Whether a score's levels are bare numbers, other than those that its prompt gives them."""
+    bare = _has_numbers(options) and not any(options.values())
+    return bare and list(options) != list(map(str, range(len(options))))
+
+
+def _has_numbers(options: Options) -> bool:
+    return any(_INTEGER.fullmatch(label_key(name)) for name in options)
+
+
+def _starts_with_yes(names: list[str]) -> bool:
+    keys = list(map(label_key, names))
+    if not all(map(means_yes_or_no, keys)):  # Beside a 2, a 1 does not mean yes.
+        keys = ["" if _INTEGER.fullmatch(key) else key for key in keys]
+    return _NO_YES.get(keys[0]) == 1 or _NO_YES.get(keys[1]) == 0

@@ -17,7 +17,15 @@ from experiments.tasks.cells import cell_text, label_key, quoted, tidy_label
 from experiments.tasks.examples import Example, Task
 from experiments.tasks.files import read_file
 from experiments.tasks.hub import read_dataset
-from experiments.tasks.labels import Options, Scheme, options_from_labels, unlabelled_split
+from experiments.tasks.labels import (
+    Options,
+    Scheme,
+    first_position,
+    has_shifted_levels,
+    means_yes_or_no,
+    options_from_labels,
+    unlabelled_split,
+)
 from experiments.tasks.table import Column, Table
 from ots.errors import OtsError
 from ots.questions import Content, Question, as_text
@@ -91,24 +99,30 @@ def _examples(
 ) -> list[Example]:
     labels = [row.get(columns.label) for _, row in rows]
     shared = settings.options
-    if class_names and settings.type != "noul":
+    if class_names:
         if -1 in labels:
             raise unlabelled_split(rows[labels.index(-1)][0])
-        # Options in the settings may reword the classes; the numbers are then their positions.
-        if not shared or {label_key(name) for name in class_names} & set(map(label_key, shared)):
+        if _names_count(class_names, settings):
             labels = [None if label is None else class_names[label] for label in labels]
-        shared = shared or dict.fromkeys(class_names)
+            shared = shared or dict.fromkeys(class_names)
+        elif settings.type == "noul" and len(class_names) == 2:
+            say(f"Reading {class_names[1]!r} as yes. To change that, list both in task.options.")
 
     option_texts = [cell_text(row.get(columns.options)) for _, row in rows]
     rows_of: dict[str, list[int]] = defaultdict(list)
     for index, text in enumerate(option_texts):
         rows_of[text].append(index)
-    schemes = {}
+    labelled = {}
     for text, indices in rows_of.items():
         own = [labels[index] for index in indices]
         options = _row_options(text, rows[indices[0]][0]) if columns.options.names else shared
-        schemes[text] = Scheme(
-            settings.type, options or options_from_labels(settings.type, own), own
+        labelled[text] = options or options_from_labels(settings.type, own), own
+    first = first_position(labelled.values())
+    schemes = {text: Scheme(settings.type, labelled[text][0], first) for text in labelled}
+    if settings.type == "score" and any(has_shifted_levels(o) for o, _ in labelled.values()):
+        say(
+            "The prompt numbers levels from 0, so bare numbers as levels may confuse the model. "
+            'Say what each means: "task.options={1:low,2:medium,3:high}".'
         )
 
     states = [_state(row, columns, place) for place, row in rows]
@@ -132,6 +146,13 @@ def _examples(
             )
         )
     return examples
+
+
+def _names_count(class_names: list[str], settings: TaskSettings) -> bool:
+    """Whether a dataset's classes go by name. Otherwise their numbers are positions."""
+    if settings.options:  # These may reword the classes.
+        return bool(set(map(label_key, class_names)) & set(map(label_key, settings.options)))
+    return settings.type != "noul" or any(map(means_yes_or_no, class_names))
 
 
 def _row_options(text: str, place: str) -> Options:

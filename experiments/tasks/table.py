@@ -64,7 +64,10 @@ def find_header(
     fits = [(columns_found(row, columns), sum(bool(cell_text(c)) for c in row)) for row in top]
     if not fits:
         return (0, 0), 0
-    return max(fits), fits.index(max(fits))
+    found, widest = max(fits)
+    # A header may leave one column unnamed, so a slightly wider row below does not displace it.
+    enough = (found, min(widest, max(2, widest - 1)))
+    return (found, widest), next(index for index, fit in enumerate(fits) if fit >= enough)
 
 
 def from_grid(

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import psutil
 
-_SAMPLE_SECONDS = 0.01
+_SAMPLE_SECONDS = 0.1  # Each sample takes a core from the model; at 0.01 that cost it 5%.
 
 
 class MemoryMeter(Protocol):
@@ -43,4 +43,4 @@ class ResidentMemory:
     def stop(self) -> float:
         self._stopped.set()
         self._sampler.join()
-        return self._peak / 1e6
+        return max(self._peak, int(self._process.memory_info().rss)) / 1e6

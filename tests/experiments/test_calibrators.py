@@ -57,8 +57,16 @@ def test_a_bias_is_recovered_from_many_rows_and_shrunk_on_few():
 def test_isotonic_follows_scikit_learn():
     logprobs, labels, _ = noul_sample(20_000, 0, scale=3, shift=2)
     theirs = IsotonicRegression().fit_transform(logprobs[:, 1] - logprobs[:, 0], labels)
-    ours = np.exp(calibrators.fit_isotonic(logprobs, labels).apply(logprobs)[:, 1])
+    ours = np.exp(calibrators.fit_isotonic(logprobs, labels, is_noul=True).apply(logprobs)[:, 1])
     assert np.abs(ours - theirs).mean() < 0.01
+
+
+def test_isotonic_on_a_choice_of_two_ignores_their_order_and_any_padding():
+    logprobs, labels, _ = noul_sample(500, 0, scale=3, shift=2)
+    fit = calibrators.fit_isotonic(logprobs, labels)
+    assert fit.apply(logprobs[:, ::-1])[:, ::-1] == pytest.approx(fit.apply(logprobs))
+    padded = np.column_stack([logprobs, np.full(500, -np.inf)])
+    assert fit.apply(padded)[:, :2] == pytest.approx(fit.apply(logprobs))
 
 
 def test_content_free_makes_the_empty_document_uniform():

@@ -7,6 +7,7 @@ from experiments.config import load_settings
 from experiments.resources import CONF_DIR
 from experiments.run import main
 from ots import OtsError
+from tests.support import write_rows
 
 
 @pytest.mark.parametrize(
@@ -15,6 +16,7 @@ from ots import OtsError
         (["+sed=3"], "Unknown setting sed"),
         (["sed=3"], "Unknown setting sed"),
         (["+task.lmit=3"], "Unknown setting task.lmit"),
+        (["transfer=boolq"], "Set one: transfer.tasks="),
         (["model=qwen"], "smollm2-360m"),
         (["risk=5"], "risk: Input should be less than 1"),
         (["model=http"], "model.url=URL"),
@@ -85,3 +87,11 @@ def test_a_sweep_reports_the_rest_when_one_job_fails(cli, tiny_model, tmp_path):
     assert "has no config.json" in report
     assert "+0.000 [+0.000, +0.000] tied" in report
     assert json.loads((tmp_path / "all/2/results.json").read_text())["run"]["rows_computed"] == 0
+
+
+def test_a_failed_job_quotes_no_row_in_a_report_without_text(cli, tmp_path, capsys):
+    task = write_rows(tmp_path, ["a", "b"], ["yes", "private"])
+    with pytest.raises(SystemExit, match="jobs failed"):
+        cli(main, "-m", *task, "report.text=false", "hydra.sweep.dir=all")
+    assert "private" in capsys.readouterr().err
+    assert "private" not in (tmp_path / "all/0/failure.txt").read_text()

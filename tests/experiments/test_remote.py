@@ -62,3 +62,13 @@ def test_a_server_that_is_down_or_talks_nonsense_is_explained(remote, monkeypatc
         remote(f"http://127.0.0.1:{free_port()}")
     with scripted_server(lambda *_: [0, 7]) as server, pytest.raises(SystemExit, match="failed on"):
         remote(server.url)
+
+
+def test_zeros_are_counted_when_rotations_are_averaged(remote):
+    def certain(state, question):
+        return [name == "1" for name in question["criteria"]]
+
+    with scripted_server(certain) as server:
+        results = remote(server.url, "task.type=choice", "readout.orders=balanced")
+    assert results["run"]["rows_rounded"] == 20
+    assert results["methods"]["raw"]["log_loss"]["value"] == pytest.approx(2.654, abs=1e-3)

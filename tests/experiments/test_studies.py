@@ -9,8 +9,10 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 from experiments.calibrate import main as calibrate
+from experiments.report.verdict import calibration_findings
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
+from ots.reader import Reader
 from tests.support import QUESTIONS, STATE, noul_sample, save_model, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -105,6 +107,31 @@ def test_the_order_study_finds_a_planted_preference_that_balancing_removes(run, 
     assert (balanced["flip_rate"]["high"], balanced["accuracy"]["low"]) == (0, 1)
     assert results["positions"]["shares"][0]["value"] > results["positions"]["shares"][1]["value"]
     assert len(server.requests) == 12  # Each document was sent once.
+
+
+def test_every_order_of_five_options_shares_one_pass_over_the_document(
+    run, tiny_model, tmp_path, monkeypatch
+):
+    documents, read = [], Reader.read
+
+    def recording(reader, plans, *rest):
+        documents.extend({plan.item.state for plan in plans})
+        return read(reader, plans, *rest)
+
+    monkeypatch.setattr(Reader, "read", recording)
+    task = write_rows(tmp_path, ["one", "two"], "ab")
+    choice = ["task.type=choice", "task.options=[a,b,c,d,e]", "study=order"]
+    run("model=custom", f"model.repo={tiny_model}", *task, *choice)
+    assert sorted(documents) == ["one", "two"]
+
+
+def test_one_large_group_of_errors_is_not_hidden_by_the_threshold(run, tmp_path):
+    texts = [f"gap 5 row {n}" for n in range(200)] + ["gap 5 repeated"] * 50
+    task = write_rows(tmp_path, texts, [1] * 200 + [0] * 50)
+    with scripted_server(says_its_gap) as server:
+        results = run("model=http", f"model.url={server.url}", *task)
+    assert results["threshold"]["error_by_row"] == pytest.approx(50 / 200)
+    assert "25.0% were wrong" in calibration_findings(results)[-1].detail
 
 
 @pytest.mark.parametrize("options", [2, 5, 6, 12])

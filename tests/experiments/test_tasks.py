@@ -85,6 +85,32 @@ def test_options_and_descriptions_come_from_the_config(saved):
         load(path, "task.type=score")
 
 
+@pytest.mark.parametrize(("options", "label"), [("[1,2]", 0), ("[1,0]", 1), ("[0,1]", 1)])
+def test_a_one_means_yes_only_beside_a_no(saved, options, label):
+    assert rows(load(saved("text,label\na,1\n"), f"task.options={options}")) == [("a", label)]
+
+
+def test_positions_are_counted_alike_over_rows_with_their_own_options(saved):
+    lines = [{"text": str(n), "options": [f"{n}{x}" for x in "abc"], "label": n} for n in (1, 2, 3)]
+    path = saved(json.dumps(lines), "data.json")
+    assert load(path, "task.type=choice", "task.options_column=options").labels.tolist() == [
+        0,
+        1,
+        2,
+    ]
+
+
+@pytest.mark.parametrize("lowest", [0, 1])
+def test_bare_levels_that_the_prompt_renumbers_get_a_notice(saved, capsys, lowest):
+    load(saved(f"text,label\na,{lowest}\nb,3\n"), "task.type=score")
+    assert ("Say what each means" in capsys.readouterr().err) == (lowest == 1)
+
+
+def test_a_data_row_that_looks_like_a_header_does_not_displace_it(saved):
+    task = load(saved(",text,label\n0,a,yes\n1,text,label\n"), "task.type=choice")
+    assert [row.state for row in task.examples] == ["a", "text"]
+
+
 def test_a_question_a_row_and_a_state_of_several_columns(saved):
     path = saved("subject,body,ask,label\ns,b,Hot?,y\ns,c,Cold?,n\n")
     task = load(path, "task.question=null", "task.question_column=ask", "task.state=[subject,body]")
@@ -151,17 +177,26 @@ def test_both_layouts_of_boolq_give_the_same_rows_and_an_unlabelled_split_is_ref
         boolq(label=-1)
 
 
-def test_a_hub_dataset_gives_its_class_names(monkeypatch):
-    features = {"text": datasets.Value("string"), "label": datasets.ClassLabel(names=["x", "y"])}
+@pytest.mark.parametrize(
+    ("names", "overrides", "options", "labels"),
+    [
+        (["x", "y"], ["task.type=choice"], ["x", "y"], [1, 0]),
+        (["yes", "no"], [], ["no", "yes"], [0, 1]),
+        (["spam", "ham"], ["task.options=[ham,spam]"], ["no", "yes"], [0, 1]),
+        (["ham", "spam"], [], ["no", "yes"], [1, 0]),
+    ],
+)
+def test_a_hub_dataset_gives_its_class_names(monkeypatch, names, overrides, options, labels):
+    features = {"text": datasets.Value("string"), "label": datasets.ClassLabel(names=names)}
     dataset = datasets.Dataset.from_dict(
         {"text": ["a", "b"], "label": [1, 0]}, datasets.Features(features)
     )
     calls = []
     monkeypatch.setattr("huggingface_hub.dataset_info", lambda *_, **__: None)
     monkeypatch.setattr("datasets.load_dataset", lambda *a, **k: calls.append((a, k)) or dataset)
-    task = load("null", "task.repo=some/set", "task.split=test", "task.type=choice", task="hub")
+    task = load("null", "task.repo=some/set", "task.split=test", *overrides, task="hub")
     assert calls == [(("some/set", None), {"split": "test", "revision": None})]
-    assert (task.options[0], rows(task)) == (["x", "y"], [("a", 1), ("b", 0)])
+    assert (task.options[0], task.labels.tolist()) == (options, labels)
 
 
 def test_a_dataset_folder_loads_through_datasets(saved, tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
@@ -11,7 +13,7 @@ FITTERS = {
     "none": calibrators.fit_nothing,
     "temperature": calibrators.fit_temperature,
     "platt": calibrators.fit_platt,
-    "isotonic": calibrators.fit_isotonic,
+    "isotonic": partial(calibrators.fit_isotonic, is_noul=True),
 }
 RUNS = 300
 
@@ -91,3 +93,8 @@ def test_the_labels_needed_would_certify_and_a_hopeless_model_gets_no_number():
     assert 0.5 < np.mean([c.min_probability is not None for c in passes]) < 1
     noise = noul_sample(500, 0).logprobs, noul_sample(500, 1).labels
     assert thresholds.labels_needed(*noise, 500, 0.05) is None
+
+
+def test_a_few_rows_without_an_error_get_an_estimate():
+    needed = thresholds.labels_needed(from_gaps(np.arange(1.0, 11)), np.ones(10, int), 10, 0.05)
+    assert needed >= 45  # No test passes on fewer.

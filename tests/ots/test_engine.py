@@ -10,6 +10,7 @@ from jevcompat import validate
 
 from ots import Choice, Engine, Noul, OtsError, Score, models
 from ots.answers import choice_confidence, score_confidence
+from ots.long_lists import choose_finalists
 from ots.rotations import average_rotations, rotate
 from tests.support import BACKENDS, QUESTIONS, SMOL, STATE, free_port, save_model
 
@@ -165,6 +166,14 @@ def test_a_long_list_counts_descriptions_behind_opaque_names():
     ):
         response = engine.ask(state, {"q": question})
         assert question.criteria[response.answers["q"].choice] == topic
+
+
+def test_a_long_description_is_no_handicap_in_a_long_list():
+    question = Choice(criteria={f"k{index:02}": "text" for index in range(30)})
+    content_free = np.array([-80.0] + [-10.0] * 29)
+    shares, finalists = choose_finalists(question, content_free + 3 * np.eye(30)[0], content_free)
+    assert shares.argmax() == 0
+    assert 0 in finalists
 
 
 @pytest.mark.parametrize(("native", "dtype"), [(False, "float32"), (True, "bfloat16")])

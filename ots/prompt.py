@@ -117,7 +117,7 @@ def wording_digest() -> str:
     """Changes with the wording, so that trying another one never reads stale stored answers."""
     choice = Choice(criteria={"a_b": "c", "d": None})
     noul = Noul.model_validate({"criteria": {"true": "a", "false": "b"}})
-    samples = map(word_question, (noul, choice, Score(criteria=["a", "b"])))
+    samples = word_question(noul), word_question(choice), word_question(Score(criteria=["a", "b"]))
     text = json.dumps([OPENING, JOINT, CONTENT_FREE_STATE, *samples, word_long_list(choice)])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -12,6 +12,7 @@ import typesafe_sdk as sdk
 from experiments.readouts.rounding import without_zeros
 from experiments.readouts.source import Batch, Results
 from experiments.settings import ModelSettings
+from ots.corrections import normalise
 from ots.errors import OtsError
 from ots.models import ModelIdentity, first_line
 from ots.questions import Choice, Question, option_names, question_fingerprint
@@ -100,7 +101,8 @@ class HttpSource:
             logprobs, spread = average_rotations(without_zeros(shown), orders)
             aligned = np.take_along_axis(shown, np.argsort(orders), axis=1)
             logprobs[np.isinf(aligned).all(axis=0)] = -np.inf  # Still 0, and counted as rounded.
-            readouts.append(parts[0]._replace(logprobs=logprobs.tolist(), order_spread=spread))
+            averaged = normalise(logprobs).tolist()
+            readouts.append(parts[0]._replace(logprobs=averaged, order_spread=spread))
         return readouts
 
     def _ask(

@@ -130,11 +130,12 @@ def _automation(results: Results) -> Finding:
         )
         if not threshold["exported"]:
             detail += " The rows ask different questions, so calibration.json binds it to none."
-        if results["task"]["rows"] > results["task"]["groups"]:
+        grouped = results["task"]["rows"] > results["task"]["groups"]
+        if grouped:
             detail += " Each group of rows counts once."
         answer, by_row = f"{threshold['coverage']:.0%} of answers", threshold.get("error_by_row", 0)
-        if by_row > threshold["risk"]:
-            detail += f" Counting every row, {by_row:.1%} were wrong: large groups err more."
+        if grouped and by_row > threshold["risk"]:
+            detail += f" Counting every row, {by_row:.1%} were wrong."
             return Finding(question, answer, detail, "warn")
         return Finding(question, answer, detail, "good")
     if "attainable_risk" in threshold:

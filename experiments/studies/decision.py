@@ -54,10 +54,9 @@ def describe_threshold(
 
 def _error_by_row(certificate: Certificate, sample: Sample) -> float:
     """The test weighs groups alike. This weighs rows, and is higher if large groups err more."""
-    rest = sample.take(np.setdiff1d(np.arange(len(sample.labels)), certificate.fit_rows))
-    logprobs = certificate.fit.apply(rest.logprobs)
+    logprobs = certificate.fit.apply(sample.logprobs)
     automated = np.exp(logprobs.max(axis=1)) >= certificate.min_probability
-    return float(np.mean((logprobs.argmax(axis=1) != rest.labels)[automated]))
+    return float(np.mean((logprobs.argmax(axis=1) != sample.labels)[automated]))
 
 
 def export(

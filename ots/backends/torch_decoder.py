@@ -192,8 +192,8 @@ def _attend(
     kernel = _attention_by_products if by_products else _fused_attention
     outputs = []
     for rows, seen, mask in blocks:
-        parts = queries[rows], keys.index_select(0, seen), values.index_select(0, seen)
-        output = kernel(*(part.transpose(0, 1) for part in parts), mask)
+        key, value = (part.index_select(0, seen).transpose(0, 1) for part in (keys, values))
+        output = kernel(queries[rows].transpose(0, 1), key, value, mask)
         outputs.append(output.transpose(0, 1).flatten(1))
     return torch.cat(outputs)
 
@@ -207,7 +207,7 @@ def _attention_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tens
     """On a CPU, the fused kernel runs bfloat16 no faster than float32. Plain products do."""
     heads, rows, size = query.shape
     scores = (query * size**-0.5).reshape(len(key), -1, size) @ key.mT
-    shares = scores.view(heads, rows, -1).add_(mask).softmax(-1)
+    shares: Tensor = scores.view(heads, rows, -1).add_(mask).softmax(-1)
     return (shares.view_as(scores) @ value).view(heads, rows, size)
 
 

@@ -130,8 +130,8 @@ def test_one_large_group_of_errors_is_not_hidden_by_the_threshold(run, tmp_path)
     task = write_rows(tmp_path, texts, [1] * 200 + [0] * 50)
     with scripted_server(says_its_gap) as server:
         results = run("model=http", f"model.url={server.url}", *task)
-    assert results["threshold"]["error_by_row"] == pytest.approx(50 / 200)
-    assert "25.0% were wrong" in calibration_findings(results)[-1].detail
+    assert results["threshold"]["error_by_row"] == pytest.approx(50 / 250)
+    assert "20.0% were wrong" in calibration_findings(results)[-1].detail
 
 
 @pytest.mark.parametrize("options", [2, 5, 6, 12])

@@ -1,5 +1,6 @@
 """What every command prints when it has something to say, or has to stop."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,9 @@ def explain(error: Exception) -> str:
 def command() -> Iterator[None]:
     if isinstance(sys.stdout, TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports, fonts and rows make millions of lasting objects. At Python's own threshold, looking
+    # through them for cycles takes a fifth of a rerun.
+    gc.set_threshold(100_000)
     try:
         yield
     except (OtsError, OSError) as error:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install run test test-fast lint bench clean
+.PHONY: install run test test-fast test-compat lint bench clean
 
 install: .venv/.installed
 
@@ -10,11 +10,14 @@ run: .venv/.installed
 	$(BIN)/python -m experiments.run model=smollm2-360m task=synthetic $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not compat" $(ARGS)
 
 # Needs no download, and starts no other process.
 test-fast: .venv/.installed-test
 	$(BIN)/pytest -m "not download and not slow" $(ARGS)
+
+test-compat: .venv/.installed-test
+	$(BIN)/pytest -m compat $(ARGS)
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check

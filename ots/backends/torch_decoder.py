@@ -6,6 +6,7 @@ the chosen float type. The residual stream stays in float32, which costs little 
 rounding error.
 """
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,12 @@ def weight_names(model: LocalModel) -> dict[str, Path]:
     return names
 
 
+def _limit_kernel_caches() -> None:
+    """PyTorch and oneDNN each keep a kernel for every input length, which adds up to 400 MB."""
+    for variable in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "64")
+
+
 class _Weights:
     def __init__(self, model: LocalModel) -> None:
         self.device = model.identity.device
@@ -67,6 +74,7 @@ class _Weights:
         if not self._can_prepack():
             return lambda x: functional.linear(x.to(dtype), weight, bias)
         # oneDNN would otherwise lay the weight out afresh for every product.
+        _limit_kernel_caches()
         onednn = torch.ops.mkldnn
         packed = onednn._reorder_linear_weight(weight, PackedBackend.pack_tokens)
         return lambda x: onednn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")

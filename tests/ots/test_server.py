@@ -238,7 +238,7 @@ def test_sigterm_finishes_what_is_running(tiny_model):
         assert process.wait(60) == 0
 
 
-@pytest.mark.slow
+@pytest.mark.compat
 @pytest.mark.download
 def test_jevcompat_passes_all_but_the_prefix_rule(tmp_path):
     outcomes = {}

@@ -51,9 +51,12 @@ if __name__ == "__main__":
     for case in _CASES:
         with tempfile.TemporaryDirectory() as name:
             line = [sys.executable, "-m", "experiments.run", *prepare(Path(name), *case)]
-            started = time.perf_counter()
-            subprocess.run(line, cwd=name, check=True, stdout=subprocess.DEVNULL)
-            seconds = time.perf_counter() - started
+            seconds = []
+            for _ in range(5 if case[0] < 10_000 else 1):  # A short run is the noisier.
+                started = time.perf_counter()
+                subprocess.run(line, cwd=name, check=True, stdout=subprocess.DEVNULL)
+                seconds.append(time.perf_counter() - started)
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # The largest so far.
         megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
-        print(f"{case[0]:,} {case[1]} rows: {seconds:.1f} s, {megabytes:.0f} MB")
+        times = ", ".join(f"{took:.1f}" for took in sorted(seconds))
+        print(f"{case[0]:,} {case[1]} rows: {times} s, {megabytes:.0f} MB")

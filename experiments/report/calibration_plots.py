@@ -114,7 +114,7 @@ def class_reliability(classes: Results) -> Axes:
     panels: Any = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for axes, index in zip(panels, shown, strict=False):
         _reliability_bins(axes, classes["reliability"][index], BLUE)
-        axes.set_title(shorten(classes["names"][index], 26), fontsize=9, fontweight="normal")
+        axes.set_title(shorten(classes["names"][index], 26), fontsize=9)
         axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     for axes in panels[len(shown) :]:
         axes.set_visible(False)

@@ -17,8 +17,7 @@ BLUE, ORANGE, GREEN, GREY = "#0b6fb8", "#d2600a", "#14855a", "#7b8594"
 
 _STYLE: Any = {
     "font.size": 10,
-    "axes.titlesize": 11,
-    "axes.titleweight": "bold",
+    "axes.titlesize": 12,  # Not bold: embedding a second font doubles the time that a PDF takes.
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,

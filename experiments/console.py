@@ -1,5 +1,6 @@
 """What every command prints when it has something to say, or has to stop."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ def command() -> Iterator[None]:
     # Imports, fonts and rows make millions of lasting objects. At Python's own threshold, looking
     # through them for cycles takes a fifth of a rerun.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Nor need they be searched again on the way out.
     try:
         yield
     except (OtsError, OSError) as error:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -21,6 +21,14 @@ class _Question(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     instructions: Content | None = None
+
+    def __new__(cls, **fields: object) -> Self:
+        # Only a call comes with fields. The wire ignores unknown ones, but here they are typos.
+        if unknown := fields.keys() - cls.model_fields.keys():
+            raise RequestError(
+                f"{cls.__name__} has no argument {min(unknown)!r}. Use instructions and criteria."
+            )
+        return super().__new__(cls)
 
 
 class NoulCriteria(BaseModel):

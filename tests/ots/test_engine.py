@@ -102,6 +102,12 @@ def test_bad_requests_are_explained(engine, state, questions, message):
         engine.ask(state, questions)
 
 
+def test_a_mistyped_argument_does_not_ask_an_empty_question():
+    with pytest.raises(OtsError, match="Noul has no argument 'question'"):
+        Noul(question="Is it urgent?")
+    assert Noul.model_validate({"instructions": "Why?", "x_note": 1}) == Noul(instructions="Why?")
+
+
 @pytest.mark.parametrize(
     ("state", "instructions", "count", "message"),
     [

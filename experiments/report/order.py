@@ -75,6 +75,8 @@ def _findings(results: Results) -> list[Finding]:
             f"{written['confident_share']['value']:.1%} of answers had a confidence of "
             f"{CONFIDENT} or more. Another order changes {percent(confident)} of those."
         )
+        if (unsure := written.get("unsure_flip_rate")) and unsure["value"] is not None:
+            detail += f" It changes {percent(unsure)} of the others."
         findings.append(
             Finding(
                 question,

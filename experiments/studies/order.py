@@ -98,6 +98,7 @@ def _measure(examples: list[Example], answers: list[Floats]) -> dict[str, Floats
             "winner_stability": counts.max() / len(winners),
             "confident_share": confident.mean(),
             "confident_flips": (confident * others_differ).mean(),
+            "unsure_flips": (~confident * others_differ).mean(),
             "accuracy": np.mean(winners == example.label) if labelled else np.nan,
             "log_loss": -logprobs[:, example.label].mean() if labelled else np.nan,
         }.items():
@@ -113,10 +114,13 @@ def _summarise(
         statistics: dict[str, Statistic] = {
             name: bootstrap.mean(values, rows & np.isfinite(values))
             for name, values in own.items()
-            if name != "confident_flips"
+            if not name.endswith("_flips")
         }
         statistics["confident_flip_rate"] = bootstrap.ratio(
             own["confident_flips"] * rows, own["confident_share"] * rows
+        )
+        statistics["unsure_flip_rate"] = bootstrap.ratio(
+            own["unsure_flips"] * rows, (1 - own["confident_share"]) * rows
         )
         draws[mode] = bootstrap.draw(statistics)
     return {

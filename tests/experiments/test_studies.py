@@ -104,6 +104,10 @@ def test_the_order_study_finds_a_planted_preference_that_balancing_removes(run, 
     written, balanced = results["written"], results["balanced"]
     assert written["flip_rate"]["value"] == 0.25
     assert written["accuracy"]["value"] == pytest.approx((9 + 3 / 3) / 12)
+    # A vague item's winner is its first option, and is confident only where that is the label.
+    # Four of the other five orders start with another.
+    assert written["unsure_flip_rate"]["value"] == pytest.approx(4 / 5)
+    assert written["confident_flip_rate"]["value"] == pytest.approx(3 * 2 * 4 / 5 / (9 * 6 + 3 * 2))
     assert (balanced["flip_rate"]["high"], balanced["accuracy"]["low"]) == (0, 1)
     assert results["positions"]["shares"][0]["value"] > results["positions"]["shares"][1]["value"]
     assert len(server.requests) == 12  # Each document was sent once.

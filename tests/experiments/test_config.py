@@ -1,5 +1,7 @@
 import json
 import shlex
+import sys
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -95,3 +97,12 @@ def test_a_failed_job_quotes_no_row_in_a_report_without_text(cli, tmp_path, caps
         cli(main, "-m", *task, "report.text=false", "hydra.sweep.dir=all")
     assert "private" in capsys.readouterr().err
     assert "private" not in (tmp_path / "all/0/failure.txt").read_text()
+
+
+@pytest.mark.slow
+def test_a_reader_that_stops_early_is_no_error():
+    with Popen(
+        [sys.executable, "-m", "experiments.run", "--help"], stdout=PIPE, stderr=PIPE
+    ) as job:
+        job.stdout.close()
+        assert (job.stderr.read(), job.wait()) == (b"", 141)

@@ -10,7 +10,7 @@ from experiments.bench.races import RACES, Options
 from experiments.bench.timing import own_process
 from experiments.console import command, say
 from experiments.report.canvas import BLUE, GREY, new_axes, plot_style, save
-from experiments.report.document import Block, Document, Heading, Plots, Table
+from experiments.report.document import Block, Document, Heading, Plots, Table, write_document
 from experiments.report.main import write_and_print
 from experiments.results import Results, hardware, write_json
 
@@ -56,7 +56,7 @@ def _plot(result: Results) -> Axes:
     return axes
 
 
-def publish(results: dict[str, Results], folder: Path) -> None:
+def publish(results: dict[str, Results], folder: Path) -> Document:
     versions = {name: version(name) for name in _PACKAGES}
     blocks: list[Block] = []
     with plot_style():
@@ -68,7 +68,9 @@ def publish(results: dict[str, Results], folder: Path) -> None:
     )
     listed = ", ".join(f"{name} {number}" for name, number in versions.items())
     subtitle = f"{hardware()}. {listed}. Medians of interleaved rounds; brackets hold the range."
-    write_and_print(Document("Speed beside the peers", subtitle, blocks), folder, len(blocks))
+    document = Document("Speed beside the peers", subtitle, blocks)
+    write_document(document, folder)
+    return document
 
 
 def main() -> None:
@@ -88,7 +90,8 @@ def main() -> None:
         with own_process() as process:  # So that no race inherits another's threads or memory.
             options = Options(arguments.boolq, arguments.rounds)
             results[name] = process.submit(RACES[name], options).result()
-    publish(results, arguments.output)
+        document = publish(results, arguments.output)  # A stopped run keeps its finished races.
+    write_and_print(document, arguments.output, len(document.blocks))
 
 
 if __name__ == "__main__":

@@ -27,8 +27,8 @@ def describe_threshold(
         "coverage": 0.0,
     }
     if certificate:
-        tested = sample.take(certificate.test_rows)
-        tested = tested._replace(logprobs=certificate.fit.apply(tested.logprobs))
+        corrected = sample._replace(logprobs=certificate.fit.apply(sample.logprobs))
+        tested = corrected.take(certificate.test_rows)
         top = np.exp(tested.logprobs.max(axis=1))
         described["tested_groups"] = len(top)
         if certificate.min_probability is not None:
@@ -39,7 +39,7 @@ def describe_threshold(
                 "coverage": float(automated.mean()),
                 "automated": int(automated.sum()),
                 "errors": int(wrong[automated].sum()),
-                "error_by_row": _error_by_row(certificate, sample),
+                "error_by_row": _error_by_row(corrected, certificate.min_probability),
                 "exported": task.only_question is not None,
                 "by_answer": errors_by_answer(
                     task, certificate.test_rows[automated], tested.take(automated)
@@ -52,11 +52,10 @@ def describe_threshold(
     return described | {"labels_needed": needed}
 
 
-def _error_by_row(certificate: Certificate, sample: Sample) -> float:
+def _error_by_row(sample: Sample, min_probability: float) -> float:
     """The test weighs groups alike. This weighs rows, and is higher if large groups err more."""
-    logprobs = certificate.fit.apply(sample.logprobs)
-    automated = np.exp(logprobs.max(axis=1)) >= certificate.min_probability
-    return float(np.mean((logprobs.argmax(axis=1) != sample.labels)[automated]))
+    automated = np.exp(sample.logprobs.max(axis=1)) >= min_probability
+    return float(np.mean((sample.logprobs.argmax(axis=1) != sample.labels)[automated]))
 
 
 def export(

@@ -14,6 +14,7 @@ from experiments.results import Results
 from experiments.studies.order import CONFIDENT
 
 _OPTIONS_DRAWN = 12
+_RARELY = 0.05
 
 
 def build(results: Results, folder: Path) -> Document:
@@ -77,10 +78,11 @@ def _findings(results: Results) -> list[Finding]:
         )
         if (unsure := written.get("unsure_flip_rate")) and unsure["value"] is not None:
             detail += f" It changes {percent(unsure)} of the others."
+        seen = "Rarely" if confident["high"] < _RARELY else "Yes"
         findings.append(
             Finding(
                 question,
-                "Yes" if confident["value"] else "Not here",
+                seen if confident["value"] else "Not here",
                 detail,
                 "warn" if confident["value"] else "good",
             )

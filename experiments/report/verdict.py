@@ -110,8 +110,20 @@ def _helped(results: Results) -> Finding:
             f" That choice saw only the {results['fitted_rows']:,} rows that do not certify the "
             f"threshold; all rows would choose: {method_name(best).lower()}."
         )
-    helped = direction(change) < 0
-    return Finding(question, "Yes" if helped else "No", detail, "good" if helped else "plain")
+    if direction(change) < 0:
+        return Finding(question, "Yes", detail, "good")
+    gains = {
+        name: other["minus_raw"]["log_loss"]
+        for name, other in methods.items()
+        if name != "majority" and "_from_" not in name
+    }
+    strongest = min(gains, key=lambda name: gains[name]["value"])
+    if direction(gains[strongest]) < 0:
+        detail += (
+            f" {method_name(strongest)} does beat raw, by {interval(gains[strongest], '+.3f')}."
+        )
+        return Finding(question, "Narrowly", detail)
+    return Finding(question, "No", detail)
 
 
 def _automation(results: Results) -> Finding:

@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 import shutil
 
@@ -8,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from experiments.report.document import latex_text, markdown_text
 from experiments.report.main import main as report
+from experiments.report.verdict import calibration_findings
 from tests.support import FIXTURES, scripted_server, write_rows
 
 AWKWARD = ["<script>x</script>", r"$\frac{ & 5%_$", "=SUM(A1)|[a](b)*c*"]
@@ -81,3 +83,14 @@ def test_runs_on_other_rows_are_not_paired(cli, tmp_path):
     text = (runs / "report.md").read_text()
     assert "Comparison of 4 runs" in text
     assert "Paired differences" not in text
+
+
+def test_the_verdict_names_a_method_that_helps_where_the_recommended_one_ties():
+    results = json.loads((FIXTURES / "v1/runs/noul/results.json").read_text())
+    for row in results["methods"].values():
+        row["minus_raw"]["log_loss"] = {"value": -0.01, "low": -0.03, "high": 0.01}
+    assert calibration_findings(results)[3].answer == "No"
+    results["methods"]["isotonic"]["minus_raw"]["log_loss"].update(value=-0.02, high=-0.01)
+    finding = calibration_findings(results)[3]
+    assert finding.answer == "Narrowly"
+    assert "Isotonic does beat raw, by -0.020" in finding.detail

@@ -56,7 +56,7 @@ class Encoder:
             raise OtsError("This tokenizer joins a word to the colon after it. Use another model.")
         # Only the reply's opening can move a label's boundary. A full stop stands for the rest.
         labels = tuple(
-            tuple(dict.fromkeys(self._label("." + opening, spelling) for spelling in spellings))
+            _disjoint([self._label("." + opening, spelling) for spelling in spellings])
             for spellings in wording.labels
         )
         return Reading(tokens[len(self._joint) :], labels)
@@ -67,3 +67,12 @@ class Encoder:
         if shared_length(context, whole) == len(context) < len(whole):
             return whole[len(context) :]
         return self._chat.encode("", label)  # It would merge backwards, but the prompt is fixed.
+
+
+def _disjoint(labels: list[Tokens]) -> tuple[Tokens, ...]:
+    """A label's probability includes that of any which continues it, so those are left out."""
+    return tuple(
+        label
+        for label in dict.fromkeys(labels)
+        if not any(other != label and label[: len(other)] == other for other in labels)
+    )

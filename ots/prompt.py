@@ -5,7 +5,7 @@ A prompt is the chat template's head, `OPENING`, the document, `JOINT`, and a qu
 
 import hashlib
 import json
-from collections.abc import Sequence
+import re
 from itertools import pairwise
 from string import ascii_uppercase
 from typing import NamedTuple
@@ -18,9 +18,9 @@ from ots.questions import (
     Score,
     as_text,
     canonical_order,
-    option_names,
 )
 from ots.rotations import reading_orders, reorder
+from ots.tree import shared_length
 
 # Raise it for any change that moves an answer. Stored readouts and calibrations are tied to it.
 PROMPT_VERSION = 1
@@ -33,6 +33,7 @@ CONTENT_FREE_STATE = "N/A"
 MESSAGE_SLOT = "{message}"
 
 LETTERS = ascii_uppercase
+_QUOTED_REPLY = 'The answer is "'
 
 
 class Wording(NamedTuple):
@@ -65,19 +66,38 @@ def _option_lines(question: Choice) -> list[str]:
 
 
 def word_question(question: Question) -> Wording:
-    """Yes or no for a noul, a numbered scale for a score, and a lettered menu for a choice."""
+    """Yes or no for a noul, the levels' own words for a score, and a lettered menu for a choice."""
     if isinstance(question, Noul):
         return _word_noul(question)
-    marks: Sequence[str]
     if isinstance(question, Score):
-        marks, lines = option_names(question), list(map(as_text, question.criteria))
-        separator, closing = ":", f"Answer with one number from 0 to {marks[-1]}."
-    else:
-        marks, lines = LETTERS[: len(question.criteria)], _option_lines(question)
-        separator, closing = ".", "Answer with the letter."
-    menu = "".join(f"{mark}{separator} {line}\n" for mark, line in zip(marks, lines, strict=True))
-    body = _asking(question, "Which fits best?") + menu + closing
-    return Wording(body, "Answer:", tuple(map(_spellings, marks)))
+        return _word_score(question)
+    lines = _option_lines(question)
+    letters = LETTERS[: len(lines)]
+    menu = "".join(f"{letter}. {line}\n" for letter, line in zip(letters, lines, strict=True))
+    body = _asking(question, "Which fits best?") + menu + "Answer with the letter."
+    return Wording(body, "Answer:", tuple(map(_spellings, letters)))
+
+
+def _word_score(question: Score) -> Wording:
+    levels = [as_text(level).strip() for level in question.criteria]
+    menu = "".join(f"- {level}\n" for level in levels)
+    return Wording(
+        _asking(question, "Which fits best?") + menu + "Answer with one of these.",
+        _QUOTED_REPLY,
+        tuple(
+            _telling_apart(level, levels[:index] + levels[index + 1 :])
+            for index, level in enumerate(levels)
+        ),
+    )
+
+
+def _telling_apart(level: str, others: list[str]) -> tuple[str, ...]:
+    """Up to the word that sets the level apart, so that a long description costs it nothing."""
+    shared = max(shared_length(level, other) for other in others)
+    if word := re.match(r"\W*\w+|.+", level[shared:], re.DOTALL):
+        return (level[: shared + word.end()],)
+    # "1" must be seen to end, or it would take the probability of "10" as well.
+    return tuple(level + closing for closing in ('"', '".', '."'))
 
 
 def _word_noul(question: Noul) -> Wording:
@@ -98,7 +118,7 @@ def word_long_list(question: Choice) -> Wording:
     opens_another = {text for text, after in pairwise(sorted(texts)) if after.startswith(text)}
     return Wording(
         _asking(question, "Which label fits best?") + "Answer in a few words.",
-        'The answer is "',
+        _QUOTED_REPLY,
         tuple((text + '"' * (text in opens_another),) for text in texts),
     )
 
@@ -117,7 +137,8 @@ def wording_digest() -> str:
     """Changes with the wording, so that trying another one never reads stale stored answers."""
     choice = Choice(criteria={"a_b": "c", "d": None})
     noul = Noul.model_validate({"criteria": {"true": "a", "false": "b"}})
-    samples = word_question(noul), word_question(choice), word_question(Score(criteria=["a", "b"]))
+    score = Score(criteria=["a", "a b c"])
+    samples = word_question(noul), word_question(choice), word_question(score)
     text = json.dumps([OPENING, JOINT, CONTENT_FREE_STATE, *samples, word_long_list(choice)])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

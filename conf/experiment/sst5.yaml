@@ -7,5 +7,6 @@ task:
   limit: 300
 transfer:
   tasks: [synthetic-score]
+  models: [smollm2-1.7b, smollm2-360m] # The run's own model is skipped.
 report:
   text: false

@@ -126,12 +126,6 @@ def means_yes_or_no(name: str) -> bool:
     return label_key(name) in _NO_YES
 
 
-def has_shifted_levels(options: Options) -> bool:
-    """Whether a score's levels are bare numbers, other than those that its prompt gives them."""
-    bare = _has_numbers(options) and not any(options.values())
-    return bare and list(options) != list(map(str, range(len(options))))
-
-
 def _has_numbers(options: Options) -> bool:
     return any(_INTEGER.fullmatch(label_key(name)) for name in options)
 

@@ -21,7 +21,6 @@ from experiments.tasks.labels import (
     Options,
     Scheme,
     first_position,
-    has_shifted_levels,
     means_yes_or_no,
     options_from_labels,
     unlabelled_split,
@@ -119,11 +118,6 @@ def _examples(
         labelled[text] = options or options_from_labels(settings.type, own), own
     first = first_position(labelled.values())
     schemes = {text: Scheme(settings.type, labelled[text][0], first) for text in labelled}
-    if settings.type == "score" and any(has_shifted_levels(o) for o, _ in labelled.values()):
-        say(
-            "The prompt numbers levels from 0, so bare numbers as levels may confuse the model. "
-            'Say what each means: "task.options={1:low,2:medium,3:high}".'
-        )
 
     states = [_state(row, columns, place) for place, row in rows]
     groups = _groups(states, [label_key(row.get(columns.group)) for _, row in rows])

@@ -10,6 +10,7 @@ from experiments.config import load_settings
 from experiments.tasks import files
 from experiments.tasks.load import load_task
 from ots import OtsError
+from ots.prompt import word_question
 from tests.support import SHARED, free_port, needs_shared
 
 CLEAN = 'text,label\n"Café, twice",yes\nNA,no\n"Two\nlines",yes\n'
@@ -101,9 +102,10 @@ def test_positions_are_counted_alike_over_rows_with_their_own_options(saved):
 
 
 @pytest.mark.parametrize("lowest", [0, 1])
-def test_bare_levels_that_the_prompt_renumbers_get_a_notice(saved, capsys, lowest):
-    load(saved(f"text,label\na,{lowest}\nb,3\n"), "task.type=score")
-    assert ("Say what each means" in capsys.readouterr().err) == (lowest == 1)
+def test_bare_levels_keep_their_own_numbers_in_the_prompt(saved, lowest):
+    task = load(saved(f"text,label\na,{lowest}\nb,3\n"), "task.type=score")
+    labels = word_question(task.examples[0].question).labels
+    assert labels == tuple((str(level),) for level in range(lowest, 4))
 
 
 def test_a_data_row_that_looks_like_a_header_does_not_displace_it(saved):

@@ -1,9 +1,10 @@
 from datetime import datetime
+from itertools import permutations
 
 import pytest
 from transformers import AutoTokenizer
 
-from ots import Choice, Noul
+from ots import Choice, Noul, Score
 from ots.chat import Chat
 from ots.encoding import Encoder
 from ots.models import find_model
@@ -43,7 +44,7 @@ def test_the_shared_prefix_gives_the_ids_of_the_whole_prompt(real, state):
         assert list(prompt) == tokenizer.encode(text, add_special_tokens=False)
         for spellings, labels in zip(wording.labels, encoder.reading(wording).labels, strict=True):
             assert [tokenizer.decode(label) for label in labels] == list(spellings)
-            natural = 1 if wording.prefill else 0  # After "Answer:" a space comes first.
+            natural = int(wording.prefill == "Answer:")  # After that, a space comes first.
             assert list(prompt + labels[natural]) == tokenizer.encode(
                 text + spellings[natural], add_special_tokens=False
             )
@@ -62,6 +63,7 @@ def test_user_text_adds_no_control_token(real):
     ]
     assert tokenizer.decode(prompt).count(HOSTILE) == 4
     labels = encoder.reading(word_long_list(question)).labels
+    labels += encoder.reading(word_question(Score(criteria=[HOSTILE, HOSTILE + "x"]))).labels
     assert not controls & {token for option in labels for token in option[0]}
 
 
@@ -97,3 +99,26 @@ def test_no_long_list_label_opens_another():
     question = Choice(criteria=dict.fromkeys(["card", "card_fee", "card_fee_2", "cash"]))
     labels = [spellings[0] for spellings in word_long_list(question).labels]
     assert labels == ['card"', 'card fee"', "card fee 2", "cash"]
+
+
+def test_a_level_is_read_up_to_the_word_that_sets_it_apart():
+    levels = ["Very low, or none", "Low.", "No idea", "Not low", "Very high"]
+    labels = word_question(Score(criteria=levels)).labels
+    assert labels == (("Very low",), ("Low",), ("No idea",), ("Not",), ("Very high",))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        list(map(str, range(1, 11))),
+        ["good", "good enough", "goodish"],
+        ["", "★", "★★"],
+        ["低", "低い", "高い"],
+        [{"level": "low"}, {"level": "lower"}, ["high"]],
+    ],
+)
+def test_no_probability_is_counted_for_two_levels_or_twice_for_one(real, levels):
+    labels = real[0].reading(word_question(Score(criteria=levels))).labels
+    assert all(option and all(option) for option in labels)
+    for first, second in permutations([label for option in labels for label in option], 2):
+        assert second[: len(first)] != first

@@ -88,8 +88,9 @@ def _transfer(lengths: list[Results]) -> Finding:
     worst = max(lengths, key=lambda row: row["ece"]["value"] - row["ece_floor"]["high"])
     holds = worst["ece"]["value"] <= worst["ece_floor"]["high"]
     detail = (
-        f"At its worst, at {worst['tokens']:,} tokens, ECE is {interval(worst['ece'])}. Noise "
-        f"alone stays below {worst['ece_floor']['high']:.3f} in 95% of samples."
+        f"ECE is highest against its noise at {worst['tokens']:,} tokens: "
+        f"{interval(worst['ece'])}. Noise alone stays below "
+        f"{worst['ece_floor']['high']:.3f} in 95% of samples."
     )
     return Finding(
         question,

@@ -14,8 +14,8 @@ from ots.readout import Item, Readout
 Batch = list[Item]
 Results = Generator[tuple[int, list[Readout]], None, None]
 
-# About a teraflop a batch on a CPU: a few seconds, which is what a crash can lose.
-_BATCH_WORK = 8e11
+# Enough to fill a large model's packs. On a CPU it is 10 to 20 seconds, which a crash can lose.
+_BATCH_WORK = 3e12
 
 
 class Source(Protocol):

@@ -109,8 +109,9 @@ class TorchDecoder(PackedBackend):
         weights = _Weights(model)
         self._device, self._dtype = weights.device, weights.dtype
         # A GPU wants few, large kernels; a CPU wants its working set in cache.
+        cpu_pack = 512 if self._dtype == torch.bfloat16 else 256
         self.pack_tokens, self._block_tokens = (
-            (2048, 2048) if self._device == "cuda" else (256, 128)
+            (2048, 2048) if self._device == "cuda" else (cpu_pack, 128)
         )
         self._heads = [config.num_attention_heads, *[config.num_key_value_heads] * 2]
         self._head_size = getattr(config, "head_dim", None) or config.hidden_size // self._heads[0]
@@ -214,7 +215,7 @@ def _fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) ->
 def _attention_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     """On a CPU, the fused kernel runs bfloat16 no faster than float32. Plain products do."""
     heads, rows, size = query.shape
-    scores = (query * size**-0.5).reshape(len(key), -1, size) @ key.mT
+    scores = (query * size**-0.5).reshape(len(key), -1, size) @ key.contiguous().mT
     shares: Tensor = scores.view(heads, rows, -1).add_(mask).softmax(-1)
     return (shares.view_as(scores) @ value).view(heads, rows, size)
 

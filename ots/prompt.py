@@ -96,8 +96,12 @@ def _telling_apart(level: str, others: list[str]) -> tuple[str, ...]:
     shared = max(shared_length(level, other) for other in others)
     if word := re.match(r"\W*\w+|.+", level[shared:], re.DOTALL):
         return (level[: shared + word.end()],)
-    # "1" must be seen to end, or it would take the probability of "10" as well.
-    return tuple(level + closing for closing in ('"', '".', '."'))
+    return _seen_to_end(level)
+
+
+def _seen_to_end(text: str) -> tuple[str, ...]:
+    """Left open, "1" would take the probability of "10" as well, and "card" that of "card fee"."""
+    return tuple(text + closing for closing in ('"', '".', '."'))
 
 
 def _word_noul(question: Noul) -> Wording:
@@ -114,12 +118,11 @@ def word_long_list(question: Choice) -> Wording:
     """No menu: each option's own text, in canonical order, is scored as the reply."""
     lines = _option_lines(question)
     texts = [lines[index] for index in canonical_order(question)]
-    # "card" must be seen to end, or it would take the probability of "card fee" as well.
     opens_another = {text for text, after in pairwise(sorted(texts)) if after.startswith(text)}
     return Wording(
         _asking(question, "Which label fits best?") + "Answer in a few words.",
         _QUOTED_REPLY,
-        tuple((text + '"' * (text in opens_another),) for text in texts),
+        tuple(_seen_to_end(text) if text in opens_another else (text,) for text in texts),
     )
 
 

@@ -97,8 +97,12 @@ def test_a_template_that_prints_the_date_or_rejects_a_system_role(tmp_path):
 
 def test_no_long_list_label_opens_another():
     question = Choice(criteria=dict.fromkeys(["card", "card_fee", "card_fee_2", "cash"]))
-    labels = [spellings[0] for spellings in word_long_list(question).labels]
-    assert labels == ['card"', 'card fee"', "card fee 2", "cash"]
+    assert word_long_list(question).labels == (
+        ('card"', 'card".', 'card."'),
+        ('card fee"', 'card fee".', 'card fee."'),
+        ("card fee 2",),
+        ("cash",),
+    )
 
 
 def test_a_level_is_read_up_to_the_word_that_sets_it_apart():

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# One thread a process: threads that share a core spin while they wait for each other.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: install run test test-fast test-compat lint bench clean
 
@@ -10,11 +12,11 @@ run: .venv/.installed
 	$(BIN)/python -m experiments.run model=smollm2-360m task=synthetic $(ARGS)
 
 test: lint
-	$(BIN)/pytest -m "not compat" $(ARGS)
+	$(PYTEST) -m "not compat" $(ARGS)
 
-# Needs no download, and starts no other process.
+# Needs no download, and leaves out the slow tests.
 test-fast: .venv/.installed-test
-	$(BIN)/pytest -m "not download and not slow" $(ARGS)
+	$(PYTEST) -m "not download and not slow" $(ARGS)
 
 test-compat: .venv/.installed-test
 	$(BIN)/pytest -m compat $(ARGS)

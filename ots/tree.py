@@ -49,12 +49,20 @@ class Pack:
     def blocks(self, size: int, *, read_only: bool = False) -> list[Block]:
         """Split attention up, so that its cost follows what a token sees, not the pack's size."""
         mask = self.mask[self.read_rows] if read_only else self.mask
+        # Where a token sees far fewer keys than the one before it, another document has begun.
+        fresh = np.flatnonzero(np.diff(mask.sum(axis=1)) < -size / 2) + 1
         blocks = []
-        for start in range(0, len(mask), size):
-            rows = slice(start, start + size)
-            keys = np.flatnonzero(mask[rows].any(axis=0))
-            blocks.append(Block(rows, keys, np.ascontiguousarray(mask[rows][:, keys])))
+        for segment in pairwise([0, *fresh.tolist(), len(mask)]):
+            for start, stop in _even_spans(*segment, size):
+                rows = slice(start, stop)
+                keys = np.flatnonzero(mask[rows].any(axis=0))
+                blocks.append(Block(rows, keys, np.ascontiguousarray(mask[rows][:, keys])))
         return blocks
+
+
+def _even_spans(start: int, stop: int, size: int) -> Iterator[tuple[int, int]]:
+    count = -(-(stop - start) // size)
+    return pairwise(np.linspace(start, stop, count + 1).round().astype(int).tolist())
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
@@ -131,10 +139,8 @@ class PrefixTree:
 
     def packs(self, size: int, start: int = 0) -> Iterator[Pack]:
         """Even packs of at most `size` tokens. The `start` trunk tokens are cached already."""
-        count = -(-(len(self) - start) // size)
-        edges = np.linspace(start, len(self), count + 1).round().astype(int)
         cached = np.arange(start)
-        for first, stop in pairwise(edges):
+        for first, stop in _even_spans(start, len(self), size):
             nodes = np.arange(first, stop)
             keys = np.concatenate([cached, nodes])
             keep = np.flatnonzero(self.ends[keys] > stop)

@@ -49,3 +49,11 @@ def test_the_cache_follows_the_document_and_not_the_number_of_questions():
     tree = PrefixTree([Query(document, (index, 1, 2, 3), (7,)) for index in range(900)])
     assert len(tree) == 100 + 900 * 4
     assert max(len(pack.keep) for pack in tree.packs(64)) < 104
+
+
+def test_a_block_holds_no_key_of_another_document():
+    documents = [(0, *[name] * length) for name, length in [(1, 150), (2, 90), (3, 200)]]
+    (pack,) = PrefixTree([Query(document, (), (7,)) for document in documents]).packs(512, start=1)
+    keys = np.concatenate([[0], pack.tokens])
+    seen = [set(keys[block.keys]) for block in pack.blocks(128)]
+    assert seen == [{0, 1}, {0, 1}, {0, 2}, {0, 3}, {0, 3}]

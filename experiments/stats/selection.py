@@ -8,6 +8,7 @@ import numpy as np
 from experiments.stats.bootstrap import Bootstrap
 from experiments.stats.calibrators import Fitter
 from experiments.stats.metrics import log_losses
+from ots.corrections import normalise
 from ots.tree import Floats, Indices
 
 FOLDS = 5
@@ -62,7 +63,7 @@ def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[dict[str, 
     """Held-out log loss, minus the raw one, after fitting on ever more labels."""
     random = np.random.default_rng(seed)
     group_of = np.unique(sample.groups, return_inverse=True)[1]
-    raw = log_losses(sample.logprobs, sample.labels)
+    raw = log_losses(normalise(sample.logprobs), sample.labels)
     changes: dict[int, list[float]] = {}
     for _ in range(_CURVE_DRAWS):
         ranks = random.permutation(group_of.max() + 1)[group_of]

@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 from experiments.calibrate import main as calibrate
+from experiments.readouts.collect import Collected
 from experiments.report.verdict import calibration_findings
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
@@ -46,6 +47,19 @@ def test_a_planted_fault_is_found_mended_and_exported(run_gaps, tmp_path):
     assert correction.threshold.min_probability == results["threshold"]["min_probability"]
     assert correction.threshold.question.instructions == "Really"
     assert correction.fitted_on.rows == 1000 - results["threshold"]["tested_groups"]
+
+
+def test_no_figure_depends_on_the_probability_outside_the_offered_answers(run_gaps, monkeypatch):
+    def numbers(results):
+        found = []
+        figures = {key: part for key, part in results.items() if key not in ("run", "provenance")}
+        json.loads(json.dumps(figures), parse_float=lambda text: found.append(float(text)))
+        return found
+
+    sample, read = noul_sample(200, 0, scale=2, shift=1), Collected.logprobs
+    whole = run_gaps(sample)
+    monkeypatch.setattr(Collected, "logprobs", lambda collected: read(collected) + np.log(0.5))
+    assert numbers(run_gaps(sample)) == pytest.approx(numbers(whole), abs=1e-5)
 
 
 def test_a_calibrated_model_is_left_alone(run_gaps, tmp_path):

@@ -48,21 +48,20 @@ class Options:
     rounds: int
 
 
-def _ours(model: LocalModel, batches: list[list[Item]]) -> Contender:
+def _ours(model: LocalModel, items: list[Item]) -> Contender:
     reader = Reader(model, Budget())
     reader.load()
 
     def job() -> int:
         before = reader.backend.tokens_computed
-        for batch in batches:
-            reader.read(reader.plan(batch, one_request=False))
+        reader.read(reader.plan(items, one_request=False))
         return reader.backend.tokens_computed - before
 
     return Contender(job)
 
 
 def _asking(model: LocalModel, text: str, asked: list[Question]) -> Builder:
-    return partial(_ours, model, [[Item(text, question, "written") for question in asked]])
+    return partial(_ours, model, [Item(text, question, "written") for question in asked])
 
 
 def _without_openblas(builder: Builder) -> Contender:
@@ -113,7 +112,7 @@ def boolq(options: Options) -> Results:
     model, rows = find_model(MEDIUM), _boolq_rows(options, _SCORED_ROWS)
     work, items = _as_work(rows), [row.item("written") for row in rows]
     jobs = {
-        "ots": partial(_ours, model, [items[at : at + 5] for at in range(0, len(items), 5)]),
+        "ots": partial(_ours, model, items),
         "lm-eval": partial(peers.lm_eval, model, work),
         "generate JSON": partial(peers.generate_json, model, work),
     }

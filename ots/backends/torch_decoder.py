@@ -137,13 +137,12 @@ class TorchDecoder(PackedBackend):
     def _run(self, pack: Pack, cache: Cache | None) -> tuple[Floats, Cache]:
         hidden = self._embedding[self._tensor(pack.tokens)].float()
         angles = self._tensor(pack.positions)[:, None, None] * self._frequencies
-        cos, sin = angles.cos() * self._rope_scale, angles.sin() * self._rope_scale
-        cos, sin = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+        turns = torch.complex(angles.cos(), angles.sin()) * self._rope_scale
         keep = self._tensor(pack.keep)
         blocks = self._blocks(pack, read_only=False)
         kept: Cache = []
         for index, layer in enumerate(self._layers):
-            queries, keys, values = self._project(layer, hidden, cos, sin)
+            queries, keys, values = self._project(layer, hidden, turns)
             if cache:
                 keys = torch.cat([cache[index][0], keys])
                 values = torch.cat([cache[index][1], values])
@@ -169,15 +168,13 @@ class TorchDecoder(PackedBackend):
             for block in pack.blocks(self._block_tokens, read_only=read_only)
         ]
 
-    def _project(self, layer: _Layer, hidden: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
+    def _project(self, layer: _Layer, hidden: Tensor, turns: Tensor) -> list[Tensor]:
         """Queries, keys and values, each as tokens x heads x head size."""
         heads = layer.qkv(layer.attention_norm(hidden)).view(len(hidden), -1, self._head_size)
         *rotating, values = heads.split(self._heads, dim=1)
         if layer.head_norms:
             rotating = [norm(x) for norm, x in zip(layer.head_norms, rotating, strict=True)]
-        half = self._head_size // 2
-        rotated = [(x * cos).addcmul_(x.roll(half, -1), sin).to(self._dtype) for x in rotating]
-        return [*rotated, values]
+        return [*(_rotate(x, turns).to(self._dtype) for x in rotating), values]
 
     def _read(self, hidden: Tensor, pack: Pack) -> Floats:
         logprobs = []
@@ -192,6 +189,12 @@ class TorchDecoder(PackedBackend):
             logits[rows, targets] = exact
             logprobs.append(exact.double() - logits.logsumexp(-1)[rows].double())
         return torch.cat(logprobs).cpu().numpy()
+
+
+def _rotate(heads: Tensor, turns: Tensor) -> Tensor:
+    """RoPE as one complex product. It interleaves the halves, in queries and keys alike."""
+    pairs = torch.complex(*heads.float().chunk(2, dim=-1))
+    return torch.view_as_real(pairs.mul_(turns)).flatten(-2)
 
 
 def _attend(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from pathlib import Path
 
 import hydra
@@ -34,7 +35,9 @@ def job(composed: DictConfig) -> None:
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us, and prints no traceback.
     with command(), config.hydra_argument_parsing(), config.explained_errors():
-        arguments = get_args_parser().parse_args()
+        arguments = get_args_parser().parse_intermixed_args()
+        # Hydra parses again, and would refuse overrides on both sides of a flag.
+        sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in arguments.overrides)
         sweeping = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
         config.check_overrides(arguments.overrides, sweeping=sweeping)
         if arguments.config_dir:

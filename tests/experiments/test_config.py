@@ -62,6 +62,11 @@ def test_a_mistake_in_the_users_own_task_file(run, tmp_path, name, text, message
         run(f"task={name}", "--config-dir=.")
 
 
+def test_overrides_may_stand_on_both_sides_of_a_flag(cli, capsys):
+    cli(main, "risk=0.25", "seed=1", "--cfg", "job", "seed=7")
+    assert {"risk: 0.25", "seed: 7"} <= set(capsys.readouterr().out.splitlines())
+
+
 @pytest.mark.parametrize(
     "path", sorted((CONF_DIR / "experiment").glob("*.yaml")), ids=lambda p: p.stem
 )

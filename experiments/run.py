@@ -18,9 +18,10 @@ from experiments.resources import CONF_DIR
 
 @hydra.main(str(CONF_DIR), "config", version_base=config.HYDRA_VERSION)
 def job(composed: DictConfig) -> None:
+    # Hydra lets every library's chatter through, and matplotlib's begins with its first import.
+    logging.getLogger().setLevel(logging.WARNING)
     from experiments.pipeline import run_study
 
-    logging.getLogger().setLevel(logging.WARNING)  # Hydra lets every library's chatter through.
     context = HydraConfig.get()
     folder = Path(context.runtime.output_dir)
     with sweep.recording_failure(

@@ -13,7 +13,7 @@ def test_the_wheel_runs_the_main_job_from_an_empty_folder(tiny_model, tmp_path):
     empty.mkdir()
 
     def python(*arguments):
-        env = os.environ | {"PYTHONPATH": str(site)}
+        env = os.environ | {"PYTHONPATH": str(site), "MPLCONFIGDIR": str(tmp_path / "fonts")}
         command = [sys.executable, *map(str, arguments)]
         return subprocess.check_output(command, cwd=empty, env=env, text=True)
 
@@ -25,4 +25,5 @@ def test_the_wheel_runs_the_main_job_from_an_empty_folder(tiny_model, tmp_path):
         site / "bin/ots-run", "model=custom", f"model.repo={tiny_model}", "task=synthetic"
     )
     assert "Log loss" in printed
+    assert "[HYDRA]" not in printed  # As matplotlib's first look at the fonts would be.
     assert (empty / printed.rpartition("Report: ")[2].strip()).is_file()

@@ -25,6 +25,8 @@ _POWER = 0.95  # High, because a real run must also guess where to start.
 _ONE_STANDARD_ERROR = 0.16
 _ISOTONIC_GROUPS = 250  # With fewer, the curve wins only by luck, and has few steps.
 _TIE = 1e-12
+# Under the least sure answer. Served alone, it is rounded differently than in a run's pack.
+_LAST_GAP = 1e-3
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def fixed_sequence(top: Floats, wrong: np.ndarray, thresholds: Floats, risk: flo
 def candidate_thresholds(top: Floats) -> Floats:
     """Falling thresholds that lie between the values seen, so that rounding cannot split a tie."""
     ranked = np.sort(top)[::-1]
-    lower = np.append(ranked[1:], max(ranked[-1] - 1e-9, 0.0))
+    lower = np.append(ranked[1:], max(ranked[-1] - _LAST_GAP, 0.0))
     gaps = np.flatnonzero(ranked - lower > _TIE)
     wanted = np.ceil(_COVERAGES * len(top)) - 1
     cuts = np.unique(gaps[np.minimum(np.searchsorted(gaps, wanted), len(gaps) - 1)])

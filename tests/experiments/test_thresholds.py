@@ -98,3 +98,8 @@ def test_the_labels_needed_would_certify_and_a_hopeless_model_gets_no_number():
 def test_a_few_rows_without_an_error_get_an_estimate():
     needed = thresholds.labels_needed(from_gaps(np.arange(1.0, 11)), np.ones(10, int), 10, 0.05)
     assert needed >= 45  # No test passes on fewer.
+
+
+def test_the_lowest_threshold_survives_float32_rounding_of_the_least_sure_answer():
+    top = np.array([0.95, 0.9, 0.83, 0.83])
+    assert 0.8 < thresholds.candidate_thresholds(top)[-1] < top.min() - 1e-5

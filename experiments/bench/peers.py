@@ -10,7 +10,7 @@ from ots.models import LocalModel
 
 Work = Sequence[tuple[str, Sequence[str]]]  # Documents, each with its yes/no questions.
 
-_TRIAL_ROWS = 16
+_TRIAL_ROWS = 32
 _NEW_TOKENS_PER_ANSWER = 12
 
 

@@ -22,6 +22,9 @@ class Contender(NamedTuple):
 
 Builder = Callable[[], Contender]  # Must pickle: it runs in the contender's own process.
 
+_BATCH_SIZES = (1, 4, 8, 16)
+_TRIAL_TURNS = 3
+
 _built: list[Contender] = []
 
 
@@ -73,9 +76,8 @@ def race(builders: Mapping[str, Builder], rounds: int) -> list[Timing]:
 
 
 def best_batch_size(trial: Callable[[int], Job]) -> int:
-    """The size at which a peer is fastest on a short trial, after one run to warm it."""
-    trial(1)()
-    return min((1, 4, 16), key=lambda size: timed(trial(size))[0])
+    """The size with a peer's fastest trial. Each gets several turns, as noise only adds time."""
+    return min(_BATCH_SIZES * _TRIAL_TURNS, key=lambda size: timed(trial(size))[0])
 
 
 def flops_per_token(model: LocalModel) -> int:

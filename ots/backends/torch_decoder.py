@@ -19,10 +19,12 @@ from torch.nn import functional
 
 from ots.backends.base import PackedBackend
 from ots.backends.memory import AllocatorMemory, MemoryMeter, ResidentMemory
+from ots.backends.torch_attention import Attention
 from ots.models import LocalModel, weight_files
 from ots.tree import Floats, Pack
 
 _READS_AT_ONCE = 64  # Each one takes a vocabulary's worth of logits.
+_ROTATED = ("q_proj", "k_proj", "q_norm", "k_norm")
 
 Cache = list[tuple[Tensor, Tensor]]
 
@@ -48,36 +50,55 @@ def _limit_kernel_caches() -> None:
 
 
 class _Weights:
-    def __init__(self, model: LocalModel) -> None:
+    def __init__(self, model: LocalModel, head_size: int) -> None:
         self.device = model.identity.device
         self.dtype: torch.dtype = getattr(torch, model.identity.dtype)
         self.files = weight_names(model)
         self._epsilon = model.config.get("rms_norm_eps", 1e-6)
+        self._head_size = head_size
 
-    def read(self, name: str) -> Tensor:
+    def _mapped(self, name: str) -> Tensor:
         # Opened anew each time, so that the file's pages do not stay mapped beside the copy.
         with safe_open(self.files[name], "pt") as file:
-            tensor: Tensor = file.get_tensor(name).to(self.device, copy=True)
+            tensor: Tensor = file.get_tensor(name)
+        if name.split(".")[-2] in _ROTATED:
+            # RoPE pairs a head's two halves. Side by side, each pair is one complex number.
+            halves = tensor.view(-1, 2, self._head_size // 2, *tensor.shape[1:])
+            return halves.transpose(1, 2).flatten(0, 2)
         return tensor
+
+    def read(self, *names: str) -> Tensor:
+        """A copy of the named tensors, one after another, on the device."""
+        return torch.cat([self._mapped(name) for name in names]).to(self.device)
 
     def norm(self, name: str) -> Callable[[Tensor], Tensor]:
         weight = self.read(f"{name}.weight").float()
-        return lambda x: functional.rms_norm(x.float(), weight.shape, weight, self._epsilon)
+        epsilon = self._epsilon
+        if self.device != "cpu":
+            return lambda x: functional.rms_norm(x, weight.shape, weight, epsilon)
 
-    def linear(self, *names: str) -> Callable[[Tensor], Tensor]:
-        """The named projections as one, with their outputs side by side."""
+        def in_fewer_passes(x: Tensor) -> Tensor:
+            length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+            return (x * length.square_().div_(len(weight)).add_(epsilon).rsqrt_()).mul_(weight)
+
+        return in_fewer_passes
+
+    def linear(self, *names: str, silu: bool = False) -> Callable[[Tensor], Tensor]:
+        """The named projections as one, with their outputs side by side, and then SiLU if asked."""
         dtype = self.dtype
-        weight = torch.cat([self.read(f"{name}.weight") for name in names]).to(dtype)
+        weight = self.read(*(f"{name}.weight" for name in names)).to(dtype)
         bias = None
         if f"{names[0]}.bias" in self.files:
-            bias = torch.cat([self.read(f"{name}.bias") for name in names]).to(dtype)
+            bias = self.read(*(f"{name}.bias" for name in names)).to(dtype)
         if not self._can_prepack():
-            return lambda x: functional.linear(x.to(dtype), weight, bias)
+            finish = torch.nn.SiLU(inplace=True) if silu else torch.nn.Identity()
+            return lambda x: finish(functional.linear(x.to(dtype), weight, bias))
         # oneDNN would otherwise lay the weight out afresh for every product.
         _limit_kernel_caches()
         onednn = torch.ops.mkldnn
         packed = onednn._reorder_linear_weight(weight, PackedBackend.pack_tokens)
-        return lambda x: onednn._linear_pointwise(x.to(dtype), packed, bias, "none", [], "")
+        after = "swish" if silu else "none"
+        return lambda x: onednn._linear_pointwise(x.to(dtype), packed, bias, after, [], "")
 
     def _can_prepack(self) -> bool:
         if self.device != "cpu" or not hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
@@ -92,12 +113,14 @@ class _Layer:
         attention = f"{name}.self_attn"
         self.attention_norm = weights.norm(f"{name}.input_layernorm")
         self.qkv = weights.linear(*(f"{attention}.{part}_proj" for part in "qkv"))
-        self.head_norms = None
+        self.head_norms = []
         if f"{attention}.q_norm.weight" in weights.files:
             self.head_norms = [weights.norm(f"{attention}.{part}_norm") for part in "qk"]
         self.out = weights.linear(f"{attention}.o_proj")
         self.mlp_norm = weights.norm(f"{name}.post_attention_layernorm")
-        self.gate_up = weights.linear(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj")
+        # Apart, so that oneDNN applies SiLU while the gate's product is still in registers.
+        self.gate = weights.linear(f"{name}.mlp.gate_proj", silu=True)
+        self.up = weights.linear(f"{name}.mlp.up_proj")
         self.down = weights.linear(f"{name}.mlp.down_proj")
 
 
@@ -106,16 +129,16 @@ class TorchDecoder(PackedBackend):
         from transformers import AutoConfig
 
         config = AutoConfig.from_pretrained(model.folder)
-        weights = _Weights(model)
-        self._device, self._dtype = weights.device, weights.dtype
-        # A GPU wants few, large kernels; a CPU wants its working set in cache.
-        cpu_pack = 512 if self._dtype == torch.bfloat16 else 256
-        self.pack_tokens, self._block_tokens = (
-            (2048, 2048) if self._device == "cuda" else (cpu_pack, 128)
-        )
         self._heads = [config.num_attention_heads, *[config.num_key_value_heads] * 2]
         self._head_size = getattr(config, "head_dim", None) or config.hidden_size // self._heads[0]
-        frequencies, self._rope_scale = _rope_frequencies(config, self._head_size)
+        weights = _Weights(model, self._head_size)
+        self._device, self._dtype = weights.device, weights.dtype
+        # A GPU wants few, large kernels; a CPU wants its working set in cache.
+        on_cpu = (1024, 256) if self._dtype == torch.bfloat16 else (256, 128)
+        self.pack_tokens, self._block_tokens = (2048, 2048) if self._device == "cuda" else on_cpu
+        frequencies, rope_scale = _rope_frequencies(config, self._head_size)
+        # Queries and keys each take half of attention's scale as they turn, at no cost.
+        self._turn_scale = rope_scale * self._head_size**-0.25
         self._frequencies = frequencies.to(self._device)
 
         self._embedding = weights.read("model.embed_tokens.weight")
@@ -137,44 +160,47 @@ class TorchDecoder(PackedBackend):
     def _run(self, pack: Pack, cache: Cache | None) -> tuple[Floats, Cache]:
         hidden = self._embedding[self._tensor(pack.tokens)].float()
         angles = self._tensor(pack.positions)[:, None, None] * self._frequencies
-        turns = torch.complex(angles.cos(), angles.sin()) * self._rope_scale
+        turns = torch.complex(angles.cos(), angles.sin()) * self._turn_scale
         keep = self._tensor(pack.keep)
-        blocks = self._blocks(pack, read_only=False)
+        attend = self._attention(pack, read_only=False)
         kept: Cache = []
         for index, layer in enumerate(self._layers):
             queries, keys, values = self._project(layer, hidden, turns)
             if cache:
-                keys = torch.cat([cache[index][0], keys])
-                values = torch.cat([cache[index][1], values])
-            kept.append((keys.index_select(0, keep), values.index_select(0, keep)))
+                keys = torch.cat([cache[index][0], keys], dim=1)
+                values = torch.cat([cache[index][1], values], dim=1)
+            kept.append((keys.index_select(1, keep), values.index_select(1, keep)))
             if layer is self._layers[-1]:
                 if not len(pack.read_rows):
                     return np.zeros(0), kept
                 rows = self._tensor(pack.read_rows)
                 hidden, queries = hidden[rows], queries[rows]
-                blocks = self._blocks(pack, read_only=True)
-            hidden += layer.out(_attend(queries, keys, values, blocks))
-            gate, up = layer.gate_up(layer.mlp_norm(hidden)).chunk(2, dim=-1)
-            hidden += layer.down(functional.silu(gate).mul_(up))
+                attend = self._attention(pack, read_only=True)
+            hidden += layer.out(attend(queries, keys, values))
+            normed = layer.mlp_norm(hidden).to(self._dtype)
+            hidden += layer.down(layer.gate(normed).mul_(layer.up(normed)))
         return self._read(self._norm(hidden), pack), kept
 
-    def _blocks(self, pack: Pack, *, read_only: bool) -> list[tuple[slice, Tensor, Tensor]]:
-        return [
-            (
-                block.rows,
-                self._tensor(block.keys),
-                torch.where(self._tensor(block.mask), 0.0, -torch.inf).to(self._dtype),
-            )
-            for block in pack.blocks(self._block_tokens, read_only=read_only)
-        ]
+    def _attention(self, pack: Pack, *, read_only: bool) -> Attention:
+        blocks = pack.blocks(self._block_tokens, read_only=read_only)
+        return Attention(blocks, self._dtype, self._device)
 
     def _project(self, layer: _Layer, hidden: Tensor, turns: Tensor) -> list[Tensor]:
-        """Queries, keys and values, each as tokens x heads x head size."""
+        """Queries, keys and values, laid out for `Attention`."""
         heads = layer.qkv(layer.attention_norm(hidden)).view(len(hidden), -1, self._head_size)
-        *rotating, values = heads.split(self._heads, dim=1)
-        if layer.head_norms:
-            rotating = [norm(x) for norm, x in zip(layer.head_norms, rotating, strict=True)]
-        return [*(_rotate(x, turns).to(self._dtype) for x in rotating), values]
+        rotating = heads[:, : sum(self._heads[:2])].float()
+        queries, keys = rotating.split(self._heads[:2], dim=1)
+        for norm, part in zip(layer.head_norms, (queries, keys), strict=False):
+            part.copy_(norm(part))
+        torch.view_as_complex(rotating.unflatten(-1, (-1, 2))).mul_(turns)
+        values = heads[:, -self._heads[2] :]
+        return [
+            queries,
+            *(
+                x.transpose(0, 1).to(self._dtype, memory_format=torch.contiguous_format)
+                for x in (keys, values)
+            ),
+        ]
 
     def _read(self, hidden: Tensor, pack: Pack) -> Floats:
         logprobs = []
@@ -189,38 +215,6 @@ class TorchDecoder(PackedBackend):
             logits[rows, targets] = exact
             logprobs.append(exact.double() - logits.logsumexp(-1)[rows].double())
         return torch.cat(logprobs).cpu().numpy()
-
-
-def _rotate(heads: Tensor, turns: Tensor) -> Tensor:
-    """RoPE as one complex product. It interleaves the halves, in queries and keys alike."""
-    pairs = torch.complex(*heads.float().chunk(2, dim=-1))
-    return torch.view_as_real(pairs.mul_(turns)).flatten(-2)
-
-
-def _attend(
-    queries: Tensor, keys: Tensor, values: Tensor, blocks: list[tuple[slice, Tensor, Tensor]]
-) -> Tensor:
-    by_products = queries.is_cpu and queries.dtype == torch.bfloat16
-    kernel = _attention_by_products if by_products else _fused_attention
-    outputs = []
-    for rows, seen, mask in blocks:
-        key, value = (part.index_select(0, seen).transpose(0, 1) for part in (keys, values))
-        output = kernel(queries[rows].transpose(0, 1), key, value, mask)
-        outputs.append(output.transpose(0, 1).flatten(1))
-    return torch.cat(outputs)
-
-
-def _fused_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    batch = query[None], key[None], value[None]
-    return functional.scaled_dot_product_attention(*batch, mask, enable_gqa=True)[0]
-
-
-def _attention_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    """On a CPU, the fused kernel runs bfloat16 no faster than float32. Plain products do."""
-    heads, rows, size = query.shape
-    scores = (query * size**-0.5).reshape(len(key), -1, size) @ key.contiguous().mT
-    shares: Tensor = scores.view(heads, rows, -1).add_(mask).softmax(-1)
-    return (shares.view_as(scores) @ value).view(heads, rows, size)
 
 
 def _rope_frequencies(config: Any, head_size: int) -> tuple[Tensor, float]:

@@ -110,6 +110,15 @@ def test_the_fast_path_equals_the_plain_one_over_many_packs_and_reads(tiny_model
     assert fast.tokens_computed == plain.tokens_computed <= 602 + 90 * 2
 
 
+@pytest.mark.parametrize("architecture", ["untied with biases", "qwen3"])
+def test_the_fast_path_in_bfloat16_stays_near_float32(tmp_path, architecture):
+    model_type, changes, _ = ARCHITECTURES[architecture]
+    folder = save_model(tmp_path, model_type, **changes)
+    expected, loaded = forward_pass_scores(folder, QUERIES), load(folder, "torch", "bfloat16")
+    for loaded.pack_tokens in (256, 5):
+        assert loaded.score(QUERIES, DOCUMENT[:3]) == pytest.approx(expected, abs=0.1)
+
+
 @pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_logits_that_tie_in_bfloat16_stay_distinct(tmp_path, backend, plain):

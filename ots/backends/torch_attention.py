@@ -22,6 +22,9 @@ class Attention:
             padding = (0, -len(block.keys) % _KEY_MULTIPLE if self._by_products else 0)
             keys = torch.from_numpy(np.pad(block.keys, padding, mode="edge")).to(device)
             visible = torch.from_numpy(np.pad(block.mask, ((0, 0), padding))).to(device)
+            if self._by_products:  # Keys that every row sees, such as a document's, need no mask.
+                shared = int(visible.all(dim=0).cumprod(0).sum())
+                visible = visible[:, shared - shared % _KEY_MULTIPLE :]
             mask = torch.where(visible, 0.0, -torch.inf).to(dtype)
             self._blocks.append((block.rows, keys, mask))
 
@@ -44,7 +47,8 @@ def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
 
 
 def _by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """`mask` covers the last keys."""
     heads, rows, size = query.shape
     scores = torch.bmm(query.reshape(len(key), -1, size), key.mT)
-    scores.view(heads, rows, -1).add_(mask)
+    scores.view(heads, rows, -1)[..., key.shape[1] - mask.shape[1] :].add_(mask)
     return torch.bmm(torch.softmax(scores, -1, out=scores), value).view(heads, rows, size)

@@ -5,7 +5,13 @@ from os import PathLike, fspath
 
 from ots.answers import Response, Usage, build_answer
 from ots.budget import Budget
-from ots.calibration import Calibration, Correction, check_compatible, find_correction
+from ots.calibration import (
+    Calibration,
+    Correction,
+    check_compatible,
+    find_correction,
+    fitted_for_another,
+)
 from ots.errors import OtsError, RequestError
 from ots.models import find_model
 from ots.questions import Content, Orders, as_text, parse_questions
@@ -106,6 +112,12 @@ class Engine:
                 )
             if correction and (warning := _length_warning(correction, state_tokens)):
                 warnings.append(warning)
+            if self._calibration and fitted_for_another(self._calibration, item.question):
+                warnings.append(
+                    f"The answer to {item.name!r} is raw: the calibration was fitted for a "
+                    f"{item.question.type} with other words or options. Ask that question "
+                    "exactly, or fit this one."
+                )
         question_tokens = sum(plan.question_tokens for plan in plans)
         usage = Usage(
             input_tokens=state_tokens + question_tokens,

@@ -98,6 +98,15 @@ def test_a_document_far_from_the_fitted_lengths_is_a_warning(tiny_model, tokens,
     assert any("20 to 40" in warning for warning in response.x_warnings) == warned
 
 
+def test_a_reworded_question_that_loses_its_correction_is_a_warning(tiny_model):
+    bound = calibration(tiny_model, PLATT | {"question": QUESTIONS["refund"]})
+    questions = QUESTIONS | {"reworded": Noul(instructions="Do they want their money back?")}
+    response = Engine(tiny_model, calibration=bound).ask(STATE, questions)
+    (warning,) = [warning for warning in response.x_warnings if "is raw" in warning]
+    assert "'reworded'" in warning
+    assert not response.answers["reworded"].x_calibrated
+
+
 def test_another_model_or_prompt_is_refused(tiny_model, tmp_path):
     other = save_model(tmp_path, seed=1)
     with pytest.raises(OtsError, match=f"made for {tiny_model}.*not for {other}"):

@@ -46,6 +46,7 @@ _QUESTIONS = 16
 class Options:
     boolq: str | None
     rounds: int
+    dtype: str = "auto"
 
 
 def _ours(model: LocalModel, items: list[Item]) -> Contender:
@@ -109,7 +110,7 @@ def _as_work(rows: list[Example]) -> peers.Work:
 
 
 def boolq(options: Options) -> Results:
-    model, rows = find_model(MEDIUM), _boolq_rows(options, _SCORED_ROWS)
+    model, rows = find_model(MEDIUM, dtype=options.dtype), _boolq_rows(options, _SCORED_ROWS)
     work, items = _as_work(rows), [row.item("written") for row in rows]
     jobs = {
         "ots": partial(_ours, model, items),
@@ -121,7 +122,7 @@ def boolq(options: Options) -> Results:
 
 def command(options: Options) -> Results:
     """From a cold start to saved results, with an empty store every time."""
-    model, rows = find_model(MEDIUM), _boolq_rows(options, _COMMAND_ROWS)
+    model, rows = find_model(MEDIUM, dtype=options.dtype), _boolq_rows(options, _COMMAND_ROWS)
     with own_process() as process:
         size = process.submit(peers.lm_eval_batch_size, model, _as_work(rows)).result()
     with tempfile.TemporaryDirectory() as name:
@@ -146,7 +147,7 @@ def command(options: Options) -> Results:
 
         ours = ["experiments.run", "model=smollm2-360m", "task=boolq", f"task.path={data}"]
         jobs = {
-            "ots": partial(_python, *ours, "transfer.tasks=[]"),
+            "ots": partial(_python, *ours, f"model.dtype={options.dtype}", "transfer.tasks=[]"),
             "lm-eval": partial(
                 _python,
                 "lm_eval",
@@ -181,7 +182,7 @@ def _sixteen(model: LocalModel) -> tuple[peers.Work, dict[str, Builder]]:
 
 
 def many_questions(options: Options) -> Results:
-    model = find_model(SMALL, backend="torch")
+    model = find_model(SMALL, backend="torch", dtype=options.dtype)
     work, jobs = _sixteen(model)
     jobs |= {
         "anyjev": partial(peers.anyjev, model, work),
@@ -193,7 +194,7 @@ def many_questions(options: Options) -> Results:
 
 
 def orders(options: Options) -> Results:
-    model = find_model(SMALL)
+    model = find_model(SMALL, dtype=options.dtype)
     text = document(model, _DOCUMENT_TOKENS)
     asked: list[Question] = [
         Choice(instructions="What is this about?", criteria=dict.fromkeys(order))
@@ -204,7 +205,7 @@ def orders(options: Options) -> Results:
 
 
 def mlx(options: Options) -> Results:
-    model = find_model(SMALL, backend="mlx")
+    model = find_model(SMALL, backend="mlx", dtype=options.dtype)
     work, jobs = _sixteen(model)
     jobs["llm2jev"] = partial(_with_openblas, partial(peers.llm2jev, model, work))
     note = "Both use OpenBLAS." * (model.identity.device == "cpu")
@@ -213,7 +214,7 @@ def mlx(options: Options) -> Results:
 
 def mlx_stock(options: Options) -> Results:
     """Without OpenBLAS a pass takes a minute, so the peer, which shares nothing, makes one."""
-    model = find_model(SMALL, backend="mlx")
+    model = find_model(SMALL, backend="mlx", dtype=options.dtype)
     ((text, asked),), ours = _sixteen(model)
     jobs = {
         "ots": partial(_without_openblas, ours["ots"]),

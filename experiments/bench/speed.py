@@ -13,6 +13,7 @@ from experiments.report.canvas import BLUE, GREY, new_axes, plot_style, save
 from experiments.report.document import Block, Document, Heading, Plots, Table, write_document
 from experiments.report.main import write_and_print
 from experiments.results import Results, hardware, write_json
+from ots.models import DTYPES
 
 _PACKAGES = ("torch", "transformers", "mlx", "lm-eval", "anyjev", "llm2jev")
 
@@ -79,6 +80,7 @@ def main() -> None:
         "--boolq", metavar="FILE", help="a local copy of BoolQ (default: the hub's)"
     )
     parser.add_argument("--rounds", type=int, choices=range(1, 21), default=3, metavar="N")
+    parser.add_argument("--dtype", choices=DTYPES, default="auto", help="for every tool")
     parser.add_argument(
         "--only", nargs="+", choices=RACES, default=[n for n in RACES if n != "mlx-stock"]
     )
@@ -88,7 +90,7 @@ def main() -> None:
     for name in arguments.only:
         say(f"Timing {name}")
         with own_process() as process:  # So that no race inherits another's threads or memory.
-            options = Options(arguments.boolq, arguments.rounds)
+            options = Options(arguments.boolq, arguments.rounds, arguments.dtype)
             results[name] = process.submit(RACES[name], options).result()
         document = publish(results, arguments.output)  # A stopped run keeps its finished races.
     write_and_print(document, arguments.output, len(document.blocks))

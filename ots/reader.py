@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.backends import Backend, load_backend
+from ots.backends import Backend, load_backend, tune_allocator
 from ots.budget import Budget, check_context
 from ots.chat import Chat
 from ots.corrections import log_total
@@ -43,6 +43,7 @@ class Reader:
         self, model: LocalModel, budget: Budget, memory_limit_gb: float | None = None
     ) -> None:
         self._model, self._budget, self._memory_limit_gb = model, budget, memory_limit_gb
+        tune_allocator(model.identity)  # Before the tokenizer, which imports torch.
         self._encoder = Encoder(Chat(model.folder))
         self.template = self._encoder.template
         # MLX streams belong to a thread, so one thread loads the model and runs it.

@@ -1,11 +1,12 @@
 """Prefix tree -> log-probabilities. Only this package imports MLX or PyTorch."""
 
+from ots.backends.allocator import tune_allocator
 from ots.backends.base import Backend
 from ots.backends.openblas import preload_openblas
 from ots.errors import OtsError
 from ots.models import LocalModel, first_line
 
-__all__ = ["Backend", "load_backend"]
+__all__ = ["Backend", "load_backend", "tune_allocator"]
 
 
 def load_backend(

@@ -133,8 +133,9 @@ class TorchDecoder(PackedBackend):
         self._head_size = getattr(config, "head_dim", None) or config.hidden_size // self._heads[0]
         weights = _Weights(model, self._head_size)
         self._device, self._dtype = weights.device, weights.dtype
-        # A GPU wants few, large kernels; a CPU wants its working set in cache.
-        on_cpu = (1024, 256) if self._dtype == torch.bfloat16 else (256, 128)
+        # A GPU wants few, large kernels; a CPU wants its working set in cache, but in bfloat16
+        # it multiplies so fast that fetching the weights for each pack matters more.
+        on_cpu = (2048, 256) if self._dtype == torch.bfloat16 else (256, 128)
         self.pack_tokens, self._block_tokens = (2048, 2048) if self._device == "cuda" else on_cpu
         frequencies, rope_scale = _rope_frequencies(config, self._head_size)
         # Queries and keys each take half of attention's scale as they turn, at no cost.

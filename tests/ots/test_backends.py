@@ -1,5 +1,9 @@
 import json
+import os
+import platform
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -199,6 +203,25 @@ def test_qwen3_with_its_own_tokenizer(tmp_path):
     assert first.answers["team"].probabilities == pytest.approx(
         second.answers["team"].probabilities, abs=TOLERANCE
     )
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
+def test_freed_working_memory_is_reused_without_page_faults(tiny_model):
+    program = """
+import resource, sys, threading
+from ots import Engine
+Engine(sys.argv[1], backend="torch")
+def layers():
+    for _ in range(5):
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        tensors = [b"1" * 10_000_000 for _ in range(10)]
+        del tensors
+    print(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
+threading.Thread(target=layers).start()
+"""
+    on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    faults = subprocess.check_output([sys.executable, "-c", program, tiny_model], env=on_cpu)
+    assert int(faults) < 1000  # Of 24,000 pages.
 
 
 def test_mlx_memory_levels_off_over_many_lengths(tiny_model):

@@ -10,7 +10,6 @@ from ots.models import LocalModel
 
 Work = Sequence[tuple[str, Sequence[str]]]  # Documents, each with its yes/no questions.
 
-_TRIAL_ROWS = 32
 _NEW_TOKENS_PER_ANSWER = 12
 
 
@@ -31,36 +30,25 @@ def _counting(network: Any, work: Callable[[], object]) -> Job:
     return job
 
 
-def lm_eval(model: LocalModel, work: Work) -> Contender:
-    size, at = _tuned_lm_eval(model, work)
-    return Contender(at(size, work), lambda: f"was fastest at batch size {size}")
-
-
-def lm_eval_batch_size(model: LocalModel, work: Work) -> int:
-    return _tuned_lm_eval(model, work)[0]
-
-
-def _tuned_lm_eval(model: LocalModel, work: Work) -> tuple[int, Callable[[int, Work], Job]]:
+def lm_eval(model: LocalModel, work: Work, batch_size: int) -> Contender:
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
-    peer = HFLM(str(model.folder), device=torch_device(model), dtype=model.identity.dtype)
-
-    def at(size: int, rows: Work) -> Job:
-        requests = [
-            Instance("loglikelihood", {}, (f"{text}\nQuestion: {question}\nAnswer:", answer), 0)
-            for text, questions in rows
-            for question in questions
-            for answer in (" no", " yes")
-        ]
-
-        def score() -> None:
-            peer.batch_size_per_gpu = size
-            peer.loglikelihood(requests, disable_tqdm=True)
-
-        return _counting(peer.model, score)
-
-    return best_batch_size(lambda size: at(size, work[:_TRIAL_ROWS])), at
+    peer = HFLM(
+        str(model.folder),
+        device=torch_device(model),
+        dtype=model.identity.dtype,
+        batch_size=batch_size,
+    )
+    requests = [
+        Instance("loglikelihood", {}, (f"{text}\nQuestion: {question}\nAnswer:", answer), 0)
+        for text, questions in work
+        for question in questions
+        for answer in (" no", " yes")
+    ]
+    score = _counting(peer.model, lambda: peer.loglikelihood(requests, disable_tqdm=True))
+    score()  # Its first pass compiles a kernel for every shape.
+    return Contender(score)
 
 
 def anyjev(model: LocalModel, work: Work) -> Contender:

@@ -15,11 +15,11 @@ from unittest.mock import patch
 from experiments.bench import peers
 from experiments.bench.documents import document, questions
 from experiments.bench.timing import (
+    BATCH_SIZES,
     Builder,
     Contender,
     flops_per_token,
     matmul_peak,
-    own_process,
     race,
 )
 from experiments.config import load_settings
@@ -109,12 +109,17 @@ def _as_work(rows: list[Example]) -> peers.Work:
     return [(as_text(row.state), [as_text(row.question.instructions)]) for row in rows]
 
 
+def _at_each_batch_size(builder: Callable[[int], Builder]) -> dict[str, Builder]:
+    """lm-eval's best size depends on the number of rows, so a short trial would not find it."""
+    return {f"lm-eval, batch {size}": builder(size) for size in BATCH_SIZES}
+
+
 def boolq(options: Options) -> Results:
     model, rows = find_model(MEDIUM, dtype=options.dtype), _boolq_rows(options, _SCORED_ROWS)
     work, items = _as_work(rows), [row.item("written") for row in rows]
-    jobs = {
+    jobs: dict[str, Builder] = {
         "ots": partial(_ours, model, items),
-        "lm-eval": partial(peers.lm_eval, model, work),
+        **_at_each_batch_size(lambda size: partial(peers.lm_eval, model, work, size)),
         "generate JSON": partial(peers.generate_json, model, work),
     }
     return _result(f"Scoring {len(rows)} BoolQ rows", model, jobs, options.rounds)
@@ -123,8 +128,6 @@ def boolq(options: Options) -> Results:
 def command(options: Options) -> Results:
     """From a cold start to saved results, with an empty store every time."""
     model, rows = find_model(MEDIUM, dtype=options.dtype), _boolq_rows(options, _COMMAND_ROWS)
-    with own_process() as process:
-        size = process.submit(peers.lm_eval_batch_size, model, _as_work(rows)).result()
     with tempfile.TemporaryDirectory() as name:
         data = Path(name, "rows.jsonl")
         records = (
@@ -146,21 +149,20 @@ def command(options: Options) -> Results:
         Path(name, "rows.yaml").write_text(json.dumps(task), encoding="utf-8")
 
         ours = ["experiments.run", "model=smollm2-360m", "task=boolq", f"task.path={data}"]
-        jobs = {
+        theirs = [
+            "lm_eval",
+            f"--model_args=pretrained={model.folder},dtype={model.identity.dtype}",
+            f"--device={peers.torch_device(model)}",
+            f"--include_path={name}",
+            "--tasks=rows",
+        ]
+        jobs: dict[str, Builder] = {
             "ots": partial(_python, *ours, f"model.dtype={options.dtype}", "transfer.tasks=[]"),
-            "lm-eval": partial(
-                _python,
-                "lm_eval",
-                f"--model_args=pretrained={model.folder},dtype={model.identity.dtype}",
-                f"--device={peers.torch_device(model)}",
-                f"--batch_size={size}",
-                f"--include_path={name}",
-                "--tasks=rows",
-            ),
+            **_at_each_batch_size(lambda size: partial(_python, *theirs, f"--batch_size={size}")),
         }
         note = (
             "ots runs with transfer.tasks=[], and also fits corrections, resamples and draws its "
-            f"report. lm-eval was fastest at batch size {size}."
+            "report."
         )
         return _result(
             f"The whole command on {len(rows)} BoolQ rows",

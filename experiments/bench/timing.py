@@ -22,7 +22,7 @@ class Contender(NamedTuple):
 
 Builder = Callable[[], Contender]  # Must pickle: it runs in the contender's own process.
 
-_BATCH_SIZES = (1, 4, 8, 16)
+BATCH_SIZES = (1, 4, 16)
 _TRIAL_TURNS = 3
 
 _built: list[Contender] = []
@@ -77,7 +77,7 @@ def race(builders: Mapping[str, Builder], rounds: int) -> list[Timing]:
 
 def best_batch_size(trial: Callable[[int], Job]) -> int:
     """The size with a peer's fastest trial. Each gets several turns, as noise only adds time."""
-    return min(_BATCH_SIZES * _TRIAL_TURNS, key=lambda size: timed(trial(size))[0])
+    return min(BATCH_SIZES * _TRIAL_TURNS, key=lambda size: timed(trial(size))[0])
 
 
 def flops_per_token(model: LocalModel) -> int:

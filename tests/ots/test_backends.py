@@ -114,6 +114,12 @@ def test_the_fast_path_equals_the_plain_one_over_many_packs_and_reads(tiny_model
     assert fast.tokens_computed == plain.tokens_computed <= 602 + 90 * 2
 
 
+def test_the_fast_path_without_onednn_equals_the_forward_pass(tiny_model, monkeypatch):
+    monkeypatch.setattr("ots.backends.torch_decoder._Weights._can_prepack", lambda _: False)
+    expected = forward_pass_scores(tiny_model, QUERIES)
+    assert load(tiny_model, "torch").score(QUERIES) == pytest.approx(expected, abs=TOLERANCE)
+
+
 @pytest.mark.parametrize("architecture", ["untied with biases", "qwen3"])
 def test_the_fast_path_in_bfloat16_stays_near_float32(tmp_path, architecture):
     model_type, changes, _ = ARCHITECTURES[architecture]

@@ -143,7 +143,7 @@ def _describe(model: ModelIdentity) -> str:
     return f"{model.name} ({model.quantisation or 'unquantised'}, weights {model.weights[:12]})"
 
 
-def _of_its_kind(calibration: Calibration, question: Question) -> list[Correction]:
+def corrections_of_kind(calibration: Calibration, question: Question) -> list[Correction]:
     kind = question.type, is_long_list(question)
     return [c for c in calibration.corrections if (c.type, c.long_list) == kind]
 
@@ -158,7 +158,7 @@ def find_correction(
         return question_fingerprint(other, calibration.orders) == fingerprint
 
     general = None
-    for correction in _of_its_kind(calibration, question):
+    for correction in corrections_of_kind(calibration, question):
         if correction.threshold and is_this(correction.threshold.question):
             return correction, correction.threshold
         if correction.question is None:
@@ -166,9 +166,3 @@ def find_correction(
         elif is_this(correction.question):
             return correction, None
     return general, None
-
-
-def fitted_for_another(calibration: Calibration, question: Question) -> bool:
-    """Whether there are corrections of this kind, but each is bound to some other question."""
-    found, _ = find_correction(calibration, question)
-    return found is None and bool(_of_its_kind(calibration, question))

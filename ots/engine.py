@@ -9,8 +9,8 @@ from ots.calibration import (
     Calibration,
     Correction,
     check_compatible,
+    corrections_of_kind,
     find_correction,
-    fitted_for_another,
 )
 from ots.errors import OtsError, RequestError
 from ots.models import find_model
@@ -112,7 +112,11 @@ class Engine:
                 )
             if correction and (warning := _length_warning(correction, state_tokens)):
                 warnings.append(warning)
-            if self._calibration and fitted_for_another(self._calibration, item.question):
+            if (
+                not correction
+                and self._calibration
+                and corrections_of_kind(self._calibration, item.question)
+            ):
                 warnings.append(
                     f"The answer to {item.name!r} is raw: the calibration was fitted for a "
                     f"{item.question.type} with other words or options. Ask that question "

@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.heads import MODEL
 from experiments.config import load_settings
 from ots.arrays import normalise
-from ots.evaluation.readouts.store import Store
 from ots.reading.prompt import CONTENT_FREE_STATE
 from ots.reading.readout import Readout
 from ots.results.common import hardware
+from ots.sources.store import Store
 
 _SHAPE = (9, 1024)  # That model's.
 
@@ -40,7 +40,7 @@ def prepare(folder: Path, rows: int) -> list[str]:
     store.prepare()
     noise, lean = random.normal(size=(997, *_SHAPE)), 0.02 * random.normal(size=(2, *_SHAPE))
     for key, label in zip(
-        source.keys([*items, items[0]._replace(state=CONTENT_FREE_STATE)]), labels, strict=True
+        source.keys([*items, items[0]._replace(document=CONTENT_FREE_STATE)]), labels, strict=True
     ):
         states = noise[random.integers(len(noise), size=3)].sum(axis=0) + lean[label]
         store.add_states(key, states.astype(np.float16))

@@ -19,9 +19,9 @@ from ots.backends.models import LocalModel
 from ots.backends.tree import Tokens, shared_length
 from ots.reading.budget import Budget
 from ots.reading.chat import Chat
-from ots.reading.encoding import Encoder
 from ots.reading.planning import Planner
 from ots.reading.readout import Item
+from ots.reading.tokenising import PromptTokeniser
 
 KINDS = ("F16", "BF16", "Q8_0")
 
@@ -129,7 +129,7 @@ def _contender(
 
 def prompts_of(model: LocalModel, nouls: list[Item]) -> tuple[list[Prompt], Tokens]:
     """The prompts, and the preamble that they share."""
-    encoder, prompts = Encoder(Chat(model.folder)), []
+    encoder, prompts = PromptTokeniser(Chat(model.folder)), []
     for plan in Planner(encoder, Budget(), model).plan(nouls, one_request=False):
         (reading,) = plan.readings
         no, yes = ([token for (token,) in spellings] for spellings in reading.labels)

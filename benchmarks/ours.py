@@ -9,12 +9,12 @@ from unittest.mock import patch
 from benchmarks.timing import Builder, Contender
 from ots.backends.models import LocalModel
 from ots.backends.openblas import preload_openblas
-from ots.evaluation.readouts.batches import in_batches
-from ots.evaluation.readouts.local import batch_tokens
 from ots.questions import Question
 from ots.reading.budget import Budget
 from ots.reading.reader import Reader
 from ots.reading.readout import Item, Readout
+from ots.sources.batches import in_batches
+from ots.sources.local import batch_tokens
 
 
 def ours(model: LocalModel, items: list[Item]) -> Contender:

@@ -13,20 +13,20 @@ from dataclasses import replace
 import numpy as np
 
 from ots.arrays import Floats, Indices
-from ots.evaluation.backlog.picking import random_count
-from ots.evaluation.evidence import Evidence, add_encoder, from_model
-from ots.evaluation.methods import methods_for
-from ots.evaluation.readouts.collect import Collector
-from ots.evaluation.readouts.encoder import EncoderSource
-from ots.evaluation.readouts.local import LocalSource
+from ots.certify.promises import choose_promise
+from ots.certify.thresholds import certify, fitting_groups, split_rows
+from ots.jobs.backlog.picking import random_count
+from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_model
+from ots.jobs.evaluate.methods import methods_for
+from ots.learn.heads import HeadFitter
+from ots.learn.selection import HEAD, Method
 from ots.questions import as_text
 from ots.results.common import hardware
-from ots.stats.heads import HeadFitter
+from ots.sources.collect import Collector
+from ots.sources.encoder import EncoderSource
+from ots.sources.local import LocalSource
 from ots.stats.metrics import log_losses
 from ots.stats.picking import doubt, pick_rows
-from ots.stats.promises import choose_promise
-from ots.stats.selection import HEAD, Method
-from ots.stats.thresholds import certify, fitting_groups, split_rows
 from ots.tables.asked import Asked
 from ots.tables.load import load_tasks
 
@@ -98,7 +98,7 @@ def trial(evidence: Evidence, scored: int, seed: int) -> Floats:
     rest = rest[~np.isin(task.groups[rest], task.groups[test])]
     start = np.sort(rest[:START])
     doubts = doubt(np.exp(head(start, task.labels[start]).apply(rest)))
-    texts = [as_text(task.examples[row].state) for row in rest]
+    texts = [as_text(task.examples[row].document) for row in rest]
     found = []
     for total in TOTALS:
         drawn = START + random_count(total - START)

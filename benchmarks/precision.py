@@ -11,8 +11,8 @@ from experiments.config import load_settings
 from experiments.pipeline import source_of
 from ots.arrays import log_odds
 from ots.cli.console import command
-from ots.evaluation.evidence import read_rows
-from ots.evaluation.readouts.collect import Collector
+from ots.jobs.evaluate.evidence import read_rows
+from ots.sources.collect import Collector
 
 
 def main() -> None:

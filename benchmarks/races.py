@@ -40,11 +40,11 @@ def _python(*arguments: str) -> Contender:
 
 def _rows_of(items: list[Item]) -> peers.Work:
     """All the questions on one document."""
-    return [(as_text(items[0].state), [as_text(item.question.instructions) for item in items])]
+    return [(as_text(items[0].document), [as_text(item.question.instructions) for item in items])]
 
 
 def _as_work(rows: list[Example]) -> peers.Work:
-    return [(as_text(row.state), [as_text(row.question.instructions)]) for row in rows]
+    return [(as_text(row.document), [as_text(row.question.instructions)]) for row in rows]
 
 
 def _at_each_batch_size(builder: Callable[[int], Builder]) -> dict[str, Builder]:

@@ -18,9 +18,9 @@ from ots.backends import load_backend
 from ots.backends.models import find_model
 from ots.cli.console import command
 from ots.errors import OtsError
+from ots.learn.calibrators import fit_temperature
 from ots.questions import Choice, as_text, canonical_order
 from ots.reading.chat import Chat
-from ots.reading.encoding import Encoder
 from ots.reading.long_lists import CONTENT_FREE_WEIGHT, FINAL_ROTATIONS, merge_rounds
 from ots.reading.prompt import (
     CONTENT_FREE_STATE,
@@ -31,9 +31,9 @@ from ots.reading.prompt import (
 )
 from ots.reading.reader import score_readings
 from ots.reading.rotations import average_rotations, reorder, rotate
+from ots.reading.tokenising import PromptTokeniser
 from ots.report.document import Table
 from ots.report.writing import as_plain_text
-from ots.stats.calibrators import fit_temperature
 from ots.stats.metrics import log_losses
 from ots.tables.examples import Example
 from ots.tables.load import sample_order
@@ -91,7 +91,7 @@ def main() -> None:
     examples = [every[row] for row in sample_order(len(every), settings.seed)[-TUNING_ROWS:]]
     chosen = settings.model
     model = find_model(settings.model.repo, chosen.revision, chosen.backend, chosen.dtype)
-    encoder, backend = Encoder(Chat(model.folder)), load_backend(model)
+    encoder, backend = PromptTokeniser(Chat(model.folder)), load_backend(model)
     scored: dict[tuple[str, tuple[Wording, ...]], Floats] = {}
 
     def score(state: str, wordings: list[Wording]) -> Floats:
@@ -104,7 +104,7 @@ def main() -> None:
     for example in tqdm(examples, unit="row", mininterval=5):
         assert isinstance(example.question, Choice)
         variants = long_list_rounds if is_long_list(example.question) else rotation_caps
-        for name, logprobs in variants(as_text(example.state), example.question, score):
+        for name, logprobs in variants(as_text(example.document), example.question, score):
             answers[name].append(logprobs)
     header = [f"{len(examples)} rows", "Accuracy", "Log loss", "At its best temperature"]
     print(as_plain_text(Table(header, [_row(name, answers[name], examples) for name in answers])))

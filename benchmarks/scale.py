@@ -16,10 +16,10 @@ import numpy as np
 from benchmarks.races import SMALL
 from experiments.config import load_settings
 from ots.arrays import normalise
-from ots.evaluation.readouts.store import Store
 from ots.reading.prompt import CONTENT_FREE_STATE
 from ots.reading.readout import Readout
 from ots.results.common import hardware
+from ots.sources.store import Store
 
 _CASES = [(3_270, "noul", 2), (100_000, "noul", 2), (100_000, "choice", 5)]
 
@@ -35,7 +35,7 @@ def prepare(folder: Path, rows: int, kind: str, options: int) -> list[str]:
     overrides += [f"task.type={kind}", "task.question=Which", "transfer.tasks=[]"]
     settings = load_settings(overrides)
     items = [row.item("balanced") for row in settings.task.load(0)["label"].examples]
-    items.append(items[0]._replace(state=CONTENT_FREE_STATE))
+    items.append(items[0]._replace(document=CONTENT_FREE_STATE))
     source = settings.model.source(settings.budget.limits(), None)
     store = Store(folder / settings.cache.dir, source.determinants)
     store.prepare()

@@ -7,21 +7,21 @@ import numpy as np
 
 from experiments.config import load_settings
 from experiments.pipeline import source_of
-from ots.calibration.file import Calibration
-from ots.calibration.records import Correction
 from ots.cli.console import command
 from ots.errors import OtsError
-from ots.evaluation.describe import check_can_fit
-from ots.evaluation.evidence import Evidence, from_model
-from ots.evaluation.export import as_calibration, as_correction
-from ots.evaluation.methods import methods_for, standard_method
-from ots.evaluation.readouts.collect import Collector
-from ots.evaluation.scores import score_methods
-from ots.evaluation.shipping import Part
+from ots.jobs.evaluate.describe import check_can_fit
+from ots.jobs.evaluate.evidence import Evidence, from_model
+from ots.jobs.evaluate.export import as_calibration, as_correction
+from ots.jobs.evaluate.methods import methods_for, standard_method
+from ots.jobs.evaluate.scores import score_methods
+from ots.jobs.evaluate.shipping import Part
+from ots.learn.selection import FOLDS, cross_fit, fit_to_ship, recommend
 from ots.report.document import Table
 from ots.report.words import interval
 from ots.report.writing import as_plain_text
-from ots.stats.selection import FOLDS, cross_fit, fit_to_ship, recommend
+from ots.rules.file import Calibration
+from ots.rules.records import Correction
+from ots.sources.collect import Collector
 
 _TASKS = ("synthetic", "synthetic-choice", "synthetic-score")
 _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "log_loss": "Log loss"}
@@ -35,7 +35,7 @@ def main() -> None:
     )
     parser.add_argument("--force", action="store_true", help="replace a different file")
     arguments = parser.parse_intermixed_args()
-    with command():
+    with command("key"):
         if any(override.startswith(("task=", "task.path=")) for override in arguments.overrides):
             raise OtsError(
                 "ots-calibrate always uses the synthetic sets. For your own task, use ots-run."

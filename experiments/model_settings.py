@@ -10,8 +10,8 @@ from ots.errors import OtsError
 from ots.reading.budget import Budget
 
 if TYPE_CHECKING:
-    from ots.evaluation.readouts.cluster import Cluster
-    from ots.evaluation.readouts.source import Source
+    from ots.sources.cluster import Cluster
+    from ots.sources.source import Source
 
 _GIVE_ONE = "give either model=custom model.repo=ID_OR_FOLDER or model=http model.url=URL"
 
@@ -44,7 +44,7 @@ class ModelSettings(Section):
             try:
                 self.source(Budget(), None)
             except OtsError as error:
-                raise ValueError(str(error).removesuffix(".")) from None
+                raise ValueError(error.worded("key").removesuffix(".")) from None
         return self
 
     @property
@@ -57,7 +57,7 @@ class ModelSettings(Section):
         return self.name or Path(self.repo or "server").name
 
     def source(self, budget: Budget, cluster: "Cluster | None") -> "Source":
-        from ots.evaluation.readouts.sources import SERVERS, local_source
+        from ots.sources.choosing import SERVERS, local_source
 
         if self.url:
             own = self.model_dump(include={"name", "revision", "concurrency", "timeout"})

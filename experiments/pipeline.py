@@ -10,15 +10,15 @@ from experiments.studies import length, order
 from ots.cli.printing import print_report
 from ots.errors import OtsError
 from ots.evaluation import evaluate
-from ots.evaluation.describe import Answered, Invocation, describe_run
-from ots.evaluation.readouts.cluster import Cluster
-from ots.evaluation.readouts.collect import Collector
-from ots.evaluation.readouts.source import Source
+from ots.jobs.evaluate.describe import Answered, Invocation, describe_run
 from ots.report.document import Document
 from ots.report.pages import run_page
 from ots.report.writing import write_document
 from ots.results.files import STUDIES, save_results
 from ots.results.folders import replacing_run
+from ots.sources.cluster import Cluster
+from ots.sources.collect import Collector
+from ots.sources.source import Source
 
 # Each takes a task, a collector and its own section of the settings. A new study is one line here.
 _RESEARCH = {"order": order.run, "length": length.run}

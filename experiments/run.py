@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from experiments import config, quoting, sweep
 from experiments.resources import CONF_DIR
 from ots.cli.console import command, say
-from ots.errors import OtsError
+from ots.errors import OtsError, worded_for
 
 # The rest of Hydra's flags.
 _SWITCHES = "--help -h --hydra-help --version --resolve --run -r --shell-completion -sc"
@@ -50,6 +50,7 @@ def job(composed: DictConfig) -> None:
             in_sweep=in_sweep,
             with_text=OmegaConf.select(composed, "report.text") is True,
         ),
+        worded_for("key"),
     ):
         config.check_files_used(context)
         folders = [
@@ -99,7 +100,7 @@ def _hydra_help_allowed() -> Iterator[None]:
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us, and prints no traceback.
-    with command(), _hydra_help_allowed(), config.explained_errors():
+    with command("key"), _hydra_help_allowed(), config.explained_errors():
         if sys.argv[1:] in (["--help"], ["-h"]):
             print(config.plain_help())
             return

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ots.answers import ChoiceAnswer, NoulAnswer, Response, ScoreAnswer, Usage
-    from ots.calibration.file import Calibration
     from ots.engine import Engine
     from ots.errors import OtsError
     from ots.questions import Choice, Noul, Score
+    from ots.rules.file import Calibration
 
 __all__ = [
     "Calibration",
@@ -26,7 +26,7 @@ __all__ = [
     "ScoreAnswer",
     "Usage",
 ]
-_HOMES = ("errors", "questions", "answers", "calibration.file", "engine")
+_HOMES = ("errors", "questions", "answers", "rules.file", "engine")
 
 
 def __getattr__(name: str) -> object:

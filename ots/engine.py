@@ -10,20 +10,20 @@ import numpy as np
 
 from ots.answers import Answer, Response, Usage
 from ots.backends.models import find_model
-from ots.calibration.apply import build_answer
-from ots.calibration.encoders import Encoders
-from ots.calibration.heads import Features, SourceName
-from ots.calibration.matching import Rules, check_compatible, head_warning
-from ots.calibration.merging import Calibrations, load_calibrations
-from ots.calibration.records import Correction
-from ots.calibration.rule import Rule
-from ots.calibration.stored import EncoderUsed
 from ots.errors import OtsError, RequestError
 from ots.questions import Content, Orders, as_text, clean_state, parse_questions
 from ots.reading.batching import Batching
 from ots.reading.budget import Budget
 from ots.reading.reader import Reader
 from ots.reading.readout import LOW_RAW_MASS, Item, Readout
+from ots.rules.apply import build_answer
+from ots.rules.encoders import Encoders
+from ots.rules.heads import Features, SourceName
+from ots.rules.matching import Rules, check_compatible, head_warning
+from ots.rules.merging import Calibrations, load_calibrations
+from ots.rules.records import Correction
+from ots.rules.rule import Rule
+from ots.rules.stored import EncoderUsed
 
 _log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Engine:
         if not isinstance(state, str | dict | list):
             raise RequestError(
                 f"The state is of type {type(state).__name__}. Pass text, a dict or a list.",
-                ("state",),
+                location=("state",),
             )
         text = as_text(clean_state(state))
         asked = parse_questions(questions)

@@ -92,17 +92,18 @@ def parse_question(question: object, name: str) -> Question:
         raise RequestError(
             f"Question {name!r}{where}: {first['msg']}. A question is a noul, a choice with 2 to "
             f"{MAX_OPTIONS} options, or a score with 2 to {MAX_LEVELS} levels.",
-            ("questions", name, *field),
+            location=("questions", name, *field),
         ) from None
 
 
 def parse_questions(questions: Mapping[str, object]) -> dict[str, Question]:
     if not isinstance(questions, Mapping) or not questions:
         raise RequestError(
-            "There are no named questions. Pass a mapping of names to questions.", ("questions",)
+            "There are no named questions. Pass a mapping of names to questions.",
+            location=("questions",),
         )
     if not all(isinstance(name, str) for name in questions):
-        raise RequestError("Question names must be text.", ("questions",))
+        raise RequestError("Question names must be text.", location=("questions",))
     return dict(zip(questions, map(parse_question, questions.values(), questions), strict=True))
 
 
@@ -144,7 +145,7 @@ def clean_state(state: Content) -> Content:
         cleaned: Content = _clean(state)
     except RecursionError:
         raise RequestError(
-            "The state is nested too deeply, or holds itself. Flatten it.", ("state",)
+            "The state is nested too deeply, or holds itself. Flatten it.", location=("state",)
         ) from None
     return cleaned
 

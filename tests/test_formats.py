@@ -11,14 +11,14 @@ from scipy.special import expit
 
 import ots
 from ots.backends.models import find_model
-from ots.calibration.rule import Rule
 from ots.cli.report import main as report
-from ots.evaluation.readouts.keys import item_keys
-from ots.evaluation.readouts.store import Store
 from ots.reading.prompt import PROMPT_VERSION, states_digest, wording_digest
 from ots.reading.readout import Item
 from ots.results.audit import AuditResults
 from ots.results.files import load_results
+from ots.rules.rule import Rule
+from ots.sources.keys import item_keys
+from ots.sources.store import Store
 from tests.support import FIXTURES, STATE
 
 

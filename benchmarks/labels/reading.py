@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from benchmarks.labels.sets import TEST_ROWS, LabelledSet
-from ots.evaluation.evidence import Evidence, add_encoder, from_model
-from ots.evaluation.readouts.collect import Collector
-from ots.evaluation.readouts.encoder import EncoderSource
-from ots.evaluation.readouts.local import LocalSource
-from ots.evaluation.readouts.source import Source
+from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_model
 from ots.reading.prompt import is_long_list
+from ots.sources.collect import Collector
+from ots.sources.encoder import EncoderSource
+from ots.sources.local import LocalSource
+from ots.sources.source import Source
 
 _WARMING_ROWS, _TIMED_ROWS = 2, 32
 

@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from ots.arrays import Floats, Indices, normalise
-from ots.stats.calibrators import fit_platt, fit_temperature
+from ots.learn.calibrators import fit_platt, fit_temperature
+from ots.learn.selection import Method, Sample, cross_fit
+from ots.learn.tfidf import Grams
 from ots.stats.metrics import log_losses
-from ots.stats.selection import Method, Sample, cross_fit
-from ots.stats.tfidf import Grams
 
 _INVERSE_PENALTIES = (1, 10, 100, 1000)
 _UNSEEN_CLASS = 1e-9

@@ -11,14 +11,14 @@ from benchmarks.labels import rivals
 from benchmarks.labels.reading import Reading, Readings
 from benchmarks.labels.sets import TEST_ROWS
 from ots.arrays import Indices
-from ots.evaluation.methods import methods_for
+from ots.certify.planning import sequence
+from ots.certify.promises import Promise, choose_promise
+from ots.certify.thresholds import Split, certify, fitting_groups, fixed_sequence, split_rows
+from ots.jobs.evaluate.methods import methods_for
+from ots.learn.selection import HEAD, Sample
 from ots.questions import as_text
 from ots.stats.bootstrap import Bootstrap, wilson
-from ots.stats.planning import sequence
-from ots.stats.promises import Promise, choose_promise
 from ots.stats.records import Estimate, Record
-from ots.stats.selection import HEAD, Sample
-from ots.stats.thresholds import Split, certify, fitting_groups, fixed_sequence, split_rows
 
 RISK = 0.05
 OURS = "Head and encoder"
@@ -69,7 +69,7 @@ def _rival(answers: rivals.Answers, sample: Sample, split: Split, promise: Promi
 
 def measure(readings: Readings, labels: int, encoder: str, setfit_steps: int) -> list[Scored]:
     evidence = readings.with_encoder.evidence
-    sample, texts = evidence.sample, [as_text(row.state) for row in evidence.task.examples]
+    sample, texts = evidence.sample, [as_text(row.document) for row in evidence.task.examples]
     labelled = TEST_ROWS + np.arange(labels)
     labelled = labelled[~np.isin(sample.groups[labelled], sample.groups[_TEST])]
     promise = choose_promise(RISK, "auto", 0, sample.labels[labelled], sample.groups[labelled])

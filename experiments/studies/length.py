@@ -6,15 +6,15 @@ from experiments.resources import DATA_DIR
 from experiments.settings import StudySettings
 from ots.arrays import Floats
 from ots.errors import OtsError
-from ots.evaluation.describe import check_can_fit
-from ots.evaluation.readouts.collect import Collected, Collector
+from ots.jobs.evaluate.describe import check_can_fit
+from ots.learn.calibrators import fit_platt
+from ots.learn.selection import FOLDS, Method, Sample, cross_fit
 from ots.questions import as_text
 from ots.reading.readout import Item
 from ots.results.studies import Length, Signal
+from ots.sources.collect import Collected, Collector
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, Statistic, estimate
-from ots.stats.calibrators import fit_platt
-from ots.stats.selection import FOLDS, Method, Sample, cross_fit
 from ots.tables.examples import Task
 
 POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
@@ -50,9 +50,9 @@ def run(
     targets = [0, *sorted(set(study.lengths))]
     items = [
         Item(
-            pad(as_text(example.state), target, POSITIONS[position], filler, draw)
+            pad(as_text(example.document), target, POSITIONS[position], filler, draw)
             if target
-            else example.state,
+            else example.document,
             example.question,
             name=f"{example.place}, padded to {target} tokens" if target else example.place,
         )
@@ -62,7 +62,7 @@ def run(
     collected = collector.collect(items, task.name)
     by_length = np.split(collected.logprobs(), len(targets))
     tokens = [
-        len(as_text(item.state)) / _CHARACTERS_PER_TOKEN
+        len(as_text(item.document)) / _CHARACTERS_PER_TOKEN
         if readout.state_tokens is None
         else readout.state_tokens
         for item, readout in zip(items, collected.readouts, strict=True)

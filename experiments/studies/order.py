@@ -10,11 +10,11 @@ from experiments.settings import StudySettings
 from ots.answers import choice_confidence
 from ots.arrays import Floats, normalise
 from ots.errors import OtsError
-from ots.evaluation.readouts.collect import Collected, Collector
 from ots.questions import Orders, as_text, canonical_order, option_names
 from ots.reading.readout import Item
 from ots.reading.rotations import Order, reorder
 from ots.results.studies import CONFIDENT, OrderPart, Positions, Stability, WorstCase
+from ots.sources.collect import Collected, Collector
 from ots.stats.bootstrap import Bootstrap, Statistic, estimate
 from ots.tables.examples import Example, Task
 
@@ -44,7 +44,7 @@ def run(
     tried = [orders_to_try(len(names), study.samples, random) for names in task.options]
     # Balanced is really asked in every order too. Its prompts coincide, so that costs nothing.
     items = [
-        Item(example.state, question, mode, example.place)
+        Item(example.document, question, mode, example.place)
         for example, orders in zip(task.examples, tried, strict=True)
         for question in (reorder(example.question, order) for order in orders)
         for mode in _MODES

@@ -10,7 +10,7 @@ import numpy as np
 from ots.arrays import Floats, Indices
 from ots.backends.memory import MemoryMeter, ResidentMemory
 from ots.backends.states import Pooling, States, Sums, state_blocks
-from ots.backends.tree import Pack, PrefixTree, Probe, Query, Tokens, trunk_pack
+from ots.backends.tree import Pack, PrefixTree, Query, StatesQuery, Tokens, trunk_pack
 from ots.errors import CancelledError, OtsError
 
 NO_STATES = (
@@ -47,7 +47,7 @@ class Backend(ABC):
     def read(
         self,
         queries: Sequence[Query],
-        probes: Sequence[Probe],
+        probes: Sequence[StatesQuery],
         preamble: Tokens = (),
         cancelled: Callable[[], bool] = lambda: False,
     ) -> tuple[Floats, list[States]]:
@@ -62,7 +62,7 @@ class Backend(ABC):
                 states.update(zip(probed, found, strict=True))
         return logprobs, [states[index] for index in range(len(probes))]
 
-    def _in_this_tree(self, prompts: Sequence[Query | Probe]) -> list[int]:
+    def _in_this_tree(self, prompts: Sequence[Query | StatesQuery]) -> list[int]:
         limit = self._long_after or np.inf
         return [i for i, prompt in enumerate(prompts) if (prompt.length > limit) == self._long]
 

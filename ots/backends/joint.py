@@ -13,7 +13,7 @@ import numpy as np
 from ots.arrays import Floats, Indices
 from ots.backends.base import Backend, PackedBackend, Step
 from ots.backends.states import Pooling, States, Sums, state_blocks
-from ots.backends.tree import Block, Pack, PrefixTree, Probe, Query, Tokens
+from ots.backends.tree import Block, Pack, PrefixTree, Query, StatesQuery, Tokens
 from ots.errors import OtsError
 
 SHORT_TOKENS = 512  # A longer request fills a pass well enough by itself.
@@ -74,7 +74,7 @@ def is_exact(backend: Backend, preamble: Tokens) -> bool:
     for length, questions in ((4, 1), (13, 1), (30, 3), (91, 12)):
         prefix = preamble + some(length)
         queries = [Query(prefix, some(5), some(1)) for _ in range(questions)]
-        probe = Probe(prefix, (queries[0].suffix,), range(len(preamble), len(prefix)))
+        probe = StatesQuery(prefix, (queries[0].suffix,), range(len(preamble), len(prefix)))
         parts.append(Part(PrefixTree(queries, [probe]), preamble))
     alone: dict[Part, Step] = {}
     for crowd in (parts[:2], parts, parts * (PASS_TOKENS // sum(part.tokens for part in parts))):

@@ -14,7 +14,7 @@ from ots.backends.memory import MemoryMeter
 from ots.backends.mlx_decoder import as_step, memory_meter
 from ots.backends.states import EIGHTHS, Pooling, state_depths
 from ots.backends.tree import PrefixTree, Tokens
-from ots.errors import BudgetError, OtsError
+from ots.errors import BudgetError, NoStatesError
 
 
 class MlxPlain(PlainBackend):
@@ -39,7 +39,7 @@ class MlxPlain(PlainBackend):
             raise BudgetError(
                 f"A prompt has {longest:,} tokens, and MLX would ignore this model's sliding "
                 f"window of {self._window:,}. Shorten the state, or use model.backend=torch.",
-                ("state",),
+                location=("state",),
             )
         return super()._walk(tree, preamble)
 
@@ -58,7 +58,7 @@ class MlxPlain(PlainBackend):
     def _sums(self, pooling: Pooling) -> list[mx.array]:
         streams, shape = self._streams, (1, pooling.members.shape[1])
         if len(streams) != len(EIGHTHS) or any(x.shape[:-1] != shape for x in streams):
-            raise OtsError(NO_STATES)
+            raise NoStatesError(NO_STATES)
         return [mx.array(pooling.members) @ stream[0].astype(mx.float32) for stream in streams]
 
 

@@ -16,7 +16,7 @@ from ots.backends.quiet import without_progress_bars
 from ots.backends.states import EIGHTHS, Pooling, Sums, state_depths
 from ots.backends.torch_decoder import TorchDecoder, memory_meter
 from ots.backends.torch_weights import weight_names
-from ots.errors import OtsError
+from ots.errors import NoStatesError
 
 
 def load(model: LocalModel, *, plain: bool) -> Backend:
@@ -100,7 +100,7 @@ class TorchPlain(PlainBackend):
             if isinstance(module, torch.nn.ModuleList) and len(module) == count
         )
         if (layers := next(stacks, None)) is None:
-            raise OtsError(NO_STATES)
+            raise NoStatesError(NO_STATES)
         streams: list[torch.Tensor] = []
 
         def before(_: Any, arguments: Any, keywords: Any) -> None:
@@ -120,7 +120,7 @@ class TorchPlain(PlainBackend):
 
 def _sums(streams: list[torch.Tensor], pooling: Pooling) -> Sums:
     if len(streams) != len(EIGHTHS) or any(stream.ndim != 3 for stream in streams):
-        raise OtsError(NO_STATES)
+        raise NoStatesError(NO_STATES)
     members = torch.from_numpy(pooling.members).to(streams[0].device)
     newest = torch.stack([stream[0, -members.shape[1] :].float() for stream in streams])
     return (members @ newest).cpu().numpy()

@@ -30,7 +30,7 @@ class Query(NamedTuple):
         return len(self.prefix) + len(self.suffix) + len(self.label) - 1
 
 
-class Probe(NamedTuple):
+class StatesQuery(NamedTuple):
     """Asks for the hidden states at the end of `prefix` + each suffix, and over the document."""
 
     prefix: Tokens
@@ -115,7 +115,7 @@ class PrefixTree:
     Pool `i` holds the read positions of probe `i`, and `document_pools[i]` its document's tokens.
     """
 
-    def __init__(self, queries: Sequence[Query], probes: Sequence[Probe] = ()) -> None:
+    def __init__(self, queries: Sequence[Query], probes: Sequence[StatesQuery] = ()) -> None:
         self._query_count = len(queries)
         owners = [index for index, probe in enumerate(probes) for _ in probe.suffixes]
         queries = [*queries, *(Query(p.prefix, end, ()) for p in probes for end in p.suffixes)]

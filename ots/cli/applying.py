@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from ots.reading.budget import Budget
 
 if TYPE_CHECKING:
-    from ots.calibration.file import Calibration
-    from ots.evaluation.backlog.answering import Reading
-    from ots.evaluation.backlog.subjects import Subject
+    from ots.jobs.backlog.answering import Reading
+    from ots.jobs.backlog.subjects import Subject
+    from ots.rules.file import Calibration
 
 
 def parser_for(name: str, description: str) -> argparse.ArgumentParser:
@@ -72,10 +72,10 @@ def _positive(text: str) -> int:
 
 
 def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], Reading]":
-    from ots.calibration.merging import load_calibrations
-    from ots.evaluation.backlog.answering import Reading
-    from ots.evaluation.backlog.subjects import subjects_of
-    from ots.evaluation.readouts.cluster import Cluster
+    from ots.jobs.backlog.answering import Reading
+    from ots.jobs.backlog.subjects import subjects_of
+    from ots.rules.merging import load_calibrations
+    from ots.sources.cluster import Cluster
 
     ray = {
         each.name: value

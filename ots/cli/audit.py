@@ -12,7 +12,8 @@ BROKEN = 3
 
 def _audit(given: argparse.Namespace) -> str:
     from ots.cli.printing import print_report
-    from ots.evaluation.backlog.auditing import audit_rows, check_folder
+    from ots.jobs.backlog.audit_result import check_folder
+    from ots.jobs.backlog.auditing import audit_rows
 
     fitted, subjects, reading = chosen(given)
     check_folder(folder := given.output.expanduser())

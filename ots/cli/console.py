@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 
-from ots.errors import OtsError
+from ots.errors import Message, OtsError, worded_for
+from ots.naming import FrontEnd
 
 
 def say(message: str) -> None:
@@ -24,16 +25,22 @@ def explain(error: Exception) -> str:
 
 
 class _AboveTheBar(logging.Handler):
+    def __init__(self, front_end: FrontEnd) -> None:
+        super().__init__()
+        self._front_end = front_end
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        if isinstance(record.msg, Message):
+            record.msg.front_end = self._front_end
         tqdm.write(self.format(record), file=sys.stderr)
 
 
 @contextmanager
-def _plain_warnings() -> Iterator[None]:
+def _plain_warnings(front_end: FrontEnd) -> Iterator[None]:
     """The library's warnings, as plain lines on stderr, whatever else has set logging up."""
-    log, handler = logging.getLogger("ots"), _AboveTheBar()
+    log, handler = logging.getLogger("ots"), _AboveTheBar(front_end)
     log.addHandler(handler)
     propagate, log.propagate = log.propagate, False
     try:
@@ -44,7 +51,7 @@ def _plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def command() -> Iterator[None]:
+def command(front_end: FrontEnd = "flag") -> Iterator[None]:
     if isinstance(sys.stdout, TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports, fonts and rows make millions of lasting objects. At Python's own threshold, looking
@@ -53,7 +60,7 @@ def command() -> Iterator[None]:
     atexit.register(gc.freeze)  # Nor need they be searched again on the way out.
     try:
         try:
-            with _plain_warnings():
+            with _plain_warnings(front_end), worded_for(front_end):
                 yield
         finally:
             sys.stdout.flush()

@@ -8,10 +8,10 @@ from ots.cli.console import command
 
 
 def _predict(given: argparse.Namespace) -> None:
-    from ots.evaluation.backlog.answering import Answerer
-    from ots.evaluation.backlog.picking import RANDOM, Picker
-    from ots.evaluation.backlog.predicting import predict_file
-    from ots.evaluation.backlog.reading import Backlog
+    from ots.jobs.backlog.answering import Answerer
+    from ots.jobs.backlog.picking import RANDOM, Picker
+    from ots.jobs.backlog.predicting import predict_file
+    from ots.jobs.backlog.reading import Backlog
     from ots.tables.cells import listed
     from ots.tables.examples import PICKED, SAMPLE_COLUMN
 

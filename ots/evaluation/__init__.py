@@ -1,8 +1,9 @@
 """Measure, correct and certify a model's answers on labelled rows, then apply that to new ones."""
 
-from ots.evaluation.api import evaluate
-from ots.evaluation.backlog.auditing import Audit, audit
-from ots.evaluation.backlog.predicting import predict
-from ots.evaluation.result import Evaluation
+from ots.jobs.backlog.audit_result import Audit
+from ots.jobs.backlog.auditing import audit
+from ots.jobs.backlog.predicting import predict
+from ots.jobs.evaluate.api import evaluate
+from ots.jobs.evaluate.result import Evaluation
 
 __all__ = ["Audit", "Evaluation", "audit", "evaluate", "predict"]

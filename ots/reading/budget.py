@@ -37,17 +37,22 @@ class Budget:
         self, what: str, tokens: int, key: str, remedy: str, where: tuple[str, ...], at_least: bool
     ) -> None:
         if tokens > (limit := getattr(self, key)):
+            count = f"at least {tokens:,}" if at_least else f"{tokens:,}"
+            excess = f"{count} tokens, and the limit is {limit:,}"
             raise BudgetError(
-                f"{what} has {'at least ' * at_least}{tokens:,} tokens, and the limit is "
-                f"{limit:,}. {remedy}, or raise the limit ({key}).",
-                where,
+                f"{what} has {excess}.",
+                f"{remedy}, or raise the limit ({{{key}}}).",
+                excess=excess,
+                location=where,
             )
 
 
 def check_context(name: str, tokens: int, context: int | None) -> None:
     if context is not None and tokens > context:
+        excess = f"{tokens:,} tokens, and the model's context is {context:,}"
         raise BudgetError(
-            f"The prompt for question {name!r} has {tokens:,} tokens, and the model's context is "
-            f"{context:,}. Shorten the state or the question, or use a model that reads more.",
-            ("questions", name),
+            f"The prompt for question {name!r} has {excess}.",
+            "Shorten the state or the question, or use a model that reads more.",
+            excess=excess,
+            location=("questions", name),
         )

@@ -8,9 +8,9 @@ import numpy as np
 
 from ots.arrays import Floats, log_total, normalise
 from ots.questions import Choice, Orders, Question, canonical_order
-from ots.reading.encoding import Reading
 from ots.reading.readout import Item
 from ots.reading.rotations import Order, average_rotations, reorder, rotate
+from ots.reading.tokenising import QuestionTokens
 
 # Chosen by measurement: see docs/methods.md. Changing one changes PROMPT_VERSION.
 FINALISTS = 4
@@ -41,7 +41,7 @@ def _orders(finalists: list[int], orders: Orders) -> list[Order]:
     )
 
 
-def largest_final(question: Question, names: Reading, orders: Orders) -> list[Question]:
+def largest_final(question: Question, names: QuestionTokens, orders: Orders) -> list[Question]:
     lengths = [-len(spellings[0]) for spellings in names.labels]
     longest = np.array(canonical_order(question))[np.argsort(lengths, kind="stable")[:FINALISTS]]
     return [reorder(question, order) for order in _orders(longest.tolist(), orders)]

@@ -22,7 +22,7 @@ Cancelled = Callable[[], bool]
 log = logging.getLogger(__name__)
 
 
-class Share(NamedTuple):
+class Batchable(NamedTuple):
     """Lets a job be done at once with those of its `kind` that wait right behind it."""
 
     kind: Hashable
@@ -34,7 +34,7 @@ class Share(NamedTuple):
 
 class _Job(NamedTuple):
     work: Callable[[Cancelled], Any]
-    share: Share | None
+    share: Batchable | None
     unwanted: Cancelled
     future: Future[Any]
 
@@ -66,7 +66,7 @@ class ModelThread:
         self,
         job: Callable[[Cancelled], Result],
         cancelled: Cancelled | None = None,
-        share: Share | None = None,
+        share: Batchable | None = None,
     ) -> Result:
         """Wait for `job`, which is given a function that says whether it should give up."""
         abandoned, closing = threading.Event(), self._closing

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ots.backends.models import LocalModel
-from ots.backends.tree import Probe, Tokens
+from ots.backends.tree import StatesQuery, Tokens
 from ots.questions import Choice, as_text
 from ots.reading.budget import Budget, check_context
-from ots.reading.encoding import Encoder, Reading
 from ots.reading.long_lists import largest_final
 from ots.reading.prompt import is_long_list, word_long_list, word_question, word_states
 from ots.reading.readout import Item
 from ots.reading.rotations import Order, reading_orders, reorder
+from ots.reading.tokenising import PromptTokeniser, QuestionTokens
 
 
 class Plan(NamedTuple):
@@ -22,11 +22,11 @@ class Plan(NamedTuple):
 
     item: Item
     document: Tokens
-    readings: list[Reading]
+    readings: list[QuestionTokens]
     orders: list[Order]
     state_tokens: int
     question_tokens: int
-    probe: Probe | None = None
+    probe: StatesQuery | None = None
 
     @property
     def is_long_list(self) -> bool:
@@ -34,8 +34,8 @@ class Plan(NamedTuple):
 
 
 class Planner:
-    def __init__(self, encoder: Encoder, budget: Budget, model: LocalModel) -> None:
-        self._encoder, self._budget, self._model = encoder, budget, model
+    def __init__(self, tokeniser: PromptTokeniser, budget: Budget, model: LocalModel) -> None:
+        self._tokeniser, self._budget, self._model = tokeniser, budget, model
 
     def plan(self, items: Sequence[Item], *, one_request: bool = True) -> list[Plan]:
         """Tokenise, and check every limit. The total is a limit on one request alone."""
@@ -43,13 +43,13 @@ class Planner:
         plans: list[Plan] = []
         total = 0
         for item in items:
-            state, where = as_text(item.state), None if one_request else item.name
+            state, where = as_text(item.document), None if one_request else item.name
             if state not in documents:
                 self._budget.check_state(
-                    where, self._encoder.fewest_tokens(len(state)), at_least=True
+                    where, self._tokeniser.fewest_tokens(len(state)), at_least=True
                 )
-                documents[state] = self._encoder.document(state)
-                self._budget.check_state(where, self._encoder.state_tokens(documents[state]))
+                documents[state] = self._tokeniser.document(state)
+                self._budget.check_state(where, self._tokeniser.state_tokens(documents[state]))
             make = self._plan_states if item.wants == "states" else self._plan
             plan = make(item, state, documents[state])
             total = (total if one_request else 0) + plan.question_tokens
@@ -62,7 +62,7 @@ class Planner:
         return plans
 
     def _plan(self, item: Item, state: str, document: Tokens) -> Plan:
-        question, encoder = item.question, self._encoder
+        question, tokeniser = item.question, self._tokeniser
         if isinstance(question, Choice) and is_long_list(question):
             orders, wordings = [], [word_long_list(question)]
         else:
@@ -71,32 +71,34 @@ class Planner:
         characters = len(item.preface + wordings[0].body) + sum(
             len(option[0]) for option in wordings[0].labels
         )
-        self._budget.check_question(item.name, encoder.fewest_tokens(characters), at_least=True)
-        readings = checked = [encoder.reading(wording) for wording in wordings]
+        self._budget.check_question(item.name, tokeniser.fewest_tokens(characters), at_least=True)
+        readings = checked = [tokeniser.reading(wording) for wording in wordings]
         if not orders:  # The finalists are not known yet, so allow for the longest.
             final = largest_final(question, readings[0], item.orders)
-            checked = readings + [encoder.reading(word_question(menu)) for menu in final]
+            checked = readings + [tokeniser.reading(word_question(menu)) for menu in final]
 
-        state_tokens, largest = encoder.state_tokens(document), max(r.tokens for r in checked)
-        shown = len(encoder.opening(item.preface)) - len(
-            encoder.preamble
+        state_tokens, largest = tokeniser.state_tokens(document), max(r.tokens for r in checked)
+        shown = len(tokeniser.opening(item.preface)) - len(
+            tokeniser.preamble
         )  # They count as question.
-        document = encoder.document(state, item.preface) if item.preface else document
+        document = tokeniser.document(state, item.preface) if item.preface else document
         deepest = len(document) + max(reading.depth for reading in checked)
         self._check(item.name, state_tokens, shown + largest, deepest)
         probe = (
-            encoder.probe(state, document, readings, item.preface) if item.wants == "both" else None
+            tokeniser.probe(state, document, readings, item.preface)
+            if item.wants == "both"
+            else None
         )
         question_tokens = shown + sum(reading.tokens for reading in checked)
         return Plan(item, document, readings, orders, state_tokens, question_tokens, probe)
 
     def _plan_states(self, item: Item, state: str, document: Tokens) -> Plan:
-        encoder, wording = self._encoder, word_states(item.question, item.preface)
+        tokeniser, wording = self._tokeniser, word_states(item.question, item.preface)
         self._budget.check_question(
-            item.name, encoder.fewest_tokens(len(wording.body)), at_least=True
+            item.name, tokeniser.fewest_tokens(len(wording.body)), at_least=True
         )
-        probe, state_tokens = encoder.lone_probe(state, wording), encoder.state_tokens(document)
-        question_tokens = sum(map(len, encoder.states_frame(wording)))
+        probe, state_tokens = tokeniser.lone_probe(state, wording), tokeniser.state_tokens(document)
+        question_tokens = sum(map(len, tokeniser.states_frame(wording)))
         self._check(item.name, state_tokens, question_tokens, probe.length)
         return Plan(item, probe.prefix, [], [], state_tokens, question_tokens, probe)
 

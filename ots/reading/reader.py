@@ -14,9 +14,8 @@ from ots.questions import Noul, option_names
 from ots.reading.batching import Batcher, Batching
 from ots.reading.budget import Budget
 from ots.reading.chat import Chat
-from ots.reading.encoding import Encoder, Reading
 from ots.reading.long_lists import choose_finalists, final_orders, merge_rounds
-from ots.reading.model_thread import Cancelled, ModelThread, Share
+from ots.reading.model_thread import Batchable, Cancelled, ModelThread
 from ots.reading.planning import Plan, Planner
 from ots.reading.prompt import (
     CONTENT_FREE_STATE,
@@ -25,8 +24,9 @@ from ots.reading.prompt import (
 )
 from ots.reading.readout import Item, Readout
 from ots.reading.rotations import Order, average_rotations, reorder
+from ots.reading.tokenising import PromptTokeniser, QuestionTokens
 
-Group = tuple[Tokens, list[Reading]]  # A document, and what is asked of it.
+Group = tuple[Tokens, list[QuestionTokens]]  # A document, and what is asked of it.
 Read = tuple[list[Readout], float]  # A readout for each plan, and the peak memory in megabytes.
 
 
@@ -43,9 +43,9 @@ class Reader:
         self._memory_limit_gb, self._tune_process = memory_limit_gb, tune_process
         if tune_process:
             tune_allocator(model.identity)  # Before the tokenizer, which imports torch.
-        self._encoder = Encoder(Chat(model.folder))
-        self._planner = Planner(self._encoder, budget, model)
-        self.template = self._encoder.template
+        self._tokeniser = PromptTokeniser(Chat(model.folder))
+        self._planner = Planner(self._tokeniser, budget, model)
+        self.template = self._tokeniser.template
         self._loaded: list[Backend] = []  # The thread empties it, and must not refer to `self`.
         self._thread = ModelThread(last=partial(_unload, self._loaded, model.identity))
         self._batcher: Batcher | None = None
@@ -71,9 +71,9 @@ class Reader:
 
     def load(self, batching: Batching = "never") -> None:
         """Load the weights and run them once, so that no request has to wait for either."""
-        reading = self._encoder.reading(word_question(Noul()))
+        reading = self._tokeniser.reading(word_question(Noul()))
         self._thread.run(lambda _: self._score_without_document(reading))
-        self._batcher = Batcher(self.backend, batching, self._encoder.preamble)
+        self._batcher = Batcher(self.backend, batching, self._tokeniser.preamble)
 
     def batches(self) -> bool:
         """Whether requests that wait are read together."""
@@ -101,7 +101,7 @@ class Reader:
         if not part:
             return self.read(plans, cancelled)
         request = plans, part
-        share = Share(part.trunk, part.tokens / PASS_TOKENS, request, self._read_batch)
+        share = Batchable(part.trunk, part.tokens / PASS_TOKENS, request, self._read_batch)
         return self._thread.run(lambda _: self._read_parts([request])[0], cancelled, share)
 
     def _read_batch(self, requests: list[tuple[Sequence[Plan], Part]]) -> list[Read] | None:
@@ -174,21 +174,21 @@ class Reader:
         prefaces = {plan.item.preface for plan in plans}
         preface = prefaces.pop() if len(prefaces) == 1 else ""
         if not plans or any(plan.readings for plan in plans):
-            return self._encoder.opening(preface)
-        return self._encoder.states_frame(word_states(plans[0].item.question, preface))[0]
+            return self._tokeniser.opening(preface)
+        return self._tokeniser.states_frame(word_states(plans[0].item.question, preface))[0]
 
     def _menus(self, plan: Plan, orders: list[Order]) -> Group:
         wordings = [word_question(reorder(plan.item.question, order)) for order in orders]
-        return plan.document, [self._encoder.reading(wording) for wording in wordings]
+        return plan.document, [self._tokeniser.reading(wording) for wording in wordings]
 
-    def _score_without_document(self, reading: Reading) -> Floats:
+    def _score_without_document(self, reading: QuestionTokens) -> Floats:
         return np.asarray(
-            self._score([(self._encoder.document(CONTENT_FREE_STATE), [reading])])[0][0]
+            self._score([(self._tokeniser.document(CONTENT_FREE_STATE), [reading])])[0][0]
         )
 
     def _score(self, groups: Sequence[Group], preamble: Tokens = ()) -> list[Floats]:
         return score_readings(
-            self.backend, groups, preamble or self._encoder.preamble, self._cancelled
+            self.backend, groups, preamble or self._tokeniser.preamble, self._cancelled
         )
 
 
@@ -217,7 +217,7 @@ def _queries(groups: Sequence[Group]) -> list[Query]:
 def _by_option(groups: Sequence[Group], logprobs: Floats) -> list[Floats]:
     scores = iter(logprobs)
 
-    def options(reading: Reading) -> list[float]:
+    def options(reading: QuestionTokens) -> list[float]:
         return [np.logaddexp.reduce([next(scores) for _ in option]) for option in reading.labels]
 
     return [np.array([options(reading) for reading in readings]) for _, readings in groups]

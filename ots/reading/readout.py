@@ -17,7 +17,7 @@ Wants = Literal["logits", "both", "states"]
 
 
 class Item(NamedTuple):
-    state: Content
+    document: Content
     question: Question
     orders: Orders = "balanced"
     name: str = "question"  # Only for messages.

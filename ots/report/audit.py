@@ -1,12 +1,12 @@
 """An audit's page."""
 
-from ots.calibration.matching import COLUMNS
-from ots.calibration.records import ClassCount
+from ots.certify.audits import FALSE_ALARMS, FALSE_ALARMS_ON_SEEN_ROWS
+from ots.certify.promises import fewest_rows
 from ots.report.document import Block, Document, Finding, Heading, Paragraph, Table, Tone, Verdict
 from ots.report.words import percent, rate, rows_of
 from ots.results.audit import AuditResults, Check, Outcome, QuestionAudit
-from ots.stats.audits import FALSE_ALARMS, FALSE_ALARMS_ON_SEEN_ROWS
-from ots.stats.promises import fewest_rows
+from ots.rules.matching import COLUMNS
+from ots.rules.records import ClassCount
 from ots.tables.load import describe_left_out
 
 _TONES: dict[Outcome, Tone] = {

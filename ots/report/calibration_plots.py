@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
+from ots.learn.learning import CurvePoint, HeadCurve
 from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, band, guide, new_axes, whiskers
 from ots.report.words import shorten
 from ots.results.calibration import Classes, ThresholdResult
-from ots.stats.curves import Bin, Reliability, RiskPoint, Separation
-from ots.stats.learning import CurvePoint, HeadCurve
 
 CLASS_PANELS = 12
 _ANNOTATED_CLASSES = 14

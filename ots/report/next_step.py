@@ -5,11 +5,11 @@ from pathlib import Path
 
 from scipy.special import bdtrc
 
+from ots.certify.promises import AUTO_MISS, fewest_rows
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.comparison import overrides_of
 from ots.results.files import CALIBRATION_FILE
-from ots.stats.promises import AUTO_MISS, fewest_rows
 
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
 

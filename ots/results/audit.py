@@ -3,8 +3,8 @@
 from typing import Literal
 
 from ots.backends.models import ModelIdentity
-from ots.calibration.records import ClassCount
-from ots.stats.audits import Verdict
+from ots.certify.audits import Verdict
+from ots.rules.records import ClassCount
 from ots.stats.records import Estimate, Record
 
 AUDIT_FILE = "audit.json"

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from ots.calibration.records import ClassCount
+from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
+from ots.learn.learning import CurvePoint, HeadCurve
 from ots.results.common import Results
-from ots.stats.curves import Bin, Reliability, RiskPoint, Separation
-from ots.stats.learning import CurvePoint, HeadCurve
+from ots.rules.records import ClassCount
 from ots.stats.records import Estimate, NoiseFloor, Record, Share
 
 Cause = Literal[

@@ -33,14 +33,14 @@ class SystemOneRequest(BaseModel):
     )
 
 
-class Fault(BaseModel):
+class FieldError(BaseModel):
     loc: list[str | int]
     msg: str
     type: str
 
 
 class InvalidRequest(BaseModel):
-    detail: list[Fault]
+    detail: list[FieldError]
 
 
 class Reason(BaseModel):
@@ -64,7 +64,7 @@ class ModelList(BaseModel):
 
 def check_headers(headers: Mapping[str, str]) -> None:
     if headers.get("content-type", "").lower().startswith("multipart/"):
-        raise RequestError(_TEXT_ONLY, ("assets",))
+        raise RequestError(_TEXT_ONLY, location=("assets",))
     check_size(int(headers.get("content-length", 0)))
 
 
@@ -93,9 +93,9 @@ def parse_body(body: bytes, encoding: str) -> SystemOneRequest:
         first = error.errors()[0]
         if first["loc"][:1] == ("state",) and first["type"] != "missing":
             raise RequestError(
-                "The state must be text, an object or an array.", ("state",)
+                "The state must be text, an object or an array.", location=("state",)
             ) from None
-        raise RequestError(first["msg"], first["loc"]) from None
+        raise RequestError(first["msg"], location=first["loc"]) from None
 
 
 def check_size(size: int) -> None:
@@ -138,7 +138,7 @@ def _check_nesting(content: Any) -> None:
 
 def _check_questions(content: dict[str, Any]) -> None:
     if content.get("assets"):
-        raise RequestError(_TEXT_ONLY, ("assets",))
+        raise RequestError(_TEXT_ONLY, location=("assets",))
     questions = content.get("questions")
     if not isinstance(questions, dict):
         return
@@ -146,8 +146,8 @@ def _check_questions(content: dict[str, Any]) -> None:
         raise RequestError(
             f"There are {len(questions):,} questions, and the limit is {MAX_QUESTIONS:,}. "
             "Split the request.",
-            ("questions",),
+            location=("questions",),
         )
     for name, question in questions.items():
         if isinstance(question, dict) and question.get("type") == "box":
-            raise RequestError(_TEXT_ONLY, ("questions", name, "type"))
+            raise RequestError(_TEXT_ONLY, location=("questions", name, "type"))

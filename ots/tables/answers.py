@@ -16,7 +16,7 @@ from ots.tables.numbering import Labelled, first_number, numbers_count_too
 from ots.tables.probabilities import column_order, read_probabilities
 from ots.tables.row_options import row_options
 from ots.tables.scheme import Options, Scheme, means_yes_or_no
-from ots.tables.source import Source
+from ots.tables.source import Table
 from ots.tables.table import Row
 
 _log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class AskedColumns:
         self.all = [self.label, self.question, self.options, *self.probabilities]
 
 
-class Answer(NamedTuple):
+class RowAnswer(NamedTuple):
     question: Question
     label: int | None
     probabilities: tuple[float, ...] | None
@@ -51,8 +51,8 @@ class Written(NamedTuple):
 
 
 def read_answers(
-    rows: Sequence[Row], labels: list[str], asked: Asked, columns: AskedColumns, source: Source
-) -> tuple[list[Answer], Written]:
+    rows: Sequence[Row], labels: list[str], asked: Asked, columns: AskedColumns, source: Table
+) -> tuple[list[RowAnswer], Written]:
     """Each row's answer and, if the rows share their options, how each of those is written."""
     class_names = source.class_names.get(columns.label)
     if class_names and not columns.options.names:
@@ -76,7 +76,7 @@ def read_answers(
                 questions[key] = scheme.question(key[0], row.place)
             question = questions[key]
         right = scheme.index(label, row.place) if label else None
-        answers.append(Answer(question, right, probabilities))
+        answers.append(RowAnswer(question, right, probabilities))
     if len(set(schemes)) > 1:
         return answers, Written()
     spellings = Counter(zip((answer.label for answer in answers), labels, strict=True))

@@ -6,25 +6,25 @@ from itertools import count
 from typing import Any
 
 from ots.tables.columns import locate
-from ots.tables.source import Record, Source, Wanted, one_each
+from ots.tables.source import PlacedCells, Table, Wanted, one_each
 
 
 def open_arrow(
     name: str, schema: Any, batches: Callable[[list[str] | None], Iterable[Any]], wanted: Wanted
-) -> Source:
+) -> Table:
     """`batches` gives the named columns, or all of them."""
     found = locate(schema.names, wanted.columns, name).values()
     kept = range(len(schema)) if wanted.whole else sorted(set(found))
     header = [schema.names[at] for at in kept]
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[PlacedCells]:
         numbers = count(1)
         for batch in batches(None if wanted.whole else header):
             for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                 yield f"row {next(numbers)}", list(cells)
 
     positions = locate(header, wanted.columns, name)
-    return Source(
+    return Table(
         name,
         header,
         one_each(positions),

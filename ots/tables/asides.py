@@ -6,13 +6,13 @@ from itertools import chain, islice
 from typing import Any
 
 from ots.tables.cells import cell_text, header_key, is_blank
-from ots.tables.source import Source
+from ots.tables.source import Table
 
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|count)( result| rows)?:?", re.I)
 _FIGURE = re.compile(r"[-+($€£]*\s?\d[\d.,\s]*[%)$€£]?")
 
 
-def marked_records(source: Source) -> Iterator[tuple[str, list[Any], str | None]]:
+def marked_records(source: Table) -> Iterator[tuple[str, list[Any], str | None]]:
     """Each record, with why it holds no data if it does not."""
     records = source.records()
     top = list(islice(records, 2))

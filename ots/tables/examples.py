@@ -19,7 +19,7 @@ SAMPLE_COLUMN, PICKED = "ots_sample", "picked"
 class Example(NamedTuple):
     id: str
     group: int
-    state: Content
+    document: Content
     question: Question
     label: int | None  # An index into the question's options.
     place: str  # Where the user will find it, such as "tickets.csv, row 12".
@@ -29,7 +29,7 @@ class Example(NamedTuple):
     picked: bool = False  # Chosen rather than drawn at random, so it may fit and never certifies.
 
     def item(self, orders: Orders) -> Item:
-        return Item(self.state, self.question, orders, self.place)
+        return Item(self.document, self.question, orders, self.place)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Task:
 
     def items(self, orders: Orders, wants: Wants = "logits") -> list[Item]:
         return [
-            Item(row.state, row.question, orders, row.place, wants, self.preface)
+            Item(row.document, row.question, orders, row.place, wants, self.preface)
             for row in self.examples
         ]
 
@@ -94,5 +94,5 @@ class Task:
 
     def _identity(self, row: Example) -> object:
         if self.has_documents:
-            return row.state
+            return row.document
         return row.id, None if self.only_question else row.question.model_dump()

@@ -7,10 +7,10 @@ import numpy as np
 
 from ots.tables.cells import header_key
 from ots.tables.columns import locate
-from ots.tables.source import BATCH_ROWS, Record, Source, Wanted, one_each
+from ots.tables.source import BATCH_ROWS, PlacedCells, Table, Wanted, one_each
 
 
-def open_frame(frame: Any, name: str, wanted: Wanted) -> Source:
+def open_frame(frame: Any, name: str, wanted: Wanted) -> Table:
     import pandas as pd
     import pyarrow as pa
 
@@ -38,7 +38,7 @@ def open_frame(frame: Any, name: str, wanted: Wanted) -> Source:
             return None
         return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[PlacedCells]:
         for start in range(0, len(frame), BATCH_ROWS):
             part = slice(start, start + BATCH_ROWS)
             columns = [array[part].tolist() for array in arrays]
@@ -51,4 +51,4 @@ def open_frame(frame: Any, name: str, wanted: Wanted) -> Source:
         if array.dtype.kind in "biufmM" and not isinstance(array.dtype, pd.SparseDtype)
     }
     positions = one_each(locate(header, wanted.columns, name))
-    return Source(name, header, positions, records, arrow_types=types)
+    return Table(name, header, positions, records, arrow_types=types)

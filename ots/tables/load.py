@@ -19,8 +19,8 @@ from ots.tables.examples import PICKED, SAMPLE_COLUMN, Example, Task
 from ots.tables.groups import link_rows, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
-from ots.tables.source import Source, Wanted
-from ots.tables.table import Row, document, has_document, name_found, open_source, read_rows
+from ots.tables.source import Table, Wanted
+from ots.tables.table import Row, document, has_document, name_found, open_table, read_rows
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def load_tasks(
         tags_at,
         sample_at,
     ]
-    source = open_source(data, Wanted([c for c in dict.fromkeys(wanted) if c.names], sheet))
+    source = open_table(data, Wanted([c for c in dict.fromkeys(wanted) if c.names], sheet))
     states = [column for column in states if column in source.positions]
 
     rows, labels, unused = _usable(source, states if need_state else [], asked, own, need_labels)
@@ -92,7 +92,7 @@ def load_tasks(
                     Example(
                         id=label_text(row.cells.get(ids_at)) or str(index),
                         group=groups[index],
-                        state=documents[index],
+                        document=documents[index],
                         question=answer.question,
                         label=answer.label,
                         place=row.place,
@@ -135,7 +135,7 @@ def sample_order(count: int, seed: int) -> list[int]:
 
 
 def _usable(
-    source: Source,
+    source: Table,
     states: Sequence[Column],
     asked: Mapping[str, Asked],
     own: Mapping[str, AskedColumns],

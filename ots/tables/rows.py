@@ -11,7 +11,7 @@ from ots.tables.asides import marked_records
 from ots.tables.columns import Column, locate
 from ots.tables.formats.output import as_written, excel_length
 from ots.tables.source import Wanted
-from ots.tables.table import document, open_source
+from ots.tables.table import document, open_table
 
 
 class InputRow(NamedTuple):
@@ -28,7 +28,7 @@ class Rows:
     def __init__(self, data: Any, state: Sequence[str], sheet: str | None) -> None:
         self._states = [Column("state", (name,)) for name in state]
         self.path = Path(data).expanduser() if isinstance(data, str | PathLike) else None
-        self.source = open_source(data, Wanted(self._states, sheet, whole=True))
+        self.source = open_table(data, Wanted(self._states, sheet, whole=True))
         self.name, self.header = self.source.name, self.source.header
         self.count, self.longest_text = 0, (0, "")
         for place, cells in self.source.records():

@@ -13,7 +13,7 @@ MAX_ROWS = 1_000_000
 MAX_FILE_BYTES = 250_000_000
 BATCH_ROWS = 1024
 
-Record = tuple[str, list[Any]]  # A place such as "row 12", and a cell for each of the header's.
+PlacedCells = tuple[str, list[Any]]  # A place such as "row 12", and a cell for each column.
 
 
 class Wanted(NamedTuple):
@@ -29,11 +29,11 @@ class Wanted(NamedTuple):
 
 
 @dataclass
-class Source:
+class Table:
     name: str
     header: list[Any]
     positions: dict[Column, list[int]]  # Several, where JSON objects spell a key differently.
-    records: Callable[[], Iterator[Record]]  # Each call starts from the first row.
+    records: Callable[[], Iterator[PlacedCells]]  # Each call starts from the first row.
     left_out: Counter[str] = field(default_factory=Counter)  # Lines that are no rows.
     is_grid: bool = False  # Typed by hand: rows may be spacers, and "1" is no different from 1.
     class_names: dict[Column, list[str]] = field(default_factory=dict)

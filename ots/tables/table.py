@@ -16,7 +16,7 @@ from ots.tables.columns import Column
 from ots.tables.formats import open_file
 from ots.tables.frames import open_frame
 from ots.tables.hub import HubDataset, open_dataset, open_hub
-from ots.tables.source import Source, Wanted
+from ots.tables.source import Table, Wanted
 
 
 class Row(NamedTuple):
@@ -25,7 +25,7 @@ class Row(NamedTuple):
     cells: dict[Column, Any]
 
 
-def open_source(data: Any, wanted: Wanted) -> Source:
+def open_table(data: Any, wanted: Wanted) -> Table:
     if isinstance(data, str | PathLike):
         return open_file(Path(data).expanduser(), wanted)
     if isinstance(data, HubDataset):
@@ -40,7 +40,7 @@ def open_source(data: Any, wanted: Wanted) -> Source:
     )
 
 
-def read_rows(source: Source) -> tuple[list[Row], Counter[str]]:
+def read_rows(source: Table) -> tuple[list[Row], Counter[str]]:
     """The rows that hold data, and the number of the others, by reason."""
     rows, left_out = [], source.left_out.copy()
     for position, (place, cells, reason) in enumerate(marked_records(source)):
@@ -51,7 +51,7 @@ def read_rows(source: Source) -> tuple[list[Row], Counter[str]]:
     return rows, left_out
 
 
-def name_found(source: Source, column: Column) -> str:
+def name_found(source: Table, column: Column) -> str:
     """Which of the column's names the source has, or else the first."""
     keys = set(map(header_key, source.header))
     return next((name for name in column.names if header_key(name) in keys), column.names[0])

@@ -11,7 +11,7 @@ from ots.backends import load_backend
 from ots.backends.base import PackedBackend
 from ots.backends.mlx_config import DEFAULTS
 from ots.backends.models import find_model
-from ots.backends.tree import Probe, Query
+from ots.backends.tree import Query, StatesQuery
 from tests.support import BACKENDS, forward_pass_scores, forward_pass_states, save_model
 
 TOLERANCE = 2e-3
@@ -25,7 +25,10 @@ QUERIES = [
     Query(LONG, (11, 12), (20, 25)),
     Query(LONG, (13, 14, 15), (20,)),
 ]
-PROBES = [Probe(DOCUMENT, ((11, 12), (13,)), range(3, 6)), Probe(LONG, ((11, 12),), range(2, 40))]
+PROBES = [
+    StatesQuery(DOCUMENT, ((11, 12), (13,)), range(3, 6)),
+    StatesQuery(LONG, ((11, 12),), range(2, 40)),
+]
 
 
 def rope(kind="default", **settings):

@@ -17,8 +17,8 @@ from ots.backends.models import find_model
 from ots.backends.tree import Query
 from ots.questions import parse_questions
 from ots.reading.chat import Chat
-from ots.reading.encoding import Encoder
 from ots.reading.prompt import word_long_list, word_question
+from ots.reading.tokenising import PromptTokeniser
 from tests.support import (
     BACKENDS,
     QUESTIONS,
@@ -164,7 +164,7 @@ def test_a_quantised_model_equals_its_own_forward_pass(tmp_path, tied, plain):
 
 
 def check_real_prompts(folder):
-    encoder = Encoder(Chat(folder))
+    encoder = PromptTokeniser(Chat(folder))
     wordings = [word_question(question) for question in parse_questions(QUESTIONS).values()]
     wordings.append(word_long_list(Choice(criteria={"card": None, "card_fee": "a charge"})))
     document = encoder.document(STATE)

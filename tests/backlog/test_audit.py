@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from scipy.stats import binom, binomtest
 
+from ots.certify import audits
 from ots.cli.audit import main
 from ots.evaluation import audit
-from ots.evaluation.backlog.checking import Outcomes, check_promises, promise_count
-from ots.evaluation.backlog.subjects import subjects_of
+from ots.jobs.backlog.checking import Outcomes, check_promises, promise_count
+from ots.jobs.backlog.subjects import subjects_of
 from ots.results.audit import AuditResults
-from ots.stats import audits
 from tests.backlog.test_predict import with_text
 from tests.evaluation.made_up import choices, evaluated, nouls, scores
 

@@ -13,13 +13,13 @@ import pytest
 from ots import Calibration, Engine, Noul, OtsError
 from ots.cli.predict import main
 from ots.evaluation import audit, evaluate, predict
-from ots.evaluation.backlog import reading
-from ots.evaluation.backlog.answering import _source
-from ots.evaluation.readouts.local import LocalSource
-from ots.evaluation.readouts.openai import OpenAiSource
+from ots.jobs.backlog import reading
+from ots.jobs.backlog.answering import _source
 from ots.reading.budget import Budget
-from tests.readouts.servers import json_server
-from tests.readouts.test_openai import completion
+from ots.sources.local import LocalSource
+from ots.sources.openai import OpenAiSource
+from tests.sources.servers import json_server
+from tests.sources.test_openai import completion
 from tests.support import FIXTURES, QUESTIONS, ROOT, save_encoder, save_model, scripted_server
 
 TICKETS = pd.read_csv(ROOT / "data" / "tickets.csv").replace({"medium": "mid"})
@@ -102,8 +102,8 @@ def test_a_stopped_job_leaves_no_output_and_goes_on(cli, plain, tiny_model, tmp_
         if len(batches) == 2:
             batches.append([])
             raise KeyboardInterrupt
-        batches.append([item.state for batch in work for item in batch])
-        assert all(len(batch) == 3 * len({item.state for item in batch}) for batch in work)
+        batches.append([item.document for batch in work for item in batch])
+        assert all(len(batch) == 3 * len({item.document for item in batch}) for batch in work)
         return read(self, work, notes)
 
     monkeypatch.setattr(LocalSource, "read", watched)

@@ -10,8 +10,8 @@ import pytest
 from ots import OtsError
 from ots.cli.predict import main
 from ots.evaluation import audit, evaluate, predict
-from ots.evaluation.backlog import reading
-from ots.evaluation.backlog.drift import _differ
+from ots.jobs.backlog import reading
+from ots.jobs.backlog.drift import _differ
 from tests.evaluation.made_up import (
     COLUMNS,
     LEVELS,

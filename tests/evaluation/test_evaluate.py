@@ -210,7 +210,7 @@ def test_several_questions_share_each_document_and_one_calibration(
     documents, read = [], Reader.read
 
     def recording(reader, plans, *rest):
-        documents.extend({plan.item.state for plan in plans if "Ticket" in plan.item.state})
+        documents.extend({plan.item.document for plan in plans if "Ticket" in plan.item.document})
         return read(reader, plans, *rest)
 
     monkeypatch.setattr(Reader, "read", recording)

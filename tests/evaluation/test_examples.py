@@ -50,7 +50,7 @@ def test_examples_change_the_reading_and_are_computed_once(engine):
         answers.append(result.predictions.logprobs)
     assert not np.allclose(np.stack(answers[0][answers[1].index]), np.stack(answers[1]), atol=1e-2)
     assert counts[1] < counts[0] + 1.2 * len(
-        engine._reader._encoder.opening(result.calibration.corrections[0].preface)
+        engine._reader._tokeniser.opening(result.calibration.corrections[0].preface)
     )
 
 
@@ -64,7 +64,7 @@ def test_the_prompt_is_the_text_that_the_report_shows_and_an_example_stays_text(
     def tokens(example):
         preface = word_preface([(example, question, 1)])
         (plan,) = reader.plan([Item("Done.", question, "written", preface=preface)])
-        return [*plan.document, *reader._encoder.reading(word_question(question)).suffix], preface
+        return [*plan.document, *reader._tokeniser.reading(word_question(question)).suffix], preface
 
     plain, preface = tokens("One.")
     assert plain == tokenizer.encode(

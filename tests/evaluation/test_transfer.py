@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.calibration import _sigmoid_calibration
 
 from ots import Calibration
-from ots.calibration.rule import Rule
+from ots.rules.rule import Rule
 from tests.support import noul_sample, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")

@@ -11,10 +11,10 @@ from sklearn.metrics import log_loss
 from experiments.calibrate import main as calibrate
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
-from ots.evaluation.readouts.collect import Collected
 from ots.reading.reader import Reader
 from ots.report.verdict import calibration_findings
 from ots.results.files import load_results
+from ots.sources.collect import Collected
 from tests.support import QUESTIONS, STATE, noul_sample, save_model, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -134,7 +134,7 @@ def test_every_order_of_five_options_shares_one_pass_over_the_document(
     documents, read = [], Reader.read
 
     def recording(reader, plans, *rest):
-        documents.extend({plan.item.state for plan in plans})
+        documents.extend({plan.item.document for plan in plans})
         return read(reader, plans, *rest)
 
     monkeypatch.setattr(Reader, "read", recording)

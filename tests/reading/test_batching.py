@@ -199,7 +199,7 @@ def test_a_client_that_leaves_during_the_pass_harms_nobody(engine):
 def test_one_requests_overflow_fails_no_other(engine):
     calls = asking(engine, TICKETS[:3])
     alone = [own(call()) for call in calls]
-    (tilde,) = engine._reader._encoder._chat.encode("~", "")
+    (tilde,) = engine._reader._tokeniser._chat.encode("~", "")
     engine._reader.backend._embedding = engine._reader.backend._embedding.clone()
     engine._reader.backend._embedding[tilde] = torch.nan
     counts = passes(engine)

@@ -5,7 +5,7 @@ from transformers import AutoTokenizer
 from ots import Choice, Noul, OtsError
 from ots.backends import load_backend
 from ots.backends.models import find_model
-from ots.backends.tree import Probe, Query
+from ots.backends.tree import Query, StatesQuery
 from ots.questions import parse_questions
 from ots.reading import prompt
 from ots.reading.budget import Budget
@@ -16,11 +16,11 @@ from tests.support import BACKENDS, QUESTIONS, STATE, forward_pass_states, save_
 NEAR = 5e-3  # float16 holds numbers near 4 to within 0.002.
 DOCUMENT = (5, 6, 7, *range(30, 50), 8)
 PROBES = [
-    Probe(DOCUMENT, ((11, 12, 13),), range(3, 23)),
-    Probe(DOCUMENT, ((11, 14), (11, 15, 16), (17,)), range(3, 23)),
-    Probe((5, 6, 7, 30, 31, 60, 8), ((),), range(3, 6)),
-    Probe((5, 6, 7, 30, 31), ((),), range(2, 4)),
-    Probe((5, 6, 7, 8), ((11,),), range(3, 3)),
+    StatesQuery(DOCUMENT, ((11, 12, 13),), range(3, 23)),
+    StatesQuery(DOCUMENT, ((11, 14), (11, 15, 16), (17,)), range(3, 23)),
+    StatesQuery((5, 6, 7, 30, 31, 60, 8), ((),), range(3, 6)),
+    StatesQuery((5, 6, 7, 30, 31), ((),), range(2, 4)),
+    StatesQuery((5, 6, 7, 8), ((11,),), range(3, 3)),
 ]
 QUERIES = [Query(DOCUMENT, (11, 12, 13), (20, 21)), Query(DOCUMENT, (18,), (22,))]
 
@@ -77,7 +77,7 @@ def test_states_are_those_of_the_example_prompt(reader, tiny_model, wants):
     encoded = tokenizer(text, add_special_tokens=False)
     first = text.index(STATE)
     own = range(encoded.char_to_token(first), encoded.char_to_token(first + len(STATE) - 1) + 1)
-    probe = Probe(tuple(encoded.input_ids), ((),), own)
+    probe = StatesQuery(tuple(encoded.input_ids), ((),), own)
     (expected,) = forward_pass_states(tiny_model, [probe], [1, 1, 1, 1, 2])
     crowd = [Item("I was", question, wants="states"), Item("Other", question)]
     for others in ([], crowd):
@@ -92,11 +92,11 @@ def test_states_alone_compute_the_document_and_a_closing(reader):
     read(reader, items)
     before = reader.backend.tokens_computed
     readouts = read(reader, items)
-    closing = len(reader._encoder.states_frame(prompt.word_states(question))[1])
+    closing = len(reader._tokeniser.states_frame(prompt.word_states(question))[1])
     assert reader.backend.tokens_computed - before <= sum(
         readout.state_tokens + closing + 1 for readout in readouts
     )
-    expected = read(reader, [Item(items[0].state, Noul())])[0].state_tokens
+    expected = read(reader, [Item(items[0].document, Noul())])[0].state_tokens
     assert readouts[0][:4] == ([0.0] * 77, None, None, expected)
 
 

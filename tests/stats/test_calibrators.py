@@ -5,8 +5,8 @@ from scipy.special import expit, log_softmax, softmax
 from sklearn.calibration import _sigmoid_calibration
 from sklearn.isotonic import IsotonicRegression
 
-from ots.stats import calibrators, learning, selection
-from ots.stats.selection import Method, Sample
+from ots.learn import calibrators, learning, selection
+from ots.learn.selection import Method, Sample
 from tests.support import from_gaps, noul_sample
 
 FITTERS = [calibrators.fit_temperature, calibrators.fit_bias, calibrators.fit_isotonic]

@@ -5,14 +5,15 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from ots.stats import heads, thresholds
-from ots.stats.calibrators import fit_platt
-from ots.stats.heads import HeadFitter
-from ots.stats.learning import head_curve
-from ots.stats.promises import Promise
-from ots.stats.ridge import Ridge
-from ots.stats.selection import Method, Sample, cross_fit, recommend
-from ots.stats.tfidf import cross_fit_tfidf
+from ots.certify import thresholds
+from ots.certify.promises import Promise
+from ots.learn import heads
+from ots.learn.calibrators import fit_platt
+from ots.learn.heads import HeadFitter
+from ots.learn.learning import head_curve
+from ots.learn.ridge import Ridge
+from ots.learn.selection import Method, Sample, cross_fit, recommend
+from ots.learn.tfidf import cross_fit_tfidf
 
 
 def planted(rows=300, options=2, hidden=0.5, logits=1.0, seed=0):

@@ -6,7 +6,8 @@ from scipy.special import log_softmax
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
-from ots.stats import curves, metrics
+from ots.certify import curves
+from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, wilson
 from tests.support import from_gaps, noul_sample
 

@@ -9,13 +9,14 @@ from scipy import stats
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from ots.calibration.heads import answer_with_head
-from ots.calibration.rule import shortlisted
-from ots.stats import calibrators, thresholds
-from ots.stats.heads import HeadFitter
-from ots.stats.promises import choose_promise, most_errors
-from ots.stats.selection import Method, Sample
-from ots.stats.shortlists import shortlist_cut
+from ots.certify import thresholds
+from ots.certify.promises import choose_promise, most_errors
+from ots.certify.shortlists import shortlist_cut
+from ots.learn import calibrators
+from ots.learn.heads import HeadFitter
+from ots.learn.selection import Method, Sample
+from ots.rules.heads import answer_with_head
+from ots.rules.rule import shortlisted
 
 RUNS = 300
 MOST_BROKEN = stats.binom.ppf(0.95, RUNS, 0.1)

@@ -5,9 +5,10 @@ import pytest
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
 from scipy import stats
 
-from ots.stats import calibrators, planning, promises, thresholds
-from ots.stats.promises import Promise
-from ots.stats.selection import Method, Sample
+from ots.certify import planning, promises, thresholds
+from ots.certify.promises import Promise
+from ots.learn import calibrators
+from ots.learn.selection import Method, Sample
 from tests.support import from_gaps, noul_sample
 
 FITTERS = {

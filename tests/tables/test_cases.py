@@ -32,7 +32,7 @@ def answers(task):
 
 
 def pairs(task):
-    return list(zip((row.state for row in task.examples), answers(task), strict=True))
+    return list(zip((row.document for row in task.examples), answers(task), strict=True))
 
 
 def labelled(labels):
@@ -104,7 +104,7 @@ def test_lettered_choices_need_no_document(column):
     asked = PER_ROW | {"options_column": column}
     task = load("lettered-choices.jsonl", label="answerKey", state=(), **asked)
     assert answers(task) == ["a kettle"] * 30
-    assert (task.group_count, task.examples[0].state) == (30, "")
+    assert (task.group_count, task.examples[0].document) == (30, "")
 
 
 def test_a_choice_s_own_label_outranks_a_text_that_looks_like_it(saved):
@@ -362,4 +362,4 @@ def test_a_formula_s_saved_value_is_read_and_a_stand_in_zero_is_not(tmp_path):
 
 def test_a_nested_document_is_cleaned_as_the_server_cleans_it(saved):
     rows = [{"text": {"body": [" e\u0301\r\nx "]}, "label": label} for label in "xy"]
-    assert load(saved(rows)).examples[0].state == {"body": ["é\nx"]}
+    assert load(saved(rows)).examples[0].document == {"body": ["é\nx"]}

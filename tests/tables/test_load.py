@@ -49,7 +49,7 @@ def test_a_ready_question_is_asked_as_it_is(question, labels, indices, written):
 def test_a_frame_may_have_any_types_names_and_index(labels):
     frame = pd.DataFrame({0: list("abc"), "y": labels}, index=pd.Index([7, 7, 3], name="key"))
     task = one(frame, state=["0"], id="key")
-    assert [(row.row, row.id, row.state, row.label) for row in task.examples] == [
+    assert [(row.row, row.id, row.document, row.label) for row in task.examples] == [
         (0, "7", "a", 1),
         (2, "3", "c", 0),
     ]
@@ -60,7 +60,7 @@ def test_a_dataset_and_a_file_count_rows_as_pandas_does(tmp_path):
     (tmp_path / "a.csv").write_text("text,y\na,1\n\n,\nb,\nc,0\n")
     frame = pd.read_csv(tmp_path / "a.csv")
     for data in (str(tmp_path / "a.csv"), frame, datasets.Dataset.from_pandas(frame)):
-        assert [(row.row, row.state) for row in one(data).examples] == [(0, "a"), (3, "c")]
+        assert [(row.row, row.document) for row in one(data).examples] == [(0, "a"), (3, "c")]
 
 
 def test_a_blank_label_leaves_the_row_out_of_that_question_alone():

@@ -140,7 +140,7 @@ def test_rows_agree_with_a_task_s_examples(name):
     task = load_tasks(CASES / name, {"y": Asked("choice", ("label",), "Which?")})["y"]
     rows = list(open_rows(CASES / name, ["text"]))
     assert [(rows[one.row].place, rows[one.row].document) for one in task.examples] == [
-        (one.place, one.state) for one in task.examples
+        (one.place, one.document) for one in task.examples
     ]
 
 

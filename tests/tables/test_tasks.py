@@ -29,7 +29,7 @@ def bundled(name):
 
 
 def rows(task):
-    return [(example.state, example.label) for example in task.examples]
+    return [(example.document, example.label) for example in task.examples]
 
 
 @pytest.fixture
@@ -111,14 +111,14 @@ def test_bare_levels_keep_their_own_numbers_in_the_prompt(saved, lowest):
 
 def test_a_data_row_that_looks_like_a_header_does_not_displace_it(saved):
     task = load(saved(",text,label\n0,a,yes\n1,text,label\n"), "task.type=choice")
-    assert [row.state for row in task.examples] == ["a", "text"]
+    assert [row.document for row in task.examples] == ["a", "text"]
 
 
 def test_a_question_a_row_and_a_state_of_several_columns(saved):
     path = saved("subject,body,ask,label\ns,b,Hot?,y\ns,c,Cold?,n\n")
     task = load(path, "task.question=null", "task.question_column=ask", "task.state=[subject,body]")
     assert [row.question.instructions for row in task.examples] == ["Hot?", "Cold?"]
-    assert task.examples[0].state == {"subject": "s", "body": "b"}
+    assert task.examples[0].document == {"subject": "s", "body": "b"}
 
 
 def test_duplicate_documents_share_a_group_even_across_named_groups(saved):

@@ -1,1 +1,1 @@
-"""The store of raw readouts, and the three ways to fill it: here, on Ray, or over HTTP."""
+"""An earlier manual gave this address for `Cluster`."""

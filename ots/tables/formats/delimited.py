@@ -15,7 +15,15 @@ from ots.tables.columns import HEADER_SEARCH_ROWS, find_header, locate
 from ots.tables.formats.output import Layout, WriteRow, as_written
 from ots.tables.formats.slips import Profile
 from ots.tables.formats.text import lines_of
-from ots.tables.source import MAX_FILE_BYTES, Record, Source, Wanted, count_above, empty, one_each
+from ots.tables.source import (
+    MAX_FILE_BYTES,
+    PlacedCells,
+    Table,
+    Wanted,
+    count_above,
+    empty,
+    one_each,
+)
 
 _log = logging.getLogger(__name__)
 _PROSE = ("state", "question_column")
@@ -28,7 +36,7 @@ class _Parsed(NamedTuple):
     cells: list[str]
 
 
-def read(path: Path, wanted: Wanted) -> Source:
+def read(path: Path, wanted: Wanted) -> Table:
     csv.field_size_limit(MAX_FILE_BYTES)
     # The separator is the one under which some row names the wanted columns.
     tops = {
@@ -54,7 +62,7 @@ def read(path: Path, wanted: Wanted) -> Source:
         left_out["blank"] += not row.cells
         wanted.check_rows(path.name, count := count + bool(row.cells))
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[PlacedCells]:
         for row in body():
             if row.cells:  # An empty line is no row.
                 _check(path.name, row, len(header), profile, prose)
@@ -63,7 +71,7 @@ def read(path: Path, wanted: Wanted) -> Source:
 
     with path.open("rb") as file:
         has_bom = file.read(3) == codecs.BOM_UTF8
-    return Source(
+    return Table(
         path.name, header, one_each(positions), records, left_out, is_grid=True, has_bom=has_bom
     )
 

@@ -13,12 +13,12 @@ from ots.tables.cells import header_key, quoted
 from ots.tables.columns import locate
 from ots.tables.formats.output import Layout, WriteRow, as_json, distinct_names
 from ots.tables.formats.text import lines_of
-from ots.tables.source import Record, Source, Wanted, check_size, empty
+from ots.tables.source import PlacedCells, Table, Wanted, check_size, empty
 
 _BLANK = object()
 
 
-def read_lines(path: Path, wanted: Wanted) -> Source:
+def read_lines(path: Path, wanted: Wanted) -> Table:
     remedy = "Write one object on each line, or name a file that holds one array .json."
 
     def objects() -> Iterator[tuple[str, Any]]:
@@ -29,7 +29,7 @@ def read_lines(path: Path, wanted: Wanted) -> Source:
     return _source(path.name, objects, wanted)
 
 
-def read_array(path: Path, wanted: Wanted) -> Source:
+def read_array(path: Path, wanted: Wanted) -> Table:
     check_size(path.name, path.stat().st_size)
     remedy = "Write one array of objects, or name a file with one object a line .jsonl."
     if not (text := "".join(lines_of(path))).strip():
@@ -56,7 +56,7 @@ def _parse(path: Path, text: str, first: int, remedy: str) -> Any:
         raise OtsError(f"{path.name}, line {first}: {first_line(error)}. {remedy}") from None
 
 
-def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted: Wanted) -> Source:
+def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted: Wanted) -> Table:
     """Objects may differ in their keys. A column is missing only if none of them has it."""
     optional = [column._replace(required=False) for column in wanted.columns]
     refuse_twins = lru_cache(maxsize=256)(lambda keys: locate(keys, optional, name))
@@ -81,13 +81,13 @@ def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted:
     }
     header = [key for key in keys if wanted.whole or any(key in own for own in spellings.values())]
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[PlacedCells]:
         for place, record in objects():
             if record is not _BLANK:
                 yield place, list(map(record.get, header))
 
     positions = {column: list(map(header.index, own)) for column, own in spellings.items() if own}
-    return Source(name, header, positions, records, Counter(blank=blank))
+    return Table(name, header, positions, records, Counter(blank=blank))
 
 
 @contextmanager

@@ -11,10 +11,10 @@ from typing import Any
 from ots.errors import OtsError, first_line
 from ots.tables.arrow import open_arrow
 from ots.tables.formats.output import Layout, WriteRow, as_written, distinct_names
-from ots.tables.source import BATCH_ROWS, Source, Wanted, check_size
+from ots.tables.source import BATCH_ROWS, Table, Wanted, check_size
 
 
-def read(path: Path, wanted: Wanted) -> Source:
+def read(path: Path, wanted: Wanted) -> Table:
     def batches(columns: list[str] | None) -> Iterator[Any]:
         size = 0
         with _opened(path) as file:

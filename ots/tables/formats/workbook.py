@@ -18,7 +18,7 @@ from ots.tables.cells import header_key, is_blank, listed, quoted
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header, locate
 from ots.tables.formats.formulas import uncalculated
 from ots.tables.formats.output import Layout, WriteRow, as_written, excel_length
-from ots.tables.source import Record, Source, Wanted, check_size, count_above, empty, one_each
+from ots.tables.source import PlacedCells, Table, Wanted, check_size, count_above, empty, one_each
 
 _log = logging.getLogger(__name__)
 MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
@@ -32,7 +32,7 @@ _TIME_FORMATS = {  # A datetime is also a date, so it comes first.
 }
 
 
-def read(path: Path, wanted: Wanted) -> Source:
+def read(path: Path, wanted: Wanted) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -65,7 +65,7 @@ def read(path: Path, wanted: Wanted) -> Source:
         if header_row < top < bottom and 0 <= column - left < len(header):
             merged_from[top].append((column - left, bottom))
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[PlacedCells]:
         running: dict[int, tuple[int, Any]] = {}
         for index, row in islice(enumerate(sheet.iter_rows()), header_row + 1, None):
             cells = list(map(_value, row))
@@ -75,7 +75,7 @@ def read(path: Path, wanted: Wanted) -> Source:
                     cells[at] = value if index <= bottom else cells[at]
             yield f"row {index + 1}", cells
 
-    return Source(path.name, header, one_each(positions), records, count_above(above), is_grid=True)
+    return Table(path.name, header, one_each(positions), records, count_above(above), is_grid=True)
 
 
 def _choose_sheet(name: str, book: Any, wanted: Wanted) -> tuple[Any, int]:

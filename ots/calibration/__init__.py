@@ -1,1 +1,0 @@
-"""`calibration.json`, and applying what it holds."""

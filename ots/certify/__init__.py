@@ -1,0 +1,1 @@
+"""Held-out answers and labels in, tested promises out."""

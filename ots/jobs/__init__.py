@@ -1,0 +1,1 @@
+"""The jobs that a user starts. `ots.evaluation` is their public home."""

@@ -1,0 +1,96 @@
+"""Count what a rule did with a backlog, and say where that is unlike the labelled rows."""
+
+from collections import Counter
+
+import numpy as np
+from scipy.special import chdtrc, rel_entr
+
+from ots.jobs.backlog.answering import Answers
+from ots.jobs.backlog.subjects import Subject
+
+# A difference must be both large and beyond chance, or every large backlog would have a warning.
+_FEWEST_ROWS = 30
+_CHANCE = 1e-4
+_LARGE = 0.1
+_LARGE_IF_DOUBLED = 0.03  # So that a rare answer counts too.
+_LENGTH_FACTOR = 2
+
+
+class Tally:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.automated = subject, 0
+        self.picks = np.zeros(len(subject.answers), int)
+        self.unanswered = Counter[str]()
+        self._characters, self._tokens = Counter[int](), Counter[int]()
+
+    @property
+    def answered(self) -> int:
+        return int(self.picks.sum())
+
+    def add(self, answers: Answers, place: int | str, characters: int | None) -> None:
+        if isinstance(place, str):
+            self.unanswered[place.partition(" (")[0]] += 1
+            return
+        self.picks[answers.picks[place]] += 1
+        self.automated += bool(answers.automated[place])
+        if characters:
+            self._characters[characters] += 1
+        if tokens := answers.tokens[place]:
+            self._tokens[tokens] += 1
+
+    def differences(self) -> list[str]:
+        if self.answered < _FEWEST_ROWS:
+            return []
+        return list(filter(None, [self._coverage(), self._mix(), self._lengths()]))
+
+    def _coverage(self) -> str | None:
+        if not (threshold := self.subject.rule.threshold):
+            return None
+        before = np.array([threshold.coverage, 1 - threshold.coverage])
+        now = np.array([self.automated, self.answered - self.automated])
+        if not _differ(before * threshold.certified_on_groups, now):
+            return None
+        return (
+            f"{self.automated / self.answered:.0%} of its answers are automated, against "
+            f"{threshold.coverage:.0%}"
+        )
+
+    def _mix(self) -> str | None:
+        rule, origin = self.subject.rule, self.subject.origin
+        if not origin:
+            return None
+        promise = rule.threshold or rule.shortlist
+        groups = promise.certified_on_groups if promise else rule.correction.fitted_on.groups
+        before, now = np.array(origin.answer_shares), self.picks / self.answered
+        if not _differ(before * groups, self.picks):
+            return None
+        at = int(np.argmax(now - before))
+        return (
+            f"the mix of answers has moved, with {self.subject.answers[at]!r} in {now[at]:.0%} of "
+            f"rows, against {before[at]:.0%}"
+        )
+
+    def _lengths(self) -> str | None:
+        origin, tokens = self.subject.origin, self.subject.rule.correction.fitted_on.document_tokens
+        before, lengths, unit = tokens.median if tokens else None, self._tokens, "tokens"
+        if origin:
+            before, lengths, unit = origin.median_characters, self._characters, "characters"
+        if not before or lengths.total() < _FEWEST_ROWS:
+            return None
+        values, counts = np.transpose(sorted(lengths.items()))
+        now = int(values[np.searchsorted(counts.cumsum(), lengths.total() / 2)])
+        if 1 / _LENGTH_FACTOR < now / before < _LENGTH_FACTOR:
+            return None
+        return f"its documents' median length is {now:,} {unit}, against {before:,}"
+
+
+def _differ(before: np.ndarray, now: np.ndarray) -> bool:
+    """Two rows of counts, by the G-test and by the size of the difference."""
+    counts = np.array([before, now])[:, before + now > 0]
+    if counts.shape[1] < 2:
+        return False
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    chance = chdtrc(counts.shape[1] - 1, 2 * rel_entr(counts, expected).sum())
+    low, high = np.sort(counts / counts.sum(axis=1, keepdims=True), axis=0)
+    doubled = (high >= 2 * low) & (high - low >= _LARGE_IF_DOUBLED)
+    return bool(chance < _CHANCE and ((high - low).sum() / 2 >= _LARGE or doubled.any()))

@@ -1,0 +1,1 @@
+"""From labelled rows to results and a calibration."""

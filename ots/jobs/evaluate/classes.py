@@ -1,0 +1,122 @@
+"""Where the errors are: by class, by answer, and row by row."""
+
+from collections import Counter
+
+import numpy as np
+
+from ots.arrays import Indices
+from ots.certify import curves
+from ots.learn.selection import Sample
+from ots.questions import MAX_OPTIONS, Score, as_text
+from ots.results.calibration import AnswerErrors, Classes, ConfidentError
+from ots.rules.records import ClassCount
+from ots.stats import metrics
+from ots.tables.examples import Task
+
+_ERRORS_SHOWN = 15
+_TEXT_CHARACTERS = 400
+
+
+def _class_table(task: Task) -> tuple[list[str], Indices]:
+    """The classes' names, and the class of each row's options (-1 for padding)."""
+    question = task.only_question
+    if question:
+        names = task.options[0]
+        if isinstance(question, Score):
+            names = list(map(as_text, question.criteria))
+        return names, np.broadcast_to(np.arange(len(names)), (len(task.examples), len(names)))
+    index: dict[str, int] = {}
+    table = np.full((len(task.examples), max(map(len, task.options))), -1)
+    for row, options in enumerate(task.options):
+        table[row, : len(options)] = [index.setdefault(name, len(index)) for name in options]
+    return [f"level {name}" if task.type == "score" else name for name in index], table
+
+
+def describe_classes(task: Task, sample: Sample) -> Classes | None:
+    """Confusions, and each class's reliability among the rows that offered it."""
+    names, table = _class_table(task)
+    if task.type == "noul" or len(names) > MAX_OPTIONS:
+        return None
+    rows = np.arange(len(table))
+    truths, answers = table[rows, sample.labels], table[rows, sample.logprobs.argmax(axis=1)]
+    reliability = []
+    for index in range(len(names)):
+        offering, positions = np.nonzero(table == index)
+        shares = np.exp(sample.logprobs[offering, positions])
+        outcomes = (truths[offering] == index).astype(float)
+        reliability.append(curves.reliability(shares, outcomes, sample.groups[offering]).bins)
+    pairs = Counter(zip(truths.tolist(), answers.tolist(), strict=True))
+    confusion = [(truth, answer, count) for (truth, answer), count in sorted(pairs.items())]
+    return Classes(names=names, confusion=confusion, reliability=reliability)
+
+
+def class_names(task: Task) -> list[str]:
+    return _class_table(task)[0]
+
+
+def thin_classes(task: Task) -> dict[str, int]:
+    """The classes with too few rows for an interval of AUC, and their rows."""
+    shared = task.only_question or task.type == "noul"
+    return {
+        class_names(task)[at] if shared else f"option {at + 1}": int((task.labels == at).sum())
+        for at in metrics.thin_classes(task.labels, task.groups)
+    }
+
+
+def count_by_class(
+    task: Task, rows: Indices, automated: np.ndarray, wrong: np.ndarray
+) -> dict[str, ClassCount]:
+    """By option, among `rows`. Where rows have their own options, the commonest labels are kept."""
+    labels = np.array([task.options[row][task.labels[row]] for row in rows], dtype=object)
+    names = (
+        task.options[0]
+        if task.only_question or task.type == "noul"
+        else [name for name, _ in Counter(labels).most_common(MAX_OPTIONS)]
+    )
+    return {
+        name: ClassCount(
+            rows=len(own),
+            automated=int(automated[own].sum()),
+            missed=int((automated & wrong)[own].sum()),
+        )
+        for name in names
+        for own in [rows[labels == name]]
+    }
+
+
+def errors_by_answer(
+    task: Task, rows: Indices, sample: Sample, wrong: np.ndarray
+) -> list[AnswerErrors]:
+    names, table = _class_table(task)
+    answers = table[rows, sample.logprobs.argmax(axis=1)]
+    return [
+        AnswerErrors(
+            answer=names[answer],
+            **dict(curves.share_with_band(wrong[chosen], sample.groups[chosen])),
+        )
+        for answer, _ in Counter(answers.tolist()).most_common(MAX_OPTIONS)
+        for chosen in [answers == answer]
+    ]
+
+
+def confident_errors(task: Task, sample: Sample, *, with_text: bool) -> list[ConfidentError]:
+    names, table = _class_table(task)
+    picks, top = sample.logprobs.argmax(axis=1), sample.logprobs.max(axis=1)
+    wrong = np.flatnonzero(picks != sample.labels)
+    errors = []
+    for row in wrong[np.argsort(-top[wrong], kind="stable")][:_ERRORS_SHOWN]:
+        example = task.examples[row]
+        text = as_text(example.document)
+        if not task.only_question:
+            text = f"{as_text(example.question.instructions)} | {text}"
+        text = text[:_TEXT_CHARACTERS] + "..." * (len(text) > _TEXT_CHARACTERS)
+        errors.append(
+            ConfidentError(
+                place=example.place.removeprefix(f"{task.source}, "),
+                label=names[table[row, sample.labels[row]]],
+                answer=names[table[row, picks[row]]],
+                probability=float(np.exp(top[row])),
+                **({"text": text} if with_text else {}),
+            )
+        )
+    return errors

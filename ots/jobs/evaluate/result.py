@@ -1,0 +1,140 @@
+"""What `evaluate` returns."""
+
+import html
+from collections.abc import Mapping
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.parquet as pq
+
+from ots.errors import OtsError
+from ots.jobs.evaluate.study import Finished
+from ots.results.calibration import CalibrationResults
+from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER, save_results
+from ots.results.folders import folder_names, replacing_run
+from ots.results.tidy import COLUMNS, tidy_rows
+from ots.rules.file import Calibration
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ots.report.document import Document
+
+
+class Evaluation:
+    """The results for each question. Nothing is written until `save`."""
+
+    def __init__(
+        self,
+        finished: Mapping[str, Finished],
+        calibration: Calibration,
+        *,
+        index: Any,
+        source: Path | None,
+        as_several: bool,
+    ) -> None:
+        self._finished, self._index, self._as_several = finished, index, as_several
+        self._source = source and source.resolve()
+        self.calibration = calibration
+        self.results: dict[str, CalibrationResults] = {
+            name: each.results for name, each in finished.items()
+        }
+
+    @cached_property
+    def table(self) -> "pd.DataFrame":
+        """A row for each question, method and metric, with its 95% interval."""
+        import pandas as pd
+
+        rows = [
+            {"question": name} | row
+            for name, each in self.results.items()
+            for row in tidy_rows(each)
+        ]
+        return pd.DataFrame(rows, columns=["question", *COLUMNS]).astype(
+            dict.fromkeys(COLUMNS[2:], float)
+        )
+
+    @cached_property
+    def predictions(self) -> "pd.DataFrame":
+        """A row for each question and labelled row, under the index that the row had."""
+        import pandas as pd
+
+        frames = [
+            each.predictions.to_pandas().assign(question=name)
+            for name, each in self._finished.items()
+        ]
+        joined: pd.DataFrame = pd.concat(frames)
+        rows = joined["row"].to_numpy()
+        joined.index = pd.Index(rows) if self._index is None else self._index[rows]
+        return joined[["question", *joined.columns.drop("question")]]
+
+    @property
+    def verdict(self) -> str:
+        """The decision, in the words that the report opens with."""
+        from ots.report.decision import decision_text
+
+        several = len(self.results) > 1
+        return "\n\n".join(
+            f"{name}: " * several + decision_text(each) for name, each in self.results.items()
+        )
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Write what a run writes, in place of any run that is there. Returns the report's path."""
+        self.publish(Path(folder).expanduser())
+        return Path(folder).expanduser() / "report.html"
+
+    def publish(self, folder: Path) -> "Document":
+        """`save`, for a caller that goes on to print the report."""
+        from ots.report.pages import overview_page, run_page
+        from ots.report.writing import write_document
+
+        names = folder_names(self.results)
+        places = {
+            name: Path(QUESTIONS_FOLDER, names[name]) if self._as_several else Path()
+            for name in names
+        }
+        try:
+            with replacing_run(folder, self._source) as draft:
+                for (name, each), correction in zip(
+                    self._finished.items(), self._own_corrections(), strict=True
+                ):
+                    (own := draft / places[name]).mkdir(parents=True, exist_ok=True)
+                    save_results(each.results, own)
+                    pq.write_table(each.predictions, own / PREDICTIONS_FILE)
+                    correction.save(own / CALIBRATION_FILE)
+                    write_document(document := run_page(each.results, folder), own)
+                if self._as_several:
+                    self.calibration.save(draft / CALIBRATION_FILE)
+                    document = overview_page(
+                        {places[name]: each for name, each in self.results.items()}, folder
+                    )
+                    write_document(document, draft)
+        except OSError as error:
+            raise OtsError(
+                f"Cannot save the results in {folder} ({error}). Check the path, its permissions "
+                "and the free space. The readouts are stored, so running again is quick."
+            ) from None
+        return document
+
+    def _own_corrections(self) -> list[Calibration]:
+        common = dict(self.calibration) | {"format_version": 1}
+        return [
+            Calibration.model_validate(common | {"corrections": each.corrections})
+            for each in self._finished.values()
+        ]
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        from ots.report.pages import run_page
+        from ots.report.writing import as_html
+
+        # In a frame of its own, the page's styles leave the notebook alone.
+        return "".join(
+            f'<iframe sandbox srcdoc="{html.escape(as_html(run_page(each, None)))}" '
+            'style="width: 100%; height: 42rem; border: 0; background: #fff"></iframe>'
+            for each in self.results.values()
+        )

@@ -1,0 +1,1 @@
+"""Features and labels in, scorers and their held-out answers out."""

@@ -1,0 +1,90 @@
+"""What more labels buy."""
+
+import numpy as np
+
+from ots.arrays import Floats, normalise
+from ots.learn.calibrators import Fitter
+from ots.learn.heads import MAX_FIT_ROWS
+from ots.learn.selection import FOLDS, Method, Sample, cross_fit
+from ots.stats.bootstrap import Bootstrap, estimate
+from ots.stats.metrics import log_losses
+from ots.stats.records import Estimate, Record
+
+_DRAWS = 20
+_SIZES = (10, 20, 40, 80, 160, 320, 640, 1280)
+_TEST_ROWS = 2000
+_HALVINGS = (8, 4, 2)
+_FEWEST_GROUPS = 15
+
+
+class CurvePoint(Estimate):
+    labels: int
+
+
+class HeadPoint(Record):
+    labels: int
+    accuracy: Estimate
+    log_loss: Estimate
+
+
+class HeadCurve(Record):
+    points: list[HeadPoint]
+    last_doubling: HeadPoint  # The last point minus the one before, paired.
+
+
+def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[CurvePoint]:
+    """A correction's held-out log loss, minus the raw one, after fitting on ever more labels."""
+    random = np.random.default_rng(seed)
+    group_of = np.unique(sample.groups, return_inverse=True)[1]
+    raw = log_losses(normalise(sample.logprobs), sample.labels)
+    changes: dict[int, list[float]] = {}
+    for _ in range(_DRAWS):
+        ranks = random.permutation(group_of.max() + 1)[group_of]
+        order = np.argsort(ranks, kind="stable")
+        is_test = ranks[order] >= int(0.75 * (ranks.max() + 1))
+        pool, test = order[~is_test], order[is_test][:_TEST_ROWS]
+        for size in (size for size in _SIZES if size <= len(pool)):
+            fit = fitter(sample.logprobs[pool[:size]], sample.labels[pool[:size]])
+            losses = log_losses(fit.apply(sample.logprobs[test]), sample.labels[test])
+            changes.setdefault(size, []).append(float(np.mean(losses - raw[test])))
+    return [
+        CurvePoint(labels=size, value=median, low=low, high=high)
+        for size, values in changes.items()
+        if len(values) == _DRAWS
+        for low, median, high in [np.percentile(values, [10, 50, 90]).tolist()]
+    ]
+
+
+def head_curve(head: Method, held_out: Floats, sample: Sample, seed: int) -> HeadCurve | None:
+    """The table's folds again, fitted on a half, a quarter and an eighth of their groups."""
+    group_of = np.unique(sample.groups, return_inverse=True)[1]
+    ranks = np.random.default_rng([seed, 2]).permutation(group_of.max() + 1)[group_of]
+    fitted = len(ranks) * (FOLDS - 1) / FOLDS
+    most = (ranks.max() + 1) * min(MAX_FIT_ROWS / fitted, 1.0)
+    answers = {
+        round(fitted * usable.mean()): cross_fit(head, sample, seed, usable=usable)
+        for halving in _HALVINGS
+        if most / halving >= _FEWEST_GROUPS
+        for usable in [ranks < most / halving]
+    } | {min(round(fitted), MAX_FIT_ROWS): held_out}
+    if len(answers) < 2:
+        return None
+    bootstrap = Bootstrap(sample.groups, seed)
+    draws = {
+        labels: bootstrap.draw(
+            {
+                "accuracy": bootstrap.mean((each.argmax(axis=1) == sample.labels).astype(float)),
+                "log_loss": bootstrap.mean(log_losses(each, sample.labels)),
+            }
+        )
+        for labels, each in answers.items()
+    }
+
+    def point(labels: int, values: dict[str, Floats]) -> HeadPoint:
+        return HeadPoint(labels=labels, **{name: estimate(values[name]) for name in values})
+
+    before, last = list(draws)[-2:]
+    change = {name: draws[last][name] - draws[before][name] for name in draws[last]}
+    return HeadCurve(
+        points=[point(*entry) for entry in draws.items()], last_doubling=point(last, change)
+    )

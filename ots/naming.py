@@ -1,0 +1,117 @@
+"""What each front end calls a setting.
+
+A remedy is a sentence of our own in which `{group}` stands for a setting, and `{head=auto}` for a
+setting with a value. A front end that lacks one of its settings leaves the sentence out.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+FrontEnd = Literal["key", "evaluate", "flag", "apply"]
+
+_SETTING = re.compile(r"\{([a-z_]+)(?:=([^{}]+))?\}")
+_NUMBER = re.compile(r"[\d.]+")
+
+
+class Names(NamedTuple):
+    """A name that ends in `=` is a Python keyword."""
+
+    key: str | None = None  # In ots-run's configuration.
+    evaluate: str | None = None
+    flag: str | None = None  # Of ots-predict and ots-audit.
+    apply: str | None = None  # In `predict` and `audit`.
+
+
+def _everywhere(key: str) -> Names:
+    name = key.rpartition(".")[2]
+    return Names(key, f"{name}=", f"--{name.replace('_', '-')}", f"{name}=")
+
+
+def _when_fitting(key: str) -> Names:
+    return Names(key, f"{key.rpartition('.')[2]}=")
+
+
+def _limit(name: str) -> Names:
+    return Names(f"budget.{name}", name, f"--{name.replace('_', '-')}", name)
+
+
+def _ray(name: str) -> Names:
+    own = f"the Cluster's {name}"
+    return Names(f"ray.{name}", own, f"--ray-{name.replace('_', '-')}", own)
+
+
+SETTINGS: dict[str, Names] = {
+    "path": Names("task.path"),
+    "split": Names("task.split"),
+    "subset": Names("task.subset"),
+    "dataset_revision": Names("task.revision"),
+    "sheet": _everywhere("task.sheet"),
+    "state": _everywhere("task.state"),
+    "group": _everywhere("task.group"),
+    "label": Names("task.label", "the question's key", "--label", "label="),
+    "id": _when_fitting("task.id"),
+    "tag": _when_fitting("task.tag"),
+    "limit": _when_fitting("task.limit"),
+    "labels_are": _when_fitting("task.labels_are"),
+    "type": Names("task.type"),
+    "questions": Names("task.questions", "questions"),
+    "question": Names("task.question", None, "--question", "question="),
+    "question_column": Names("task.question_column"),
+    "options": Names("task.options", "the question's criteria"),
+    "options_column": Names("task.options_column"),
+    "probability": Names("task.probability", "probabilities="),
+    "model": Names("model", "model=", "--model", "model="),
+    "url": Names("model.url", "the Server's url", "--url", "url="),
+    "model_name": Names("model.name", "the Server's name", "--model", "model="),
+    "server_revision": Names("model.revision", "the Server's revision"),
+    "concurrency": Names("model.concurrency", "concurrency", "--concurrency", "concurrency="),
+    "timeout": Names("model.timeout", "the Server's timeout", "--timeout", "timeout="),
+    "backend": _everywhere("model.backend"),
+    "dtype": _everywhere("model.dtype"),
+    "cache_dir": Names("cache.dir", "cache_dir=", "--cache-dir", "cache_dir="),
+    "examples": _when_fitting("readout.examples"),
+    "orders": _when_fitting("readout.orders"),
+    "risk": _when_fitting("risk"),
+    "miss": _when_fitting("miss"),
+    "tolerance": _when_fitting("tolerance"),
+    "head": _when_fitting("head"),
+    "encoder": _when_fitting("encoder"),
+    "seed": _everywhere("seed"),
+    "max_state_tokens": _limit("max_state_tokens"),
+    "max_question_tokens": _limit("max_question_tokens"),
+    "max_resident_tokens": _limit("max_resident_tokens"),
+    "max_total_tokens": _limit("max_total_tokens"),
+    "address": _ray("address"),
+    "workers": _ray("workers"),
+    "cpus_per_worker": _ray("cpus_per_worker"),
+    "gpus_per_worker": _ray("gpus_per_worker"),
+}
+
+
+def settings_in(remedy: str) -> list[str]:
+    return [match[1] for match in _SETTING.finditer(remedy)]
+
+
+def word_remedy(remedy: str, front_end: FrontEnd | None) -> str | None:
+    """None if the front end lacks one of its settings. With no front end, any keyword serves."""
+    names = {setting: _name(setting, front_end) for setting in settings_in(remedy)}
+    if None in names.values():
+        return None
+    return _SETTING.sub(lambda match: _with_value(str(names[match[1]]), match[2]), remedy)
+
+
+def _name(setting: str, front_end: FrontEnd | None) -> str | None:
+    names = SETTINGS[setting]
+    if front_end is None:
+        return names.evaluate or names.apply
+    return names[Names._fields.index(front_end)]
+
+
+def _with_value(name: str, value: str | None) -> str:
+    if value is None:
+        return name
+    if name.startswith("--"):
+        return f"{name} {value}"
+    if name.endswith("="):
+        return name + (value if _NUMBER.fullmatch(value) else f'"{value}"')
+    return f"{name}={value}"

@@ -1,0 +1,1 @@
+"""`calibration.json`, the rules that it holds, and applying them."""

@@ -1,0 +1,89 @@
+"""Where a calibration applies: to which model, and to which questions."""
+
+from ots.backends.models import ModelIdentity
+from ots.errors import OtsError
+from ots.questions import Orders, Question, question_fingerprint
+from ots.reading.prompt import PROMPT_VERSION, is_long_list, states_digest, wording_digest
+from ots.rules.file import Calibration
+from ots.rules.rule import Rule
+from ots.rules.stored import Head
+
+COLUMNS = "columns"  # The backend of probabilities that came in a table.
+
+
+def check_compatible(calibration: Calibration, model: ModelIdentity, orders: Orders) -> None:
+    """Refuse another model or prompt. Another backend or float type is close enough."""
+    fitted = calibration.model
+    refit = "Fit it again with ots-run or ots-calibrate"
+    if (fitted.device == "remote" or fitted.backend == COLUMNS) and fitted.backend != model.backend:
+        raise OtsError(
+            f"The calibration was made for the answers of {fitted.name}, not for {model.name}. "
+            f"{refit}, or apply it to those answers with ots-predict."
+        )
+    if fitted.weights != model.weights:
+        raise OtsError(
+            f"The calibration was made for {_describe(fitted)}, not for {_describe(model)}. "
+            f"{refit}, or use that model."
+        )
+    if fitted.tokenizer != model.tokenizer:
+        raise OtsError(
+            f"The calibration was made for {fitted.name} with another tokenizer or chat template "
+            f"than {model.name} has. {refit}."
+        )
+    if calibration.prompt_version != PROMPT_VERSION:
+        raise OtsError(
+            f"The calibration was made for prompt version {calibration.prompt_version}, and this "
+            f"ots uses version {PROMPT_VERSION}. {refit}."
+        )
+    heads = [each.head.states for each in calibration.corrections if each.head and each.head.states]
+    if calibration.wording not in (None, wording_digest()) or any(
+        states.digest != states_digest() for states in heads
+    ):
+        raise OtsError(f"The calibration was made with another wording of the prompt. {refit}.")
+    if calibration.orders != orders and any(c.type == "choice" for c in calibration.corrections):
+        raise OtsError(
+            f"The calibration was made with {calibration.orders} option orders, not {orders}. "
+            f"{refit}, or set orders to {calibration.orders}."
+        )
+
+
+def _describe(model: ModelIdentity) -> str:
+    return f"{model.name} ({model.quantisation or 'unquantised'}, weights {model.weights[:12]})"
+
+
+def head_warning(head: Head | None, model: ModelIdentity) -> str | None:
+    """A head magnifies rounding more than a correction does."""
+    if not (head and (fitted := head.states)) or (fitted.backend, fitted.dtype) == (
+        model.backend,
+        model.dtype,
+    ):
+        return None
+    if fitted.dtype == model.dtype == "float32":
+        return None
+    return (
+        f"A head was fitted with {fitted.backend} in {fitted.dtype}, and runs with {model.backend} "
+        f"in {model.dtype}. Its probabilities move a little, so an answer near the threshold may "
+        "cross it. Set the same backend and dtype to have exactly what was certified."
+    )
+
+
+class Rules:
+    """Finds the rule for a question: its own, or else the one for its type."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self._orders = calibration.orders
+        self._own: dict[str, Rule] = {}
+        self._general: dict[tuple[str, bool], Rule] = {}
+        self._kinds = {(each.type, each.long_list) for each in calibration.corrections}
+        for each in calibration.corrections:
+            if question := each.own_question:
+                self._own.setdefault(question_fingerprint(question, self._orders), Rule(each))
+            if each.question is None:
+                self._general.setdefault((each.type, each.long_list), Rule(each, own=False))
+
+    def find(self, question: Question) -> Rule | None:
+        own = self._own.get(question_fingerprint(question, self._orders))
+        return own or self._general.get((question.type, is_long_list(question)))
+
+    def has_kind(self, question: Question) -> bool:
+        return (question.type, is_long_list(question)) in self._kinds

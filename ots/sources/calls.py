@@ -1,0 +1,207 @@
+"""What all servers share as sources: a checked URL, requests side by side, and retries."""
+
+import logging
+import math
+import os
+import queue
+import random
+import re
+import threading
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, ClassVar, TypeVar
+from urllib.parse import urlsplit
+
+from ots.backends.models import ModelIdentity
+from ots.errors import BudgetError, CancelledError, OtsError
+from ots.reading.readout import Readout
+from ots.sources.source import Batch, Results, Source
+
+RETRIES = 4
+LONGEST_WAIT_SECONDS = 30
+_FIRST_WAIT_SECONDS = 0.5
+_NOTICED_WAIT_SECONDS = 5
+_TOO_LONG = re.compile(r"context|too long|max_(state|resident)_tokens", re.IGNORECASE)
+
+Reply = TypeVar("Reply")
+
+_log = logging.getLogger(__name__)
+
+
+class CallError(Exception):
+    """A request that failed. `status` is None where no reply came."""
+
+    def __init__(
+        self, cause: str, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(cause)
+        self.status, self.headers = status, headers or {}
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status is None or self.status in (408, 429) or self.status >= 500
+
+    @property
+    def too_long(self) -> bool:
+        return self.status == 413 or (
+            self.status in (400, 422) and bool(_TOO_LONG.search(str(self)))
+        )
+
+
+class Session:
+    """One `read`: the client, and what its threads share."""
+
+    def __init__(self, client: Any, notes: dict[str, str]) -> None:
+        self.client, self.notes, self.stopped = client, notes, threading.Event()
+
+    def call(self, request: Callable[[], Reply]) -> Reply:
+        """The clients' own retries sleep for as long as the server says, and cannot be stopped."""
+        attempt = 0
+        while not self.stopped.is_set():
+            try:
+                return request()
+            except CallError as error:
+                if attempt == RETRIES or not error.may_pass:
+                    raise
+                self.stopped.wait(_pause(error, attempt))
+            attempt += 1
+        raise CancelledError("The request was cancelled.")
+
+    def answered_by(self, model: str) -> None:
+        if (earlier := self.notes.setdefault("answered_by", model)) != model:
+            raise OtsError(
+                f"The server now answers as {model}, and the stored answers came from "
+                f"{earlier}. Set model.revision to any new name to keep them apart."
+            )
+
+
+class ServerSource(Source):
+    backend: ClassVar[str]
+    key_variable: ClassVar[str]
+    # Wait for one reply before sending more, so that an unfit server gets one document alone.
+    first_alone: ClassVar[bool] = False
+
+    def __init__(
+        self, url: str, name: str | None, revision: str | None, concurrency: int, timeout: float
+    ) -> None:
+        check_url(url, self.key_variable)
+        url = self._base(url)
+        if concurrency < 1 or not timeout > 0:
+            raise OtsError("model.concurrency and model.timeout must be above 0.")
+        self._url, self._concurrency, self._timeout = url, concurrency, timeout
+        self.title = name or "server"
+        self.determinants = {"url": url, "name": name, "revision": revision}
+        self.identity = ModelIdentity(
+            name=f"{self.title} at {url}",
+            revision=revision,
+            weights="unknown",
+            tokenizer="unknown",
+            backend=self.backend,
+            dtype="unknown",
+            device="remote",
+        )
+
+    @staticmethod
+    @abstractmethod
+    def _base(url: str) -> str:
+        """One URL for all the ways in which it may be typed."""
+
+    @abstractmethod
+    def _client(self, key: str) -> AbstractContextManager[Any]:
+        """A client that never retries."""
+
+    @abstractmethod
+    def _read_batch(self, session: Session, batch: Batch) -> list[Readout]:
+        """A batch holds one document. Raise `CallError` for any request that fails."""
+
+    def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
+        key = os.environ.get(self.key_variable, "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise OtsError(f"{self.key_variable} holds characters that no key has. Set it again.")
+        waiting, running = list(range(len(batches)))[::-1], 0
+        done: queue.SimpleQueue[tuple[int, list[Readout] | Exception]] = queue.SimpleQueue()
+        most = 1 if self.first_alone else self._concurrency
+        failure: Exception | None = None
+
+        def work(index: int) -> None:
+            try:
+                done.put((index, self._read_batch(session, batches[index])))
+            except CallError as error:
+                done.put((index, self._explained(error, batches[index][0].name, key)))
+            except Exception as error:
+                done.put((index, error))
+
+        with self._client(key or "none") as client:  # The clients insist on sending a key.
+            session = Session(client, notes)
+            try:
+                # After a failure nothing new is sent, but answers on their way are still kept.
+                while running or (waiting and not failure):
+                    while waiting and not failure and running < most:
+                        # A daemon, so that a request that hangs does not outlive Ctrl-C.
+                        threading.Thread(target=work, args=[waiting.pop()], daemon=True).start()
+                        running += 1
+                    index, result = done.get()
+                    running, most = running - 1, self._concurrency
+                    if isinstance(result, list | BudgetError):
+                        yield index, result
+                    else:
+                        failure = failure or result
+                        session.stopped.set()
+            finally:
+                session.stopped.set()
+        if failure:
+            raise failure
+
+    def _explained(self, error: CallError, row: str, key: str) -> OtsError:
+        cause = " ".join((str(error).replace(key, "***") if key else str(error)).split())[:300]
+        if error.too_long:
+            return BudgetError(
+                f"{row} is too long for the server at {self._url} ({cause}). Shorten it, or raise "
+                "the server's limit."
+            )
+        return OtsError(
+            f"The server at {self._url} failed on {row} ({cause}). Check model.url, model.name, "
+            f"{self.key_variable}, model.timeout and that row. The answers so far are stored: "
+            "run the same command to go on."
+        )
+
+
+def check_url(url: str, key_variable: str) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or parts.fragment or not url.isprintable() or " " in url:
+        raise OtsError("model.url must look like http://127.0.0.1:8000.")
+    if parts.username or parts.password or parts.query:
+        raise OtsError(f"model.url is saved, so put the key in {key_variable} instead.")
+
+
+def _pause(error: CallError, attempt: int) -> float:
+    asked = _retry_after(error.headers)
+    if asked is None:
+        return float(_FIRST_WAIT_SECONDS * 2**attempt * random.uniform(0.75, 1))
+    seconds = min(asked, LONGEST_WAIT_SECONDS)
+    if asked >= _NOTICED_WAIT_SECONDS:
+        _log.warning(
+            f"The server asks to wait {asked:,.0f} s (Retry-After). Waiting {seconds:.0f} s, then "
+            f"retry {attempt + 1} of {RETRIES}. Ctrl-C stops the run, and keeps the answers so far."
+        )
+    return seconds
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. The header holds a number of them, or a date."""
+    for name, to_seconds in (
+        ("retry-after-ms", lambda text: float(text) / 1000),
+        ("retry-after", float),
+        ("retry-after", lambda text: parsedate_to_datetime(text).timestamp() - time.time()),
+    ):
+        with suppress(KeyError, ValueError, OverflowError):
+            if math.isfinite(seconds := to_seconds(headers[name])):
+                return max(float(seconds), 0)
+    return None

@@ -1,0 +1,172 @@
+"""Get readouts for items: from the store where it has them, from the model where it does not."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Self
+
+from tqdm import tqdm
+
+from ots.errors import BudgetError, OtsError
+from ots.reading.readout import Item, Readout
+from ots.sources.batches import in_batches
+from ots.sources.collected import Collected, Gathering
+from ots.sources.source import Source
+from ots.sources.store import Store
+
+__all__ = ["Collected", "Collector", "StatesWanted"]
+
+StatesWanted = Literal["never", "new", "always"]
+
+_log = logging.getLogger(__name__)
+
+
+class Collector:
+    """The source stays up from one `collect` to the next, until `close`."""
+
+    def __init__(self, source: Source, cache_dir: str | PathLike[str]) -> None:
+        self._source, self._store = source, Store(Path(cache_dir), source.determinants)
+        self.title, self.identity = source.title, source.identity
+        self.has_states = source.has_states
+        # Only a server can change without its identity changing.
+        self._may_be_stale = self.identity.device == "remote"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._source.close()
+
+    @property
+    def notes(self) -> dict[str, str]:
+        return self._store.notes
+
+    def collect(
+        self,
+        items: Sequence[Item],
+        what: str,
+        states: StatesWanted = "never",
+        *,
+        progress: bool | Callable[[int], object] = True,
+        skip_unreadable: bool = False,
+    ) -> Collected:
+        """A readout for each item. `what` names them in messages.
+
+        With `states="new"`, what has to be read is read with its states; with "always", a stored
+        row that lacks them is read again. An item that itself wants states always gets them.
+        `progress` draws a bar, or is called with numbers of items done, which sum to them all.
+        An item past a token limit raises `BudgetError`, unless `skip_unreadable`.
+        """
+        if not self._source.has_logits:
+            items = [item._replace(wants="states") for item in items]
+        if not self.has_states:
+            if any(item.wants == "states" for item in items):
+                raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
+            states = "never"
+        keys = self._source.keys(items)
+        rows = Gathering(keys, self._store.fetch(keys))
+        with_states = {
+            key: item.wants != "logits" or states == "always"
+            for key, item in zip(keys, items, strict=True)
+            if self.has_states and (item.wants != "logits" or states != "never")
+        }  # True where a row without them is read again.
+        if stored := [key for key in with_states if key in rows.found]:
+            for key, values in self._store.fetch_states(stored):
+                rows.put_states(key, values)
+        missing = {
+            key: item._replace(wants="both")
+            if key in with_states and item.wants == "logits"
+            else item
+            for key, item in zip(keys, items, strict=True)
+            if key not in rows.found or (with_states.get(key) and rows.lacks_states(key))
+        }
+        if not missing and self._may_be_stale:
+            self._may_be_stale = False
+            _log.warning(
+                "Using stored answers for %s. If the server has changed, set model.revision.", what
+            )
+        batches = self._checked_batches(missing, rows, skip_unreadable)
+        waiting = sum(rows.count(key) for batch in batches for key in batch)
+        if callable(progress):
+            progress(len(items) - waiting)
+        started = time.perf_counter()
+        if batches:
+            with _reporting(progress, waiting, f"{self.title} on {what}") as advance:
+                self._fill(batches, rows, advance, skip_unreadable)
+        return rows.collected(items, time.perf_counter() - started if batches else 0.0)
+
+    def _checked_batches(
+        self, missing: dict[bytes, Item], rows: Gathering, skip_unreadable: bool
+    ) -> list[dict[bytes, Item]]:
+        batches = []
+        for keys in in_batches(missing, self._source.batch_tokens):
+            batch = {key: missing[key] for key in keys}
+            try:
+                self._source.check(list(batch.values()))
+            except BudgetError:
+                if not skip_unreadable:
+                    raise
+                for key in keys:
+                    try:
+                        self._source.check([batch[key]])
+                    except BudgetError as error:
+                        rows.unreadable[key] = str(error)
+                        del batch[key]
+            batches += [batch] if batch else []
+        return batches
+
+    def _fill(
+        self,
+        batches: list[dict[bytes, Item]],
+        rows: Gathering,
+        advance: Callable[[int], object],
+        skip_unreadable: bool,
+    ) -> None:
+        self._store.prepare()
+        work = [list(batch.values()) for batch in batches]
+        with closing(self._source.read(work, self._store.notes)) as results:
+            try:
+                for index, readouts in results:
+                    if not isinstance(readouts, BudgetError):
+                        self._keep(batches[index], readouts, rows)
+                    elif skip_unreadable:
+                        rows.unreadable |= dict.fromkeys(batches[index], str(readouts))
+                    else:
+                        raise readouts
+                    advance(sum(map(rows.count, batches[index])))
+            finally:
+                self._store.flush()
+
+    def _keep(self, batch: dict[bytes, Item], readouts: list[Readout], rows: Gathering) -> None:
+        new = {}
+        for (key, item), readout in zip(batch.items(), readouts, strict=True):
+            if readout.states is not None:
+                rows.put_states(key, readout.states)
+                self._store.add_states(key, readout.states)
+            if key not in rows.found:  # Else only the states were lacking, and the answer stands.
+                logprobs = [] if item.wants == "states" else readout.logprobs
+                new[key] = readout._replace(logprobs=logprobs, states=None)
+        rows.found |= new
+        rows.read.update(batch)
+        self._store.add(list(new), list(new.values()))
+
+
+@contextmanager
+def _reporting(
+    progress: bool | Callable[[int], object], total: int, title: str
+) -> Iterator[Callable[[int], object]]:
+    if callable(progress):
+        yield progress
+        return
+    pause = 0.2 if sys.stderr.isatty() else 15  # In a log file, every refresh is another line.
+    with tqdm(
+        total=total, desc=title, unit="row", mininterval=pause, smoothing=0.1, disable=not progress
+    ) as bar:
+        yield bar.update

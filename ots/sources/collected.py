@@ -1,0 +1,117 @@
+"""The readouts of a list of items, in their order."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ots.arrays import Floats
+from ots.questions import option_names
+from ots.reading.readout import Item, Readout
+from ots.sources.rounding import without_zeros
+from ots.sources.source import Bounded
+from ots.sources.store import States
+
+Flags = NDArray[np.bool_]
+
+
+def logprob_matrix(readouts: Sequence[Readout]) -> Floats:
+    """Rows x options, padded with -inf, and with a server's rounded zeros made finite."""
+    widths = np.array([len(readout.logprobs) for readout in readouts])
+    values = np.concatenate([readout.logprobs for readout in readouts])
+    matrix = np.full((len(widths), widths.max()), -np.inf)
+    matrix[np.arange(widths.max()) < widths[:, None]] = without_zeros(values)
+    return matrix
+
+
+@dataclass(frozen=True)
+class Collected:
+    readouts: list[Readout]
+    seconds: float
+    # Rows past a token limit, and why. Their log-probabilities and states are zeros.
+    unreadable: dict[int, str]
+    _was_read: Flags
+    _has_states: Flags
+    _states: States | None
+
+    @property
+    def computed(self) -> int:
+        return int(self._was_read.sum())
+
+    @property
+    def rows_without_states(self) -> int:
+        return len(self.readouts) - int(self._has_states.sum()) - len(self.unreadable)
+
+    @property
+    def states(self) -> States | None:
+        """Rows x blocks x width, or None unless every row has them."""
+        return None if self.rows_without_states else self._states
+
+    def take(self, rows: slice | Sequence[int] | NDArray[np.integer[Any]]) -> "Collected":
+        """These rows, with their share of the time. A slice does not copy the states."""
+        index = rows if isinstance(rows, slice) else np.asarray(rows, np.intp)
+        numbers, was_read = np.arange(len(self.readouts))[index].tolist(), self._was_read[index]
+        return Collected(
+            [self.readouts[row] for row in numbers],
+            self.seconds * int(was_read.sum()) / max(self.computed, 1),
+            {at: self.unreadable[row] for at, row in enumerate(numbers) if row in self.unreadable},
+            was_read,
+            self._has_states[index],
+            None if self._states is None else self._states[index],
+        )
+
+    def logprobs(self) -> Floats:
+        return logprob_matrix(self.readouts)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "rows_computed": self.computed,
+            "rows_cached": len(self.readouts) - self.computed - len(self.unreadable),
+            "readout_seconds": round(self.seconds, 3),
+            "rows_rounded": sum(-math.inf in readout.logprobs for readout in self.readouts),
+            "rows_bounded": sum(isinstance(readout, Bounded) for readout in self.readouts),
+        }
+
+
+class Gathering:
+    """What is known so far, by key. States go straight to their rows of one array."""
+
+    def __init__(self, keys: list[bytes], found: dict[bytes, Readout]) -> None:
+        self._keys, self.found = keys, found
+        self.read: set[bytes] = set()
+        self.unreadable: dict[bytes, str] = {}
+        self._places: dict[bytes, list[int]] = defaultdict(list)
+        for row, key in enumerate(keys):
+            self._places[key].append(row)
+        self._has_states = np.zeros(len(keys), bool)
+        self._states: States | None = None
+
+    def count(self, key: bytes) -> int:
+        return len(self._places[key])
+
+    def lacks_states(self, key: bytes) -> bool:
+        return not self._has_states[self._places[key][0]]
+
+    def put_states(self, key: bytes, states: States) -> None:
+        if self._states is None:
+            self._states = np.zeros((len(self._keys), *states.shape), np.float16)
+        for row in self._places[key]:
+            self._states[row], self._has_states[row] = states, True
+
+    def collected(self, items: Sequence[Item], seconds: float) -> Collected:
+        zeros = cache(lambda options: [0.0] * options)  # One list for all, since there may be many.
+        readouts, unreadable = [], {}
+        for row, (key, item) in enumerate(zip(self._keys, items, strict=True)):
+            if key in self.unreadable:
+                unreadable[row] = self.unreadable[key]
+            readout = Readout([]) if row in unreadable else self.found[key]
+            if not readout.logprobs:
+                readout = readout._replace(logprobs=zeros(len(option_names(item.question))))
+            readouts.append(readout)
+        was_read = np.array([key in self.read for key in self._keys], bool)
+        return Collected(readouts, seconds, unreadable, was_read, self._has_states, self._states)

@@ -1,0 +1,107 @@
+"""Raw readouts on disk as Parquet parts, and hidden states in parts of their own beside them."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from ots.reading.prompt import states_digest
+from ots.reading.readout import Readout
+from ots.sources import readout_parts
+from ots.sources.keys import item_keys
+from ots.sources.parts import KEY, DamagedError, Parts, checked_bytes
+
+__all__ = ["States", "Store", "item_keys"]
+
+FORMAT_VERSION = 1
+FLUSH_SECONDS = 3
+_FLUSH_BYTES = 16_000_000  # A part is read and written whole.
+
+States = NDArray[np.float16]
+
+
+class Store:
+    """The readouts of one model. `determinants` is all that it contributes to them."""
+
+    def __init__(self, root: Path, determinants: Mapping[str, Any]) -> None:
+        name = hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()[:24]
+        self._folder = root.expanduser() / "readouts" / f"v{FORMAT_VERSION}" / name
+        self._determinants = determinants
+        self._readouts = Parts(self._folder, ".parquet", self._index_readouts, readout_parts.read)
+        self._states = Parts(
+            self._folder / f"states-{states_digest()}", ".safetensors", _index_states, _read_states
+        )
+        self._pending: list[tuple[bytes, Readout]] = []
+        self._pending_states: dict[bytes, States] = {}
+        self._flushed_at = time.monotonic()
+        # What a report needs to know of the model when none is loaded, such as its template.
+        self.notes: dict[str, str] = {}
+
+    def fetch(self, keys: Sequence[bytes]) -> dict[bytes, Readout]:
+        """Those that are stored, without their states."""
+        found: dict[bytes, Readout] = {}
+        for (table, _), rows, _ in self._readouts.holding(keys):
+            found |= readout_parts.decode(table.take(rows))
+        return found
+
+    def fetch_states(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, States]]:
+        """One part is in memory at a time, so copy each row and let go of it."""
+        for states, rows, places in self._states.holding(keys):
+            for row, place in zip(rows, places, strict=True):
+                yield keys[place], states[row]
+
+    def _index_readouts(self, path: Path) -> pa.Array:
+        table, notes = readout_parts.read(path)
+        self.notes = notes | self.notes
+        return table["key"].combine_chunks()
+
+    def prepare(self) -> None:
+        """Fail now, rather than after the model has worked, if the folder cannot be made."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def add(self, keys: Sequence[bytes], readouts: Sequence[Readout]) -> None:
+        self._pending += zip(keys, readouts, strict=True)
+        if time.monotonic() - self._flushed_at >= FLUSH_SECONDS:
+            self.flush()
+
+    def add_states(self, key: bytes, states: States) -> None:
+        held = next(iter(self._pending_states.values()), states)
+        if held.shape != states.shape or held.nbytes * len(self._pending_states) >= _FLUSH_BYTES:
+            self._flush_states()
+        self._pending_states[key] = states
+
+    def flush(self) -> None:
+        self._flush_states()  # First, so that a crash leaves no row without the states it had.
+        if self._pending:
+            about = {"format_version": FORMAT_VERSION, "model": self._determinants}
+            self._readouts.write(readout_parts.encode(self._pending, about | {"notes": self.notes}))
+            self._pending.clear()
+        self._flushed_at = time.monotonic()
+
+    def _flush_states(self) -> None:
+        if self._pending_states:
+            keys = np.frombuffer(b"".join(self._pending_states), np.uint8)
+            states = np.stack(list(self._pending_states.values()))
+            self._states.write(safetensors.numpy.save({"keys": keys, "states": states}))
+            self._pending_states.clear()
+
+
+def _index_states(path: Path) -> pa.Array:
+    """The checksum is left until the part is used, since a wrong key can only be a miss."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            keys = file.get_tensor("keys").tobytes()
+        return pa.Array.from_buffers(KEY, len(keys) // KEY.byte_width, [None, pa.py_buffer(keys)])
+    except (safetensors.SafetensorError, TypeError, AttributeError):
+        raise DamagedError from None
+
+
+def _read_states(path: Path) -> States:
+    return safetensors.numpy.load(checked_bytes(path))["states"]

@@ -1,0 +1,153 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from ots import Choice, Noul, OtsError
+from ots.backends.models import ModelIdentity
+from ots.backends.sentences import SentenceEncoder
+from ots.errors import BudgetError
+from ots.reading.budget import Budget
+from ots.reading.readout import Item, Readout
+from ots.sources import readout_parts
+from ots.sources.batches import in_batches
+from ots.sources.collect import Collector
+from ots.sources.encoder import EncoderSource
+from ots.sources.keys import item_keys
+from ots.sources.local import LocalSource
+from ots.sources.source import Source
+from tests.support import QUESTIONS, STATE, save_encoder
+
+HOT, COLD = Noul(instructions="Hot?"), Noul(instructions="Cold?")
+
+
+class Numbers(Source):
+    """A document is a number, and so are its states. The answer says how many were read before."""
+
+    title, has_states, batch_tokens = "numbers", True, 1000
+    identity = ModelIdentity(name="n", weights="", tokenizer="", backend="", dtype="", device="")
+
+    def __init__(self, shape=(2, 3)):
+        self.determinants, self.shape, self.count = {}, shape, 0
+
+    def read(self, batches, notes):
+        for index, batch in enumerate(batches):
+            yield index, [self.readout(item) for item in batch]
+
+    def readout(self, item):
+        self.count += 1
+        states = np.full(self.shape, int(item.document) % 2048, np.float16)
+        return Readout([-self.count, -1.0], states=None if item.wants == "logits" else states)
+
+
+def rows(*numbers, question=HOT, wants="logits"):
+    return [Item(str(number), question, wants=wants) for number in numbers]
+
+
+def test_a_stored_row_is_read_again_for_its_states_only_when_told(tmp_path):
+    collector = Collector(Numbers(), tmp_path)
+    first = collector.collect(rows(1, 2), "rows")
+    assert (first.states, first.rows_without_states) == (None, 2)
+    some = collector.collect(rows(1, 2, 3, 3), "rows", "new")
+    assert (some.computed, some.states, some.rows_without_states) == (2, None, 2)
+    assert some.take(slice(2, 4)).states[:, 0, 0].tolist() == [3, 3]
+    assert [some.take(part).computed for part in ([0, 1], [3, 0])] == [0, 1]
+    every = collector.collect(rows(3, 2, 1), "rows", "always")
+    assert (every.computed, every.states[:, 1, 2].tolist()) == (2, [3, 2, 1])
+    again = Collector(Numbers(), tmp_path).collect(rows(1, 2, 3), "rows", "new")
+    assert (again.computed, again.states[:, 0, 0].tolist()) == (0, [1, 2, 3])
+    assert every.take([2, 1]).readouts == again.readouts[:2] == first.readouts
+    assert collector.collect(rows(1), "rows").states is None
+
+
+def test_states_alone_have_keys_of_their_own_which_ignore_the_options(tmp_path):
+    collector = Collector(Numbers(), tmp_path)
+    two, three = (Choice(instructions="Which?", criteria=dict.fromkeys(n)) for n in ("ab", "abc"))
+    collector.collect(rows(1, question=two), "rows", "new")
+    assert collector.collect(rows(1, question=two, wants="states"), "rows").computed == 1
+    later = collector.collect(rows(1, question=three, wants="states"), "rows")
+    assert (later.computed, later.logprobs().tolist()) == (0, [[0, 0, 0]])
+    assert later.states.shape == (1, 2, 3)
+    assert collector.collect(rows(1, wants="states"), "rows").computed == 1
+
+
+def test_states_of_another_recipe_or_a_damaged_part_are_read_again(tmp_path, monkeypatch):
+    def computed():
+        return Collector(Numbers(), tmp_path).collect(rows(1), "rows", "always").computed
+
+    assert (computed(), computed()) == (1, 0)
+    next(tmp_path.rglob("*.safetensors")).write_bytes(b"")
+    assert (computed(), computed()) == (1, 0)
+    monkeypatch.setattr("ots.reading.prompt.STATES_VERSION", 0)
+    assert computed() == 1
+
+
+def test_a_source_without_states_gives_none(tmp_path):
+    source = Numbers()
+    source.has_states = False
+    collector = Collector(source, tmp_path)
+    assert [collector.collect(rows(1), "rows", "always").computed for _ in range(2)] == [1, 0]
+    with pytest.raises(OtsError, match="no hidden states"):
+        collector.collect(rows(1, wants="states"), "rows")
+
+
+def test_states_are_held_once_whether_read_or_fetched(tmp_path, monkeypatch):
+    monkeypatch.setattr("ots.sources.store._FLUSH_BYTES", 1_000_000)
+    for computed in (2000, 0):
+        tracemalloc.start()
+        collected = Collector(Numbers((9, 1024)), tmp_path).collect(rows(*range(2000)), "", "new")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert collected.computed == computed
+        assert (collected.states[:, -1, -1] == np.arange(2000)).all()
+        assert peak < 1.3 * collected.states.nbytes
+
+
+def test_chunks_open_only_their_own_parts_and_report_every_row(tmp_path, monkeypatch):
+    chunks, done = [rows(*range(start, start + 5)) for start in range(0, 100, 5)], []
+    for chunk in chunks[:-1]:
+        Collector(Numbers(), tmp_path).collect(chunk, "rows", progress=False)
+    opened, read = [], readout_parts.read
+    monkeypatch.setattr(readout_parts, "read", lambda path: opened.append(path) or read(path))
+    collector = Collector(Numbers(), tmp_path)
+    computed = [collector.collect(c, "rows", progress=done.append).computed for c in chunks]
+    assert (sum(computed), sum(done), len(opened)) == (5, 100, 2 * 19)
+
+
+def test_a_documents_questions_share_a_batch_however_they_are_listed():
+    items = rows(*range(200)) + rows(*range(200), question=COLD)
+    by_key = dict(zip(item_keys(items), items, strict=True))
+    documents = [{by_key[key].document for key in batch} for batch in in_batches(by_key, 2000)]
+    assert list(map(len, documents)) == [40] * 5
+
+
+def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):
+    items = [Item(text, HOT, name=f"row {n}") for n, text in enumerate(["a", "~" * 200, "b"])]
+    with Collector(LocalSource(tiny_model, budget=Budget(max_state_tokens=50)), tmp_path) as own:
+        with pytest.raises(BudgetError):
+            own.collect(items, "rows")
+        collected = own.collect(items, "rows", "always", skip_unreadable=True)
+    assert collected.take([1]).unreadable[0].startswith("row 1: the document has")
+    assert (list(collected.unreadable), collected.computed) == ([1], 2)
+    assert collected.states.any(axis=(1, 2)).tolist() == [True, False, True]
+
+
+def test_a_borrowed_engine_shares_the_store_and_stays_open(engine, tiny_model, tmp_path):
+    question = Noul(instructions=QUESTIONS["refund"]["instructions"])
+    with Collector(LocalSource.borrowing(engine._reader), tmp_path) as collector:
+        read = collector.collect([Item(STATE, question)], "rows", "new")
+    no, yes = np.exp(read.logprobs()[0])
+    assert engine.ask(STATE, {"q": question}).answers["q"].noul == pytest.approx(yes / (no + yes))
+    with Collector(LocalSource(tiny_model, backend="torch", dtype="float32"), tmp_path) as own:
+        stored = own.collect([Item(STATE, question)], "rows", "always")
+    assert (stored.computed, stored.states.tolist()) == (0, read.states.tolist())
+
+
+def test_an_encoders_vectors_are_stored_by_document_alone(tmp_path):
+    folder = str(save_encoder(tmp_path / "encoder"))
+    with Collector(EncoderSource(folder), tmp_path) as collector:
+        first = collector.collect([Item("a card", HOT), Item("late", HOT)], "rows")
+        second = collector.collect([Item("late", COLD)], "rows")
+    expected = SentenceEncoder(folder).encode(["a card", "late"])
+    assert first.states.tolist() == expected[:, None].tolist()
+    assert (second.computed, second.states.tolist()) == (0, first.states[1:].tolist())

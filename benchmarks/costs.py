@@ -15,6 +15,7 @@ from ots.backends.models import find_model
 from ots.questions import Choice, Noul, Question
 from ots.reading.readout import Item, Wants
 from ots.tables.asked import Asked
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 
 GRANITE = "ibm-granite/granite-4.0-350m"
@@ -62,7 +63,7 @@ def messages(options: Options) -> list[Item]:
         (options.nlupp, _NLUPP) if options.nlupp else (DATA_DIR / "tickets.csv", _TICKETS)
     )
     asked = {name: Asked("noul", (name,), wording) for name, wording in wordings.items()}
-    tasks = load_tasks(path, asked, state="text" if options.nlupp else "message", limit=_MESSAGES)
+    tasks = load_tasks(path, asked, Fields("text" if options.nlupp else "message"), limit=_MESSAGES)
     return [row.item("balanced") for task in tasks.values() for row in task.examples]
 
 

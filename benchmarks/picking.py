@@ -28,6 +28,7 @@ from ots.sources.local import LocalSource
 from ots.stats.metrics import log_losses
 from ots.stats.picking import doubt, pick_rows
 from ots.tables.asked import Asked
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 
 MODEL, ENCODER = "ibm-granite/granite-4.0-350m", "sentence-transformers/all-MiniLM-L6-v2"
@@ -41,10 +42,14 @@ _NLU = {
 
 def gather(banking: str, nlupp: str, cache_dir: str) -> Iterator[tuple[str, Evidence, int]]:
     """Each task, with the number of its rows that are kept for scoring."""
-    bank = load_tasks(banking, {"BANKING77": Asked("choice", ("category",), _BANK)}, limit=3000)
+    bank = load_tasks(
+        banking, {"BANKING77": Asked("choice", ("category",), _BANK)}, Fields(), limit=3000
+    )
     asked = {name: Asked("noul", (name,), wording) for name, wording in _NLU.items()}
     with Collector(LocalSource(MODEL), cache_dir) as collector:
-        read = from_model(load_tasks(nlupp, asked, limit=1000), collector, "balanced", "auto")
+        read = from_model(
+            load_tasks(nlupp, asked, Fields(), limit=1000), collector, "balanced", "auto"
+        )
         read |= from_model(bank, collector, "balanced", "only")
     # Of 1,000 rows, 770 leave little choice. The encoder alone is cheap enough for the whole file.
     whole = {
@@ -55,7 +60,7 @@ def gather(banking: str, nlupp: str, cache_dir: str) -> Iterator[tuple[str, Evid
             features={},
             first=read[name].first._replace(wants="states"),
         )
-        for name, task in load_tasks(nlupp, asked).items()
+        for name, task in load_tasks(nlupp, asked, Fields()).items()
     }
     with Collector(EncoderSource(ENCODER), cache_dir) as collector:
         add_encoder([*read.values(), *whole.values()], collector)

@@ -23,6 +23,7 @@ task:
   source: file
   path: null
   sheet: null
+  encoding: null
   repo: null
   subset: null
   split: null

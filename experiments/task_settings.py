@@ -11,6 +11,7 @@ from experiments.resources import CONF_DIR, DATA_DIR
 from ots.questions import QuestionType
 from ots.tables.asked import Asked, LabelsAre
 from ots.tables.examples import Task
+from ots.tables.fields import Fields
 from ots.tables.hub import HubDataset
 from ots.tables.load import load_tasks
 
@@ -50,6 +51,7 @@ class TaskSettings(Section):
     source: Literal["file", "hub", "bundled"]
     path: Text | None
     sheet: Text | None
+    encoding: Text | None = None
     repo: Text | None
     subset: Text | None
     split: Text | None
@@ -139,11 +141,7 @@ class TaskSettings(Section):
         return load_tasks(
             self.data(),
             self.asked(),
-            state=self.state or (),
-            group=self.group,
-            id=self.id,
-            tag=self.tag,
-            sheet=self.sheet,
+            Fields(self.state, self.group, self.id, self.tag, self.sheet, self.encoding),
             limit=self.limit,
             seed=seed,
             name=self.title,

@@ -10,6 +10,7 @@ from ots import Choice, Noul, Score
 from ots.questions import Question
 from ots.tables.asked import Asked
 from ots.tables.examples import Task
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks, sample_order
 
 TEST_ROWS = 400
@@ -30,7 +31,7 @@ def _shuffled(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _task(rows: pd.DataFrame, label: str, question: Question, sizes: tuple[int, ...]) -> Task:
     used = rows.drop_duplicates("text").head(TEST_ROWS + max(sizes))
-    return load_tasks(used, {label: Asked.of(question, label)}, name=label)[label]
+    return load_tasks(used, {label: Asked.of(question, label)}, Fields(), name=label)[label]
 
 
 def banking77(folder: Path) -> LabelledSet:

@@ -16,6 +16,7 @@ from ots.tables.asked import Asked
 from ots.tables.cells import cell_text, label_key, label_text
 from ots.tables.columns import Column, named
 from ots.tables.examples import PICKED, SAMPLE_COLUMN, Example, Task
+from ots.tables.fields import Fields, as_list
 from ots.tables.groups import link_rows, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
@@ -28,12 +29,8 @@ _log = logging.getLogger(__name__)
 def load_tasks(
     data: Any,
     asked: Mapping[str, Asked],
+    fields: Fields,
     *,
-    state: Sequence[str] = ("text",),
-    group: str | None = None,
-    id: str | None = None,
-    tag: str | None = None,
-    sheet: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     name: str | None = None,
@@ -46,9 +43,13 @@ def load_tasks(
         raise OtsError("There are no questions. Map each label column to its question.")
     if limit is not None and limit < 1:
         raise OtsError(f"The limit is {limit}. Give a number of rows, 1 or more.")
-    state = [state] if isinstance(state, str) else state
+    state = as_list(fields.document)
     states = [Column("state", (column,), need_state) for column in state]
-    groups_at, ids_at, tags_at = named("group", group), named("id", id), named("tag", tag)
+    groups_at, ids_at, tags_at = (
+        named("group", fields.group),
+        named("id", fields.id),
+        named("tag", fields.tag),
+    )
     own = {key: AskedColumns(one, need_labels) for key, one in asked.items()}
     sample_at = Column("sample", (SAMPLE_COLUMN,), False)
     wanted = [
@@ -59,7 +60,9 @@ def load_tasks(
         tags_at,
         sample_at,
     ]
-    source = open_table(data, Wanted([c for c in dict.fromkeys(wanted) if c.names], sheet))
+    source = open_table(
+        data, Wanted([c for c in dict.fromkeys(wanted) if c.names], fields.sheet, fields.encoding)
+    )
     states = [column for column in states if column in source.positions]
 
     rows, labels, unused = _usable(source, states if need_state else [], asked, own, need_labels)

@@ -19,6 +19,7 @@ PlacedCells = tuple[str, list[Any]]  # A place such as "row 12", and a cell for 
 class Wanted(NamedTuple):
     columns: Sequence[Column]
     sheet: str | None = None
+    encoding: str | None = None
     whole: bool = False  # Every column is needed, and the rows are passed on, not held.
 
     def check_rows(self, name: str, count: int) -> None:

@@ -13,6 +13,7 @@ import xlsxwriter
 
 from ots import OtsError, Score
 from ots.tables.asked import Asked
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
@@ -24,7 +25,7 @@ def load(data, type="choice", label="label", state=("text",), group=None, option
     options = dict.fromkeys(options) if isinstance(options, list) else options
     one = Asked(type, (label,), options=options, **{"question": "Which?"} | asked)
     data = CASES / data if isinstance(data, str) else data
-    return load_tasks(data, {label: one}, state=state, group=group)[label]
+    return load_tasks(data, {label: one}, Fields(state, group))[label]
 
 
 def answers(task):

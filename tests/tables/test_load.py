@@ -8,6 +8,7 @@ import pytest
 from experiments.config import load_settings
 from ots import Choice, Noul, OtsError, Score
 from ots.tables.asked import Asked
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 
 NOUL = Noul(instructions="Urgent?")
@@ -15,9 +16,11 @@ TEAM = Choice(instructions="Who?", criteria={"sales": "orders", "help": None})
 LEVEL = Score(instructions="How bad?", criteria=["low", "mid", "high"])
 
 
-def one(columns, question=NOUL, probability=None, **options):
+def one(columns, question=NOUL, probability=None, state="text", id=None, **options):
     data = pd.DataFrame(columns) if isinstance(columns, dict) else columns
-    return load_tasks(data, {"y": Asked.of(question, "y", probability)}, **options)["y"]
+    return load_tasks(
+        data, {"y": Asked.of(question, "y", probability)}, Fields(state, id=id), **options
+    )["y"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +70,7 @@ def test_a_blank_label_leaves_the_row_out_of_that_question_alone():
     frame = pd.DataFrame(
         {"text": list("abac"), "who": list("pqqr"), "x": [1, 0, None, 1], "y": [None, 1, 0, 0]}
     )
-    tasks = load_tasks(frame, {key: Asked.of(NOUL, key) for key in "xy"}, group="who")
+    tasks = load_tasks(frame, {key: Asked.of(NOUL, key) for key in "xy"}, Fields(group="who"))
     assert [[row.row for row in tasks[key].examples] for key in "xy"] == [[0, 1, 3], [1, 2, 3]]
     assert tasks["x"].groups.tolist() == [0, 0, 1]  # Linked by a row that only y has.
     assert tasks["x"].left_out == {"without a label": 1}
@@ -75,7 +78,7 @@ def test_a_blank_label_leaves_the_row_out_of_that_question_alone():
 
 def test_a_limit_samples_the_same_rows_for_every_question():
     frame = pd.DataFrame({"text": range(60), "x": [0, 1] * 30, "y": [0, 1, None] * 20})
-    tasks = load_tasks(frame, {key: Asked.of(NOUL, key) for key in "xy"}, limit=20)
+    tasks = load_tasks(frame, {key: Asked.of(NOUL, key) for key in "xy"}, Fields(), limit=20)
     x, y = ([row.row for row in tasks[key].examples] for key in "xy")
     assert len(x) == 20
     assert y == [row for row in x if row % 3 != 2]
@@ -122,7 +125,7 @@ def test_probabilities_follow_the_options_and_add_up():
     with pytest.raises(OtsError, match="one column for each option"):
         one(columns, LEVEL, {"low": "a", "mid": "b"}, state=())
     asked = {"y": Asked("choice", ("y",), "Which?", probability=given)}
-    assert load_tasks(pd.DataFrame(columns), asked, state=())["y"].options == [list(given)]
+    assert load_tasks(pd.DataFrame(columns), asked, Fields(None))["y"].options == [list(given)]
 
 
 def test_the_settings_describe_several_questions(tmp_path):

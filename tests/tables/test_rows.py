@@ -15,6 +15,7 @@ import pytest
 
 from ots import OtsError
 from ots.tables.asked import Asked
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 from ots.tables.rows import open_rows
 from ots.tables.write import write_rows
@@ -23,6 +24,7 @@ CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 SUFFIXES = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
 TEXTS = ["007", " a, b ", "=1+1", "{=A1}", 'a "b"\r\nc\rd', "NA", "é\t😀", "<r>x</r>", "1e5"]
 TEXTS += ["http://a.b", "_x000D_", "a\x0bb", ' "q"', "\u2028x"]
+TEXTS += ["'=1", "''-a", "'tis", "'-1", "'", "-", "-1", "\t@a", "\r+a", " =1"]
 TYPED = {
     "text": ["a", "b"],
     "whole": [7, None],
@@ -126,18 +128,42 @@ def test_repeated_and_blank_names_keep_their_columns(tmp_path, suffix):
     assert [row.cells[:5] for row in rows] == [[*"12345"]]
 
 
-def test_a_formula_stays_text_in_a_sheet_and_is_pointed_out_in_csv(tmp_path, caplog):
+def test_a_formula_stays_text_in_a_sheet(tmp_path):
     frame = pd.DataFrame({"text": ["=1+1"], "=A1": ["{=A1}"]})
     sheet = openpyxl.load_workbook(copy(frame, tmp_path / "a.xlsx")).active
     assert [sheet[cell].data_type for cell in ("A2", "B1", "B2")] == ["s"] * 3
-    assert not caplog.text
-    assert copy(frame, tmp_path / "a.csv").read_text() == "text,=A1,n\n=1+1,{=A1},0\n"
-    assert "starts with = (in 2 of its cells)" in caplog.text
+
+
+@pytest.mark.parametrize(("suffix", "separator"), [("csv", ","), ("tsv", "\t")])
+def test_a_formula_stays_text_in_csv_and_a_number_stays_a_number(tmp_path, suffix, separator):
+    risky = ["=1+1", "- charged twice", "+1 on that", "@sum(A1)", "\t=1", "\r-a", "-1+2", "'=1"]
+    plain = ["-1", "+1", "-0.5", "-0,5", "-1e-05", "-5%", "a=b", "'tis", "'-1"]
+    path = copy(
+        pd.DataFrame({"@text": risky + plain, "x": -2.5}), tmp_path / f"a.{suffix}", "@text"
+    )
+    with path.open(newline="") as file:
+        header, *rows = csv.reader(file, delimiter=separator)
+    assert header == ["'@text", "x", "n"]
+    assert [row[:2] for row in rows] == [[t, "-2.5"] for t in [f"'{t}" for t in risky] + plain]
+    assert [row.cells[0] for row in open_rows(path, ["@text"])] == risky + plain
+
+
+def test_ordinary_apostrophes_are_read_as_they_are(tmp_path):
+    texts = ["'Tis broken", "'quoted'", "'007", "'-5", "''"]
+    (tmp_path / "a.csv").write_text("\n".join(["text", *texts]))
+    assert columns(tmp_path / "a.csv") == {"text": texts}
+
+
+def test_a_csv_has_a_bom_where_excel_needs_one(tmp_path):
+    written = copy(CASES / "accents.xlsx", tmp_path / "a.csv", "message").read_bytes()
+    assert written.startswith(b"\xef\xbb\xbfmessage,") and "Größe".encode() in written
+    ascii_only = copy(pd.DataFrame({"text": ["a"]}), tmp_path / "b.csv")
+    assert ascii_only.read_bytes() == b"text,n\r\na,0\r\n"
 
 
 @pytest.mark.parametrize("name", ["stray-labels.csv", "survey-export.csv", "merged-cells.xlsx"])
 def test_rows_agree_with_a_task_s_examples(name):
-    task = load_tasks(CASES / name, {"y": Asked("choice", ("label",), "Which?")})["y"]
+    task = load_tasks(CASES / name, {"y": Asked("choice", ("label",), "Which?")}, Fields())["y"]
     rows = list(open_rows(CASES / name, ["text"]))
     assert [(rows[one.row].place, rows[one.row].document) for one in task.examples] == [
         (one.place, one.document) for one in task.examples

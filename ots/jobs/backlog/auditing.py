@@ -21,6 +21,7 @@ from ots.rules.file import Calibration
 from ots.rules.merging import Calibrations, load_calibrations
 from ots.tables.cells import listed
 from ots.tables.examples import Example, Task
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 
 _log = logging.getLogger(__name__)
@@ -78,9 +79,7 @@ def audit_rows(
         tasks = load_tasks(
             data,
             {each.name: each.asked for each in present},
-            state=backlog.state,
-            group=group,
-            sheet=sheet,
+            Fields(backlog.state, group, sheet=sheet),
             need_state=backlog.needs_documents,
         )
     kept = [[row for row in task.examples if not row.picked] for task in tasks.values()]

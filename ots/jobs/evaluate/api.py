@@ -24,6 +24,7 @@ from ots.sources.local import LocalSource
 from ots.sources.source import Source
 from ots.tables.asked import Asked, LabelsAre, Probability
 from ots.tables.examples import Task
+from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
 
 Folder = str | PathLike[str]
@@ -94,11 +95,7 @@ def evaluate(
     tasks = load_tasks(
         data,
         asked,
-        state=() if state is None else state,
-        group=group,
-        id=id,
-        tag=tag,
-        sheet=sheet,
+        Fields(state, group, id, tag, sheet),
         limit=limit,
         seed=seed,
         name=name,

@@ -2,7 +2,8 @@
 
 import codecs
 import csv
-import logging
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from ots.errors import OtsError
 from ots.tables.cells import is_blank, quoted
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header, locate
+from ots.tables.escaping import escape_formula, unescape_formula
 from ots.tables.formats.output import Layout, WriteRow, as_written
 from ots.tables.formats.slips import Profile
 from ots.tables.formats.text import lines_of
@@ -25,7 +27,6 @@ from ots.tables.source import (
     one_each,
 )
 
-_log = logging.getLogger(__name__)
 _PROSE = ("state", "question_column")
 
 
@@ -40,7 +41,10 @@ def read(path: Path, wanted: Wanted) -> Table:
     csv.field_size_limit(MAX_FILE_BYTES)
     # The separator is the one under which some row names the wanted columns.
     tops = {
-        mark: [row.cells for row in islice(_parse(path, mark, strict=False), HEADER_SEARCH_ROWS)]
+        mark: [
+            row.cells
+            for row in islice(_parse(path, wanted.encoding, mark, strict=False), HEADER_SEARCH_ROWS)
+        ]
         for mark in ",;\t|"
     }
     fits = {mark: find_header(top, wanted.columns) for mark, top in tops.items()}
@@ -53,7 +57,7 @@ def read(path: Path, wanted: Wanted) -> Table:
     prose = [at for column, at in positions.items() if column.setting in _PROSE]
 
     def body() -> Iterator[_Parsed]:
-        return islice(_parse(path, separator, strict=True), header_row + 1, None)
+        return islice(_parse(path, wanted.encoding, separator, strict=True), header_row + 1, None)
 
     profile, count = Profile(separator, len(header)), 0
     for row in body():
@@ -76,11 +80,11 @@ def read(path: Path, wanted: Wanted) -> Table:
     )
 
 
-def _parse(path: Path, separator: str, *, strict: bool) -> Iterator[_Parsed]:
+def _parse(path: Path, encoding: str | None, separator: str, *, strict: bool) -> Iterator[_Parsed]:
     lines: list[str] = []  # Those of the row that is being read.
 
     def noted() -> Iterator[str]:
-        for line in lines_of(path):
+        for line in lines_of(path, encoding):
             lines.append(line)
             yield line
 
@@ -94,7 +98,7 @@ def _parse(path: Path, separator: str, *, strict: bool) -> Iterator[_Parsed]:
                 if len(spaced) == len(cells):
                     pairs = zip(cells, spaced, strict=True)
                     cells = [full if full.lstrip(" ") == cell else cell for cell, full in pairs]
-            yield _Parsed(row, first_line, reader.line_num, cells)
+            yield _Parsed(row, first_line, reader.line_num, list(map(unescape_formula, cells)))
             row, first_line = row + 1, reader.line_num + 1
             lines.clear()
     except csv.Error as error:
@@ -132,22 +136,19 @@ def _check(name: str, row: _Parsed, width: int, profile: Profile, prose: list[in
 
 @contextmanager
 def write(path: Path, layout: Layout, *, separator: str) -> Iterator[WriteRow]:
-    formulas = 0
+    """Excel needs a BOM to read anything but ASCII, and only the last row settles whether it is."""
+    needs_bom = layout.has_bom
 
     def write_row(cells: Sequence[Any]) -> None:
-        nonlocal formulas
-        texts = list(map(as_written, cells))
-        formulas += sum(text.startswith("=") for text in texts)
+        nonlocal needs_bom
+        texts = [escape_formula(as_written(cell)) for cell in cells]
+        needs_bom = needs_bom or not all(map(str.isascii, texts))
         writer.writerow(texts)
 
-    with path.open("w", encoding="utf-8-sig" if layout.has_bom else "utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=separator)
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as scratch:
+        writer = csv.writer(scratch, delimiter=separator)
         write_row(layout.header)
         yield write_row
-    if formulas:
-        _log.warning(
-            "%s holds text that starts with = (in %s of its cells), which a spreadsheet would run "
-            "as a formula. To open it in one, write .xlsx instead.",
-            path.name,
-            f"{formulas:,}",
-        )
+        scratch.seek(0)
+        with path.open("w", encoding="utf-8-sig" if needs_bom else "utf-8", newline="") as file:
+            shutil.copyfileobj(scratch, file)

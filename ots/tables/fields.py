@@ -1,0 +1,24 @@
+"""Where a table's rows stand, and which columns describe a row whatever is asked of it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+Names = str | Sequence[str] | None
+
+
+class Fields(NamedTuple):
+    document: Names = "text"  # Several columns make an object. With None, there is no document.
+    group: str | None = None
+    id: str | None = None
+    tag: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None  # Of a text file. None is UTF-8.
+
+
+def as_list(names: Names) -> list[str]:
+    """A frame's columns may be named by numbers."""
+    if names is None:
+        return []
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [str(names)]
+    return list(map(str, names))

@@ -1,6 +1,8 @@
 """`ots-calibrate`: one calibration.json for all three question types, from the synthetic sets."""
 
 import argparse
+import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from experiments.config import load_settings
 from experiments.pipeline import source_of
 from ots.cli.console import command
+from ots.cli.forcing import FORCE_HELP
+from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
 from ots.jobs.evaluate.describe import check_can_fit
 from ots.jobs.evaluate.evidence import Evidence, from_model
@@ -16,6 +20,7 @@ from ots.jobs.evaluate.methods import methods_for, standard_method
 from ots.jobs.evaluate.scores import score_methods
 from ots.jobs.evaluate.shipping import Part
 from ots.learn.selection import FOLDS, cross_fit, fit_to_ship, recommend
+from ots.ownership import writers_of
 from ots.report.document import Table
 from ots.report.words import interval
 from ots.report.writing import as_plain_text
@@ -33,7 +38,7 @@ def main() -> None:
     parser.add_argument(
         "--output", type=Path, default=Path("calibration.json"), help="(default: %(default)s)"
     )
-    parser.add_argument("--force", action="store_true", help="replace a different file")
+    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     arguments = parser.parse_intermixed_args()
     with command("key"):
         if any(override.startswith(("task=", "task.path=")) for override in arguments.overrides):
@@ -49,11 +54,16 @@ def main() -> None:
             raise OtsError("Examples belong to a task of your own. Use ots-run for them.")
         for task in tasks.values():
             check_can_fit(task, FOLDS)
+        path = arguments.output.expanduser().resolve()  # A link stays a link.
+        outputs = Outputs(path.parent, _writer(arguments.overrides), arguments.force)
+        if not _unrecorded(path):
+            outputs.check([path.name])
         with Collector(source_of(first.model, first), first.cache.dir) as collector:
             gathered = list(from_model(tasks, collector, first.readout.orders, "never").values())
         corrections = [_fit(evidence, first.seed, table) for evidence in gathered]
         print(as_plain_text(table))
-        _save(as_calibration(gathered[0], corrections), arguments.output, force=arguments.force)
+        _save(as_calibration(gathered[0], corrections), path, outputs)
+        print(f"Calibration: {arguments.output}")
 
 
 def _fit(evidence: Evidence, seed: int, table: Table) -> Correction:
@@ -71,19 +81,27 @@ def _fit(evidence: Evidence, seed: int, table: Table) -> Correction:
     return as_correction(evidence, method, part)
 
 
-def _save(calibration: Calibration, path: Path, *, force: bool) -> None:
-    if path.exists() and not force:
-        try:
-            same = (
-                Calibration.load(path).model_copy(update={"wording": calibration.wording})
-                == calibration
-            )
-        except OtsError:
-            same = False
-        if not same:
-            raise OtsError(
-                f"{path} exists and is different, so it was left alone. Add --force to replace it, "
-                "or --output FILE. The readouts are stored, so that takes seconds."
-            )
-    calibration.save(path)
-    print(f"Calibration: {path}")
+def _writer(overrides: list[str]) -> str:
+    """Other settings make another command: a server may be relying on the file that is there."""
+    settings = "\n".join(sorted(overrides)).encode(errors="surrogateescape")
+    return f"calibrate {hashlib.sha256(settings).hexdigest()[:12]}"
+
+
+def _unrecorded(path: Path) -> Calibration | None:
+    """A file that version 0.1.0, which kept no record, may have written. Only the fit can tell."""
+    if not path.is_file() or writers_of(path):
+        return None
+    try:
+        old = Calibration.load(path)
+    except OtsError:
+        return None
+    return old if len(old.corrections) == len(_TASKS) else None
+
+
+def _save(calibration: Calibration, path: Path, outputs: Outputs) -> None:
+    old = _unrecorded(path)
+    if old and old.model_copy(update={"wording": calibration.wording}) == calibration:
+        outputs = replace(outputs, inherited=[path])
+    with draft_in(path.parent) as draft:
+        calibration.save(draft / path.name)
+        outputs.publish(draft)

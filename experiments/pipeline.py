@@ -15,7 +15,7 @@ from ots.report.document import Document
 from ots.report.pages import run_page
 from ots.report.writing import write_document
 from ots.results.files import STUDIES, save_results
-from ots.results.folders import replacing_run
+from ots.results.folders import planned_files, replacing_run, run_outputs
 from ots.sources.cluster import Cluster
 from ots.sources.collect import Collector
 from ots.sources.source import Source
@@ -24,10 +24,25 @@ from ots.sources.source import Source
 _RESEARCH = {"order": order.run, "length": length.run}
 
 
-def run_study(settings: Settings, folder: Path, flags: list[str], overrides: list[str]) -> None:
+def run_study(
+    settings: Settings, folder: Path, flags: list[str], overrides: list[str], *, force: bool = False
+) -> None:
     invocation = Invocation(list(map(_relative, flags)), list(map(_relative, overrides)))
     run = _research if settings.study.name in _RESEARCH else _calibration
-    print_report(run(settings, folder, invocation), folder)
+    print_report(run(settings, folder, invocation, force), folder)
+
+
+def check_folder(settings: Settings, folder: Path, *, force: bool) -> None:
+    """Refuse now what saving would refuse once the model has worked."""
+    study = settings.study.name
+    several = None if study in _RESEARCH else settings.task.questions
+    outputs = run_outputs(folder, force=force, inputs=_inputs(settings))
+    outputs.check(planned_files(folder, study, several or ()))
+
+
+def _inputs(settings: Settings) -> list[Path]:
+    data = (task.data() for task in [settings.task, *settings.transfer.tasks])
+    return [each for each in data if isinstance(each, Path)]
 
 
 def source_of(model: ModelSettings, settings: Settings) -> Source:
@@ -35,7 +50,7 @@ def source_of(model: ModelSettings, settings: Settings) -> Source:
     return model.source(settings.budget.limits(), cluster)
 
 
-def _calibration(settings: Settings, folder: Path, invocation: Invocation) -> Document:
+def _calibration(settings: Settings, folder: Path, invocation: Invocation, force: bool) -> Document:
     task, asked, has_model = settings.task, settings.task.asked(), not settings.model.is_columns
     kinds = {each.type for each in asked.values()} if has_model else set()
     return evaluate(
@@ -61,10 +76,10 @@ def _calibration(settings: Settings, folder: Path, invocation: Invocation) -> Do
         ],
         _invocation=invocation,
         _as_several=bool(task.questions),
-    ).publish(folder)
+    ).publish(folder, force=force)
 
 
-def _research(settings: Settings, folder: Path, invocation: Invocation) -> Document:
+def _research(settings: Settings, folder: Path, invocation: Invocation, force: bool) -> Document:
     name, seed, with_text = settings.study.name, settings.seed, settings.report.text
     task, *others = settings.task.load(seed, need_labels=name != "order").values()
     if settings.readout.examples:
@@ -81,7 +96,7 @@ def _research(settings: Settings, folder: Path, invocation: Invocation) -> Docum
         name, task, answered, first, seed=seed, with_text=with_text, invocation=invocation
     )
     results = STUDIES[name].model_validate(common | found)
-    with replacing_run(folder) as draft:
+    with replacing_run(folder, force=force, inputs=_inputs(settings)) as draft:
         save_results(results, draft)
         write_document(document := run_page(results, folder), draft)
     return document

@@ -14,10 +14,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from experiments import config, quoting, sweep
+from experiments import config, hydra_files, quoting, sweep
 from experiments.resources import CONF_DIR
 from ots.cli.console import command, say
-from ots.errors import OtsError, worded_for
+from ots.cli.forcing import FORCE_HELP
+from ots.errors import worded_for
 
 # The rest of Hydra's flags.
 _SWITCHES = "--help -h --hydra-help --version --resolve --run -r --shell-completion -sc"
@@ -35,20 +36,22 @@ _FLAGS_WITH_VALUES = [
 def job(composed: DictConfig) -> None:
     # Hydra lets every library's chatter through, and matplotlib's begins with its first import.
     logging.getLogger().setLevel(logging.WARNING)
-    from experiments.pipeline import run_study
+    from experiments.pipeline import check_folder, run_study
 
     context = HydraConfig.get()
     folder = Path(context.runtime.output_dir)
     in_sweep = context.mode == RunMode.MULTIRUN
+    force = hydra_files.is_forced(context)
     if in_sweep:
         say(f"Job {context.job.num}: {' '.join(context.overrides.task)}")
     with (
-        _ending_quietly(),
+        sweep.ending_quietly(),
         sweep.recording_failure(
             folder,
             context.overrides.task,
             in_sweep=in_sweep,
             with_text=OmegaConf.select(composed, "report.text") is True,
+            force=force,
         ),
         worded_for("key"),
     ):
@@ -57,16 +60,16 @@ def job(composed: DictConfig) -> None:
             each.path for each in context.runtime.config_sources if each.provider == "command-line"
         ]
         flags = [word for each in folders for word in ("--config-dir", each)]
-        run_study(config.to_settings(composed), folder, flags, list(context.overrides.task))
+        settings = config.to_settings(composed)
+        check_folder(settings, folder, force=force)
+        if _notes_wanted(context):
+            hydra_files.save_job_notes(folder, composed, context)
+        run_study(settings, folder, flags, list(context.overrides.task), force=force)
 
 
-@contextmanager
-def _ending_quietly() -> Iterator[None]:
-    """Hydra would put a line of its own before the message."""
-    try:
-        yield
-    except OtsError as error:
-        sys.exit(f"Error: {error}")
+def _notes_wanted(context: Any) -> bool:
+    """Not if the user has set `hydra.output_subdir` too."""
+    return sum(each.startswith("hydra.output_subdir=") for each in context.overrides.hydra) == 1
 
 
 def parse_arguments(words: list[str]) -> argparse.Namespace:
@@ -74,6 +77,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ots-run", add_help=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--force", action="store_true")
     parser.add_argument("--config-dir", "-cd")
     parser.add_argument(*_SWITCHES.split(), action="store_true")
     for flags in _FLAGS_WITH_VALUES:
@@ -103,15 +107,20 @@ def main() -> None:
     with command("key"), _hydra_help_allowed(), config.explained_errors():
         if sys.argv[1:] in (["--help"], ["-h"]):
             print(config.plain_help())
+            print(f"--force: {FORCE_HELP}")
             return
         arguments = parse_arguments(sys.argv[1:])
+        ours = [hydra_files.LEAVE_NOTES_TO_US]
+        if arguments.force:
+            ours.append(hydra_files.FORCING)
+        words = [word for word in sys.argv[1:] if word != "--force"]
         # Hydra would refuse overrides on both sides of a flag.
-        sys.argv[1:] = sorted(sys.argv[1:], key=lambda word: word not in arguments.overrides)
+        sys.argv[1:] = [*ours, *sorted(words, key=lambda word: word not in arguments.overrides)]
         sweeping = arguments.multirun or "hydra.mode=MULTIRUN" in arguments.overrides
         quoting.check_overrides(arguments.overrides, sweeping=sweeping)
         if arguments.config_dir:
             config.check_user_configs(Path(arguments.config_dir))
-        with sweep.comparing_jobs():
+        with sweep.comparing_jobs(force=arguments.force):
             job()
 
 

@@ -1,5 +1,6 @@
 """A sweep goes on past a failed job, and ends in one comparison of the rest."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +9,11 @@ from typing import Any
 
 from hydra.experimental.callback import Callback
 
+from experiments.hydra_files import is_forced, save_sweep_notes
 from ots.cli.console import explain, say
-from ots.errors import OtsError
+from ots.drafts import Outputs, draft_in
+from ots.errors import OtsError, worded_for
+from ots.ownership import is_untouched
 
 
 class SweepWatcher(Callback):
@@ -18,17 +22,38 @@ class SweepWatcher(Callback):
     folder: Path | None = None
 
     def on_multirun_start(self, config: Any, **kwargs: Any) -> None:
-        SweepWatcher.folder = Path(config.hydra.sweep.dir)
+        from ots.results.folders import planned_files, run_outputs
+
+        folder = Path(config.hydra.sweep.dir)
+        with ending_quietly():
+            outputs = run_outputs(folder, force=is_forced(config.hydra))
+            outputs.check(planned_files(folder, "comparison"))
+            save_sweep_notes(folder, config)
+        SweepWatcher.folder = folder
+
+
+@contextmanager
+def ending_quietly() -> Iterator[None]:
+    """Hydra would put a line of its own before the message, or go on if a callback raised it."""
+    try:
+        with worded_for("key"):
+            yield
+    except (OtsError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")
 
 
 @contextmanager
 def recording_failure(
-    folder: Path, overrides: Sequence[str], *, in_sweep: bool, with_text: bool
+    folder: Path, overrides: Sequence[str], *, in_sweep: bool, with_text: bool, force: bool
 ) -> Iterator[None]:
     from ots.results.files import FAILURE_FILE
+    from ots.results.unrecorded import is_unrecorded_failure
 
-    failure = folder / FAILURE_FILE
-    failure.unlink(missing_ok=True)
+    failure, outputs = folder / FAILURE_FILE, Outputs(folder, "sweep", force)
+    if is_untouched(failure, outputs.writer) or is_unrecorded_failure(failure):
+        failure.unlink()
+    if in_sweep:
+        outputs.check([FAILURE_FILE])
     try:
         yield
     except Exception as error:
@@ -36,29 +61,31 @@ def recording_failure(
             raise
         # The comparison shows this, and a message may quote a row.
         cause = explain(error) if with_text else "the cause was printed when it ran."
-        failure.write_text(f"{' '.join(overrides)}: {cause}", encoding="utf-8")
+        with draft_in(folder) as draft:
+            (draft / FAILURE_FILE).write_text(f"{' '.join(overrides)}: {cause}", encoding="utf-8")
+            outputs.publish(draft)
         if not isinstance(error, OtsError | OSError):
             raise
         say(f"This job failed: {explain(error)}")
 
 
 @contextmanager
-def comparing_jobs() -> Iterator[None]:
+def comparing_jobs(*, force: bool) -> Iterator[None]:
     SweepWatcher.folder, started = None, time.time() - 1
     try:
         yield
     finally:  # Hydra's on_multirun_end does not fire once a job has raised.
-        failures = _compare(SweepWatcher.folder, started) if SweepWatcher.folder else 0
+        failures = _compare(SweepWatcher.folder, started, force) if SweepWatcher.folder else 0
     if failures:
         raise OtsError(f"{failures} of the sweep's jobs failed. Mend the cause above and rerun it.")
 
 
-def _compare(folder: Path, started: float) -> int:
+def _compare(folder: Path, started: float, force: bool) -> int:
     from ots.cli.report import compare
     from ots.results.folders import find_failures, find_runs
 
     # The folder may hold the jobs of an earlier sweep.
     runs, failures = find_runs(folder, since=started), find_failures(folder, since=started)
     if runs:
-        compare(runs, failures, folder)
+        compare(runs, failures, folder, force=force)
     return len(failures)

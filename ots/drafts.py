@@ -1,18 +1,157 @@
-"""Write a file so that it is there whole, or not at all."""
+"""Write outputs so that each is there whole or not at all, and never in place of the user's work.
 
+Files are written into a hidden draft folder beside their places, and then renamed.
+"""
+
+import filecmp
+import os
+import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock
+
+from ots.errors import OtsError
+from ots.ownership import RECORD_FILE, entry_for, is_untouched, record, recorded, writers_of
+
+DRAFT_PREFIX = ".ots-draft-"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, writer: str = "save", *, force: bool = False) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` if all goes well."""
-    path = path.resolve()  # A link stays a link.
-    draft = path.with_name(f".ots-{uuid.uuid4().hex[:12]}{path.suffix}")
-    try:
+    path = path.expanduser().resolve()  # A link stays a link.
+    with draft_in(path.parent) as draft:
+        yield draft / path.name
+        Outputs(path.parent, writer, force).publish(draft)
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """An empty folder, locked for as long as it is in use. Those of dead processes are cleared."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for left in {path.with_suffix("") for path in folder.glob(f"{DRAFT_PREFIX}*")}:
+        with suppress(OSError), _holding(left, wait=False):  # Times out if its process is alive.
+            pass
+    with _holding(draft := folder / f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}", wait=True):
+        draft.mkdir()
         yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _holding(draft: Path, *, wait: bool) -> Iterator[None]:
+    """Lock a draft, and remove it afterwards. The system frees a dead process's lock."""
+    lock = draft.with_suffix(".lock")
+    with FileLock(lock, blocking=wait):
+        try:
+            yield
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            with suppress(OSError):
+                lock.unlink()
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files that one `writer` puts in a folder. It may replace only its own, untouched.
+
+    `force` lets it replace any file but its `inputs`. `inherited` files are its own though they
+    have no record, because a release that kept none wrote them.
+    """
+
+    folder: Path
+    writer: str
+    force: bool = False
+    inputs: Collection[Path] = ()
+    inherited: Collection[Path] = ()
+
+    def check(self, names: Iterable[str | Path], draft: Path | None = None) -> None:
+        """Refuse if one of these may not be replaced by its namesake in `draft`, or by any file."""
+        taken = []
+        for name in names:
+            path = self.folder / name
+            if not os.path.lexists(path):
+                continue
+            if path.is_dir():
+                raise OtsError(f"{path} is a folder.", "Move it, or name another output.")
+            if self._is_input(path):
+                raise OtsError(
+                    f"{path} is the input, and saving would replace the data.",
+                    "Name another output.",
+                )
+            if not (self.force or self._owns(path) or _loses_nothing(path, draft and draft / name)):
+                taken.append(path)
+        if taken:
+            raise OtsError(
+                " ".join(map(self._why_kept, taken)),
+                "Nothing was replaced. Move that away, or name another output.",
+                "To replace it, add {force}.",
+            )
+
+    def publish(self, draft: Path, stale: Iterable[Path] = (), index: str | None = None) -> None:
+        """Move the draft's files into place, and remove those of `stale` that are ours.
+
+        An old file named `index` goes first and a new one comes last, so that it is never found
+        beside the files of another draft.
+        """
+        files = (path for path in draft.rglob("*") if path.is_file() and path.name != RECORD_FILE)
+        names = sorted(file.relative_to(draft) for file in files)
+        names.sort(key=lambda name: name.name == index)
+        for name in names:
+            with (draft / name).open("r+b") as file:
+                os.fsync(file.fileno())
+        targets = [self.folder / name for name in names]
+        self.check(names, draft)  # The folder may have changed while the job ran.
+        self._record([(path, path.parent) for path in self.inherited])
+        self._record([(draft / name, self.folder / name.parent) for name in names])
+
+        stale = [
+            path
+            for path in stale
+            if path not in targets and self._owns(path) and not self._is_input(path)
+        ]
+        for path in [*targets, *stale]:
+            if path.name == index:
+                path.unlink(missing_ok=True)
+        for path in stale:
+            path.unlink(missing_ok=True)
+        for name in names:
+            (draft / name).replace(self.folder / name)
+        for path in stale:
+            self._remove_empty_folders(path)
+
+    def _record(self, files: Sequence[tuple[Path, Path]]) -> None:
+        """Each file, in the folder beside it. Inner folders go first: the outer vouch for them."""
+        for folder in sorted({folder for _, folder in files}, reverse=True):
+            folder.mkdir(parents=True, exist_ok=True)
+            record(folder, [entry_for(file, self.writer) for file, to in files if to == folder])
+
+    def _remove_empty_folders(self, removed: Path) -> None:
+        with suppress(OSError):
+            for parent in removed.relative_to(self.folder).parents[:-1]:
+                folder = self.folder / parent
+                if not any((folder / entry.name).exists() for entry in recorded(folder)):
+                    (folder / RECORD_FILE).unlink(missing_ok=True)
+                folder.rmdir()
+
+    def _owns(self, path: Path) -> bool:
+        return path in self.inherited or is_untouched(path, self.writer)
+
+    def _is_input(self, path: Path) -> bool:
+        return path.exists() and any(each.exists() and path.samefile(each) for each in self.inputs)
+
+    def _why_kept(self, path: Path) -> str:
+        if self.writer in writers_of(path):
+            return f"{path} was changed after ots wrote it."
+        return f"{path} exists, and is not known as this command's own output."
+
+
+def _loses_nothing(old: Path, new: Path | None) -> bool:
+    if not old.is_file():
+        return False
+    if old.stat().st_size == 0:  # Such as a temporary file that was made to be written to.
+        return True
+    return new is not None and filecmp.cmp(old, new, shallow=False)

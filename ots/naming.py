@@ -79,6 +79,7 @@ SETTINGS: dict[str, Names] = {
     "head": _when_fitting("head"),
     "encoder": _when_fitting("encoder"),
     "seed": _everywhere("seed"),
+    "force": Names("--force", "force=True", "--force", "force=True"),
     "max_state_tokens": _limit("max_state_tokens"),
     "max_question_tokens": _limit("max_question_tokens"),
     "max_resident_tokens": _limit("max_resident_tokens"),

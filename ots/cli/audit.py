@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ots.cli.applying import chosen, parser_for, stopping_tidily
 from ots.cli.console import command
+from ots.cli.forcing import FORCE_HELP
 
 BROKEN = 3
 
@@ -16,11 +17,13 @@ def _audit(given: argparse.Namespace) -> str:
     from ots.jobs.backlog.auditing import audit_rows
 
     fitted, subjects, reading = chosen(given)
-    check_folder(folder := given.output.expanduser())
+    folder = given.output.expanduser()
+    inputs = [Path(each).expanduser() for each in [given.file, *given.calibration]]
+    check_folder(folder, force=given.force, inputs=inputs)
     audit = audit_rows(
         given.file, fitted, subjects, given.state, given.group, given.sheet, given.seed, reading
     )
-    print_report(audit.publish(folder), folder)
+    print_report(audit.publish(folder, force=given.force, inputs=inputs), folder)
     return audit.verdict
 
 
@@ -33,6 +36,7 @@ def main() -> None:
         metavar="OUT",
         help="a folder for the page and audit.json (default: %(default)s)",
     )
+    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     parser.add_argument("--group", metavar="COLUMN", help="links rows that are not independent")
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="chooses each group's row (default: 0)"

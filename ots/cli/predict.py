@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ots.cli.applying import chosen, parser_for, stopping_tidily
 from ots.cli.console import command
+from ots.cli.forcing import FORCE_HELP
 
 
 def _predict(given: argparse.Namespace) -> None:
@@ -14,16 +15,18 @@ def _predict(given: argparse.Namespace) -> None:
     from ots.jobs.backlog.reading import Backlog
     from ots.tables.cells import listed
     from ots.tables.examples import PICKED, SAMPLE_COLUMN
+    from ots.tables.write import Destination
 
     fitted, subjects, reading = chosen(given)
     backlog = Backlog(given.file, fitted, subjects, given.state, given.sheet)
+    output = Destination(given.output, force=given.force)
 
     def start() -> Answerer:
         return Answerer(fitted, subjects, reading)
 
     if given.pick is not None:
         picker = Picker(backlog, given.pick, given.random_share, given.seed)
-        marks = picker.write(start, given.output)
+        marks = picker.write(start, output)
         print(
             f"{marks.count(RANDOM):,} rows were drawn at random, and {marks.count(PICKED):,} were "
             f"picked as uncertain. Fill in {listed([each.name for each in subjects])}, add them to "
@@ -31,7 +34,7 @@ def _predict(given: argparse.Namespace) -> None:
         )
     else:
         rows = backlog.rows.count
-        for tally in predict_file(backlog, start, given.output):
+        for tally in predict_file(backlog, start, output):
             print(
                 f"{tally.subject.name}: {tally.automated:,} of {rows:,} rows automated "
                 f"({tally.automated / max(rows, 1):.0%}), {rows - tally.automated:,} for a person."
@@ -45,6 +48,7 @@ def main() -> None:
     parser.add_argument(
         "--output", type=Path, required=True, metavar="OUT", help=".csv, .xlsx, .jsonl or .parquet"
     )
+    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     parser.add_argument(
         "--pick", type=int, metavar="N", help="write N rows to label next, in place of the answers"
     )

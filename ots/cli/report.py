@@ -4,53 +4,73 @@ import argparse
 from pathlib import Path
 
 from ots.cli.console import command
+from ots.cli.forcing import FORCE_HELP
 from ots.errors import OtsError
 
 
-def rebuild(run: Path, output: Path) -> None:
+def rebuild(run: Path, output: Path, *, force: bool = False) -> None:
     from ots.cli.printing import print_report
+    from ots.drafts import draft_in
     from ots.report.pages import overview_page, run_page
     from ots.report.writing import write_document
     from ots.results.calibration import CalibrationResults
     from ots.results.files import RESULTS_FILE, load_results
-    from ots.results.folders import question_folders
+    from ots.results.folders import question_folders, run_outputs
 
-    if (run / RESULTS_FILE).is_file():
-        document = run_page(load_results(run), run)
-    else:
-        parts = {folder.relative_to(run): load_results(folder) for folder in question_folders(run)}
-        for place, results in parts.items():
-            write_document(run_page(results, run), output / place)
-        document = overview_page(
-            {place: each for place, each in parts.items() if isinstance(each, CalibrationResults)},
-            run,
-        )
-    write_document(document, output)
+    with draft_in(output) as draft:
+        if (run / RESULTS_FILE).is_file():
+            document = run_page(load_results(run), run)
+        else:
+            parts = {each.relative_to(run): load_results(each) for each in question_folders(run)}
+            for place, results in parts.items():
+                write_document(run_page(results, run), draft / place)
+            document = overview_page(
+                {at: each for at, each in parts.items() if isinstance(each, CalibrationResults)},
+                run,
+            )
+        write_document(document, draft)
+        run_outputs(output, force=force).publish(draft)
     print_report(document, output)
 
 
-def compare(runs: list[Path], failures: list[str], folder: Path) -> None:
+def compare(
+    runs: list[Path],
+    failures: list[str],
+    folder: Path,
+    *,
+    force: bool = False,
+    displacing: bool = True,
+) -> None:
+    """`displacing` removes what else an earlier run or comparison left in the folder."""
     from ots.cli.printing import print_report
+    from ots.drafts import draft_in
     from ots.report import comparison
     from ots.report.writing import write_document
     from ots.results.comparison import compare_runs
     from ots.results.files import load_results
-    from ots.results.folders import replacing_run
+    from ots.results.folders import replacing_run, run_outputs
 
     document = comparison.build(
         compare_runs({run: load_results(run) for run in runs}), failures, folder
     )
-    with replacing_run(folder) as draft:
-        write_document(document, draft)
+    if displacing:
+        with replacing_run(folder, force=force) as draft:
+            write_document(document, draft)
+    else:
+        with draft_in(folder) as draft:
+            write_document(document, draft)
+            run_outputs(folder, force=force).publish(draft)
     print_report(document, folder)
 
 
-def _report(folders: list[Path], output: Path | None) -> None:
+def _report(folders: list[Path], output: Path | None, *, force: bool) -> None:
     from ots.results.files import RESULTS_FILE
     from ots.results.folders import find_failures, find_runs, is_run
 
     if len(folders) == 1 and is_run(folders[0]):
-        rebuild(folders[0], output or folders[0])
+        if output and output.resolve() != folders[0].resolve():
+            _check_holds_no_run(output, force=force)
+        rebuild(folders[0], output or folders[0], force=force)
         return
     runs: list[Path] = []
     for folder in folders:
@@ -60,9 +80,18 @@ def _report(folders: list[Path], output: Path | None) -> None:
             )
         runs += found
     output = output or (folders[0] if len(folders) == 1 else Path("outputs/comparison"))
-    if is_run(output):
-        raise OtsError(f"{output} holds a run's own report. Choose another --output.")
-    compare(runs, [failure for folder in folders for failure in find_failures(folder)], output)
+    _check_holds_no_run(output, force=force)
+    failures = [failure for folder in folders for failure in find_failures(folder)]
+    compare(runs, failures, output, force=force, displacing=not is_run(output))
+
+
+def _check_holds_no_run(output: Path, *, force: bool) -> None:
+    from ots.results.folders import is_run
+
+    if is_run(output) and not force:
+        raise OtsError(
+            f"{output} holds a run's own report. Choose another --output, or add --force."
+        )
 
 
 def main() -> None:
@@ -76,6 +105,7 @@ def main() -> None:
         metavar="DIR",
         help="where to write (default: the one DIR given, or else outputs/comparison)",
     )
+    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     arguments = parser.parse_args()
     with command():
-        _report(arguments.folders, arguments.output)
+        _report(arguments.folders, arguments.output, force=arguments.force)

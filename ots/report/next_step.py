@@ -1,6 +1,8 @@
 """The one thing to do after a run, and the command that does it."""
 
+import os
 import shlex
+from itertools import count
 from pathlib import Path
 
 from scipy.special import bdtrc
@@ -175,7 +177,8 @@ def rerun(results: Results, **changes: object) -> str:
         and key.partition(".")[0] not in changes
     ]
     words = [*kept, *(f"{key}={value}" for key, value in changes.items()), *(flags or [])]
-    return " ".join(["ots-run", *["..."] * (overrides is None), *map(_typed, words)])
+    start = "ots-run ..." if overrides is None else "ots-run"
+    return " ".join([start, *map(_typed, words)])
 
 
 def _typed(word: str) -> str:
@@ -212,13 +215,20 @@ def _predict(results: CalibrationResults, folder: Path | None) -> str:
     if folder is None:
         keywords = "".join(f", {key}={value!r}" for key, value in place.items())
         return f"predict(backlog, result.calibration{keywords})"
+    labelled = Path(results.task.source).name.casefold()
     return _with_flags(
         "ots-predict",
-        "backlog.csv",
+        "unlabelled.csv" if labelled == "backlog.csv" else "backlog.csv",
         calibration=_calibration(folder),
-        output="labelled.csv",
+        output=_unused_name("answers", labelled),
         **place,
     )
+
+
+def _unused_name(stem: str, labelled: str) -> str:
+    """For a new CSV file in the current folder. The labelled one may be in any folder."""
+    names = (f"{stem}.csv" if number == 1 else f"{stem}-{number}.csv" for number in count(1))
+    return next(name for name in names if name != labelled and not os.path.lexists(name))
 
 
 def _serve(results: CalibrationResults, folder: Path | None) -> str:

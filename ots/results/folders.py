@@ -1,12 +1,12 @@
 """A run's folder: its files appear whole and together, and runs can be found in it again."""
 
 import re
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from ots.errors import OtsError
+from ots.drafts import DRAFT_PREFIX, Outputs, draft_in
+from ots.ownership import recorded
 from ots.results.files import (
     CALIBRATION_FILE,
     FAILURE_FILE,
@@ -14,61 +14,86 @@ from ots.results.files import (
     QUESTIONS_FOLDER,
     RESULTS_FILE,
 )
+from ots.results.unrecorded import RUN_SIGNS, unrecorded_files
 
-_DRAFT = ".ots-draft-"
-_FILES = (
-    RESULTS_FILE,
-    CALIBRATION_FILE,
-    PREDICTIONS_FILE,
-    "table.csv",
-    "table.tex",
-    "report.html",
-    "report.md",
-)
+_WRITER = "run"  # Its report is the same, whether ots-run, ots-report or `save` builds it.
+PAGES = ("report.html", "report.md")
+_PLOTS = {
+    "calibration": (
+        "class_reliability",
+        "confusion",
+        "head_curve",
+        "learning_curve",
+        "reliability_after",
+        "reliability_before",
+        "risk_coverage",
+        "roc",
+        "scores",
+    ),
+    "order": ("positions", "worst_case_*"),
+    "length": ("auc", "ece", "position", "separation"),
+    "comparison": ("accuracy_*", "log_loss_*"),
+}
+
+
+def run_outputs(folder: Path, *, force: bool = False, inputs: Collection[Path] = ()) -> Outputs:
+    inherited = [
+        file for part in _parts(folder) for file in unrecorded_files(part, _WRITER, RUN_SIGNS)
+    ]
+    return Outputs(folder, _WRITER, force, inputs, inherited)
+
+
+def planned_files(folder: Path, study: str, questions: Iterable[str] = ()) -> list[Path]:
+    """What a study or a comparison may write, as far as is known before it starts.
+
+    `questions` are those that get a folder each.
+    """
+    if parts := [Path(QUESTIONS_FOLDER, name) for name in folder_names(questions).values()]:
+        files = [part / file for part in parts for file in planned_files(folder / part, study)]
+        return [*map(Path, [*PAGES, CALIBRATION_FILE, "table.csv"]), *files]
+    if study == "comparison":
+        names = ["table.csv"]
+    elif study == "calibration":
+        names = [RESULTS_FILE, CALIBRATION_FILE, PREDICTIONS_FILE, "table.csv", "table.tex"]
+    else:
+        names = [RESULTS_FILE]
+    plots = [
+        path.relative_to(folder)
+        for plot in _PLOTS[study]
+        for kind in ("png", "pdf", "svg")
+        for path in folder.glob(f"plots/{plot}.{kind}")
+    ]
+    return [*map(Path, [*PAGES, *names]), *plots]
 
 
 @contextmanager
-def replacing_run(folder: Path, source: Path | None = None) -> Iterator[Path]:
+def replacing_run(
+    folder: Path, *, force: bool = False, inputs: Collection[Path] = ()
+) -> Iterator[Path]:
     """A folder to write a run into. Only when that is done does it displace the run in `folder`.
 
     The old run's results.json goes first and the new one's comes last, so a folder that has one
-    holds that run's files, and a folder never holds files of both. Other files are left alone,
-    and `source`, the file that the rows came from, is never lost.
+    holds that run's files. Files that the user added or changed are never removed.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=folder) as name:
-        yield (draft := Path(name))
-        old, new = _run_files(folder), list(filter(Path.is_file, draft.rglob("*")))
-        if source in {
-            path.resolve() for path in old + [folder / each.relative_to(draft) for each in new]
-        }:
-            raise OtsError(
-                f"Saving in {folder} would replace the data, {source}. Choose another folder."
-            )
-        for stale in old:
-            stale.unlink(missing_ok=True)
-            with suppress(OSError):  # Their folders go with them, once they are empty.
-                for parent in stale.relative_to(folder).parents[:-1]:
-                    (folder / parent).rmdir()
-        for file in sorted(new, key=lambda path: path.name == RESULTS_FILE):
-            target = folder / file.relative_to(draft)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(target)
+    with draft_in(folder) as draft:
+        yield draft
+        outputs = run_outputs(folder, force=force, inputs=inputs)
+        outputs.publish(draft, [*_recorded_files(folder), *outputs.inherited], index=RESULTS_FILE)
 
 
-def _run_files(folder: Path) -> list[Path]:
-    if not is_run(folder):
-        return []
-    parts = question_folders(folder)
-    files = [folder / name for name in _FILES] + [
-        file for part in parts for file in _run_files(part)
-    ]
-    with suppress(FileNotFoundError):
-        for plot in re.findall(rb"\]\(plots/(\w+)\.png\)", (folder / "report.md").read_bytes()):
-            files += [
-                folder / "plots" / f"{plot.decode()}.{kind}" for kind in ("png", "pdf", "svg")
-            ]
-    return files
+def _parts(folder: Path) -> list[Path]:
+    return [folder, *filter(Path.is_dir, folder.glob(f"{QUESTIONS_FOLDER}/*"))]
+
+
+def _recorded_files(folder: Path) -> set[Path]:
+    return {
+        place / entry.name
+        for part in _parts(folder)
+        for place in (part, part / "plots")
+        for entry in recorded(place)
+        # A record may come from elsewhere, and must name nothing outside its folder.
+        if entry.writer == _WRITER and Path(entry.name).name == entry.name
+    }
 
 
 def is_run(folder: Path) -> bool:
@@ -94,7 +119,7 @@ def _job_files(folder: Path, name: str, since: float) -> list[Path]:
     files = (
         path
         for path in folder.rglob(name)
-        if _DRAFT not in str(path) and path.stat().st_mtime >= since
+        if DRAFT_PREFIX not in str(path) and path.stat().st_mtime >= since
     )
     return sorted(files, key=lambda path: [part.zfill(6) for part in path.parts])
 

@@ -1,17 +1,33 @@
 """Write an input's rows with more columns, so that the file appears whole or not at all."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
+from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
-from ots.tables.cells import header_key
+from ots.ownership import writers_of
+from ots.tables.cells import header_key, is_blank
+from ots.tables.examples import SAMPLE_COLUMN
 from ots.tables.formats import FORMATS
 from ots.tables.formats.output import Layout, WriteRow
-from ots.tables.rows import Rows
+from ots.tables.rows import Rows, open_rows
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A path, with leave to replace a file there that is not an untouched output."""
+
+    path: Path
+    force: bool
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
 
 @contextmanager
@@ -23,6 +39,7 @@ def write_rows(
     An added column is of str, int, float, bool or list (of text). `count` is the number of rows,
     if only some of the input's will be written.
     """
+    force = isinstance(path, Destination) and path.force
     path = Path(path).expanduser()
     writers = {suffix: form.write for suffix, form in FORMATS.items() if form.write}
     if path.suffix.lower() not in writers:
@@ -37,26 +54,60 @@ def write_rows(
         except OSError as error:
             raise _cannot_write(path, error) from None
 
+    target = Path(os.path.realpath(path)) if path.is_symlink() else path  # A link stays a link.
+    outputs = Outputs(target.parent, "predict", force, [rows.path] if rows.path else [])
+    as_inherited = replace(outputs, inherited=[target])
     with ExitStack() as cleanup, ExitStack() as writing:
         try:
-            if path.is_dir():
-                raise OtsError(f"{path} is a folder. Name a file for the output.")
-            if rows.path and path.exists() and path.samefile(rows.path):
-                raise OtsError(f"{path} is the input. Name another file for the output.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent)
-            partial = Path(cleanup.enter_context(scratch), path.name)
+            may_be_ours = not force and _looks_unrecorded(target, layout, added)
+            (as_inherited if may_be_ours else outputs).check([target.name])
+            draft = cleanup.enter_context(draft_in(target.parent))
+            partial = draft / target.name
             write_row = writing.enter_context(writers[path.suffix.lower()](partial, layout))
         except OSError as error:
             raise _cannot_write(path, error) from None
         yield checked
         try:
             writing.close()
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
+            is_ours = may_be_ours and _same_content(target, partial)
+            (as_inherited if is_ours else outputs).publish(draft)
         except OSError as error:
             raise _cannot_write(path, error) from None
+
+
+def _looks_unrecorded(path: Path, layout: Layout, added: Mapping[str, type]) -> bool:
+    """Whether this may be the same job's output from version 0.1.0, which kept no record.
+
+    Only the finished job can tell for sure, and its readouts are stored if it is the same.
+    """
+    if not path.is_file() or writers_of(path):
+        return False
+    try:
+        old = open_rows(path, [])
+    except OtsError:
+        return False
+    if old.header != layout.header or old.count != layout.row_count:
+        return False
+    if SAMPLE_COLUMN not in old.header:
+        return True
+    # Picked rows have empty columns to type labels into.
+    labels = [old.header.index(name) for name in added if name != SAMPLE_COLUMN]
+    return all(is_blank(row.cells[at]) for row in old for at in labels)
+
+
+def _same_content(old: Path, new: Path) -> bool:
+    if new.suffix.lower() == ".xlsx":  # Its cells do not show notes, or other sheets.
+        return is_zipfile(old) and _workbook_parts(old) == _workbook_parts(new)
+    # As text, because NaN is not equal to itself.
+    before, after = ((repr(row.cells) for row in open_rows(path, [])) for path in (old, new))
+    return all(one == other for one, other in zip_longest(before, after))
+
+
+def _workbook_parts(path: Path) -> dict[str, int]:
+    """Each part's checksum, but for the one that says when the workbook was written."""
+    with ZipFile(path) as book:
+        parts = book.infolist()
+    return {part.filename: part.CRC for part in parts if part.filename != "docProps/core.xml"}
 
 
 def _layout(rows: Rows, added: Mapping[str, type], count: int | None) -> Layout:

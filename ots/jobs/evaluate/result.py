@@ -36,7 +36,7 @@ class Evaluation:
         as_several: bool,
     ) -> None:
         self._finished, self._index, self._as_several = finished, index, as_several
-        self._source = source and source.resolve()
+        self._inputs = [source.resolve()] if source else []
         self.calibration = calibration
         self.results: dict[str, CalibrationResults] = {
             name: each.results for name, each in finished.items()
@@ -75,17 +75,20 @@ class Evaluation:
         """The decision, in the words that the report opens with."""
         from ots.report.decision import decision_text
 
-        several = len(self.results) > 1
-        return "\n\n".join(
-            f"{name}: " * several + decision_text(each) for name, each in self.results.items()
-        )
+        texts = {name: decision_text(each) for name, each in self.results.items()}
+        if len(texts) == 1:
+            return next(iter(texts.values()))
+        return "\n\n".join(f"{name}: {text}" for name, text in texts.items())
 
-    def save(self, folder: str | PathLike[str]) -> Path:
-        """Write what a run writes, in place of any run that is there. Returns the report's path."""
-        self.publish(Path(folder).expanduser())
+    def save(self, folder: str | PathLike[str], *, force: bool = False) -> Path:
+        """Write what a run writes, in place of any run that is there. Returns the report's path.
+
+        A file that is in the way and is not a run's untouched output is replaced only with `force`.
+        """
+        self.publish(Path(folder).expanduser(), force=force)
         return Path(folder).expanduser() / "report.html"
 
-    def publish(self, folder: Path) -> "Document":
+    def publish(self, folder: Path, *, force: bool = False) -> "Document":
         """`save`, for a caller that goes on to print the report."""
         from ots.report.pages import overview_page, run_page
         from ots.report.writing import write_document
@@ -96,7 +99,7 @@ class Evaluation:
             for name in names
         }
         try:
-            with replacing_run(folder, self._source) as draft:
+            with replacing_run(folder, force=force, inputs=self._inputs) as draft:
                 for (name, each), correction in zip(
                     self._finished.items(), self._own_corrections(), strict=True
                 ):

@@ -1,16 +1,18 @@
 """One question's side of a table: each row's question, right answer and given probabilities."""
 
 import logging
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ots.errors import OtsError
+from ots.errors import Message, OtsError
 from ots.questions import Question
 from ots.tables.asked import Asked
-from ots.tables.cells import cell_text, folded, label_key, label_text
-from ots.tables.columns import Column, named
+from ots.tables.cells import INTEGER, cell_text, folded, is_blank, label_key, label_text, listed
+from ots.tables.columns import Column
+from ots.tables.examples import LabelType
 from ots.tables.inference import options_from_labels
 from ots.tables.numbering import Labelled, first_number, numbers_count_too
 from ots.tables.probabilities import column_order, read_probabilities
@@ -23,20 +25,6 @@ _log = logging.getLogger(__name__)
 _FIRST = {"indices": 0, "positions": 1}
 
 
-class AskedColumns:
-    def __init__(self, asked: Asked, need_labels: bool) -> None:
-        self.label = Column("label", tuple(asked.label), need_labels)
-        self.question = named("question_column", asked.question_column)
-        self.options = named("options_column", asked.options_column)
-        if asked.options_column and asked.options_column.endswith(".text"):  # ARC's choices.text.
-            whole = asked.options_column.removesuffix(".text")
-            self.options = self.options._replace(names=(asked.options_column, whole))
-        given = asked.probability
-        names = [] if given is None else given.values() if isinstance(given, Mapping) else [given]
-        self.probabilities = [named("probability", name) for name in names]
-        self.all = [self.label, self.question, self.options, *self.probabilities]
-
-
 class RowAnswer(NamedTuple):
     question: Question
     label: int | None
@@ -47,31 +35,32 @@ class Written(NamedTuple):
     """How a table writes the options that all its rows share, and their probabilities' columns."""
 
     labels: list[str] | None = None
+    label_type: LabelType | None = None
     probability: str | dict[str, str] | None = None  # A mapping's keys are `labels`.
 
 
 def read_answers(
-    rows: Sequence[Row], labels: list[str], asked: Asked, columns: AskedColumns, source: Table
+    rows: Sequence[Row], labels: list[str], asked: Asked, source: Table
 ) -> tuple[list[RowAnswer], Written]:
     """Each row's answer and, if the rows share their options, how each of those is written."""
-    class_names = source.class_names.get(columns.label)
-    if class_names and not columns.options.names:
+    class_names = source.class_names.get(asked.label_at)
+    if class_names and not asked.options_at.names:
         labels, asked = _with_class_names(labels, asked, class_names)
-    if columns.options.names:
+    if asked.options_at.names:
         in_quotes = not source.is_grid and all(
-            isinstance(row.cells.get(columns.label), str | None) for row in rows
+            isinstance(row.cells.get(asked.label_at), str | None) for row in rows
         )
-        schemes = _own_schemes(rows, labels, asked, columns.options, in_quotes)
+        schemes = _own_schemes(rows, labels, asked, asked.options_at, in_quotes)
     else:
         schemes = [_shared_scheme(rows, labels, asked)] * len(rows)
 
-    given = read_probabilities(rows, asked, columns.probabilities, schemes)
+    given = read_probabilities(rows, asked, asked.probabilities_at, schemes)
     questions: dict[tuple[str, Scheme], Question] = {}
     answers = []
     for row, label, scheme, probabilities in zip(rows, labels, schemes, given, strict=True):
         question = asked.ready
         if question is None:
-            key = (_instructions(row.cells.get(columns.question), asked, row.place), scheme)
+            key = (_instructions(row.cells.get(asked.question_at), asked, row.place), scheme)
             if key not in questions:
                 questions[key] = scheme.question(key[0], row.place)
             question = questions[key]
@@ -82,12 +71,41 @@ def read_answers(
     spellings = Counter(zip((answer.label for answer in answers), labels, strict=True))
     commonest = {at: text for (at, text), _ in reversed(spellings.most_common()) if at is not None}
     names, probability = schemes[0].written(commonest), asked.probability
-    if not isinstance(probability, Mapping):
-        return answers, Written(names, probability)
-    named_columns, order = list(probability.values()), column_order(list(probability), schemes[0])
-    return answers, Written(
-        names, {name: named_columns[at] for name, at in zip(names, order, strict=True)}
-    )
+    if isinstance(probability, Mapping):
+        columns, order = list(probability.values()), column_order(list(probability), schemes[0])
+        probability = {name: columns[at] for name, at in zip(names, order, strict=True)}
+    if asked.array is not None and asked.array.shape[1] > 1:
+        _check_array_order(answers, names, asked.label[0])
+    cells = [row.cells.get(asked.label_at) for row in rows]
+    return answers, Written(names, label_type(cells, names), probability)
+
+
+def label_type(cells: Iterable[object], names: list[str]) -> LabelType | None:
+    """The type that the filled cells share, if it is not text and can hold every name."""
+    kinds = {type(cell) for cell in cells if not is_blank(cell)}
+    if kinds == {bool} and set(names) == {"false", "true"}:
+        return "bool"
+    # pandas turns whole numbers into floats when one is missing.
+    if kinds and kinds <= {int, float} and all(map(INTEGER.fullmatch, names)):
+        return "int"
+    return None
+
+
+def _check_array_order(answers: list[RowAnswer], names: list[str], label: str) -> None:
+    """An array's columns are read in the options' order, but scikit-learn sorts its classes."""
+    in_order = sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else sorted(names)
+    gains = []
+    for _, right, given in answers:
+        if given and right is not None:
+            top = given.index(max(given))
+            gains.append((in_order[top] == names[right]) - (top == right))
+    if sum(gains) > 3 * math.sqrt(sum(map(abs, gains))):  # A sign test, at three deviations.
+        raise OtsError(
+            f"The probabilities of {label!r} are read in the order {listed(names)}, but they fit "
+            f"the labels far better in the order {listed(in_order)}.",
+            "Put the array's columns in the options' order, or name them: "
+            "pandas.DataFrame(array, columns=classifier.classes_).",
+        )
 
 
 def _shared_scheme(rows: Sequence[Row], labels: list[str], asked: Asked) -> Scheme:
@@ -98,12 +116,13 @@ def _shared_scheme(rows: Sequence[Row], labels: list[str], asked: Asked) -> Sche
         keys = list(map(label_text, asked.probability))
         options = Options.of(keys)
         if asked.type == "score":
-            options = options_from_labels("score", keys, ["task.probability"] * len(keys))
+            options = options_from_labels("score", keys, ["Among the probabilities"] * len(keys))
     elif asked.type == "noul" and found in ({"-1", "1"}, {"-1", "+1"}):
         options = Options.of(["-1", "1"])
     elif asked.type != "noul" and asked.labels_are in _FIRST:
         raise OtsError(
-            f"With task.labels_are={asked.labels_are}, list the options in task.options."
+            f"The labels are {asked.labels_are}, and there are no options to count.",
+            "List them in {options}.",
         )
     else:
         options = options_from_labels(asked.type, labels, places)
@@ -140,7 +159,7 @@ def _own_schemes(
                 counts = not options.letters and (counted or not options.has_numbers)
                 schemes[text] = Scheme(asked.type, options, first if counts else None)
         except OtsError as error:
-            raise OtsError(f"{place}: {error}") from None
+            raise error.at(place) from None
     return [schemes[text] for text in texts]
 
 
@@ -152,7 +171,8 @@ def _with_class_names(labels: list[str], asked: Asked, names: list[str]) -> tupl
         labels = [name_of.get(label, label) for label in labels]
         return labels, replace(asked, options=options, labels_are="names")
     if asked.type == "noul" and len(names) == 2 and not asked.options:
-        _log.warning("Reading %r as yes. To change that, list both in task.options.", names[1])
+        remedy = "To change that, name both with {noul_labels}, the one for no first."
+        _log.warning(Message(f"Reading {names[1]!r} as yes.", remedy))
     elif asked.type != "noul" and not Options.of(asked.options or ()).has_numbers:
         return labels, replace(asked, labels_are="indices")
     return labels, asked

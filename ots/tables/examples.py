@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from ots.reading.readout import Item, Wants
 
 # Where `ots-predict --pick` says how each row was chosen.
 SAMPLE_COLUMN, PICKED = "ots_sample", "picked"
+# Among the reasons why rows are left out. results.json stores it, so its spelling is fixed.
+BEYOND_LIMIT = "beyond task.limit"
+
+LabelType = Literal["bool", "int"]
 
 
 class Example(NamedTuple):
@@ -43,6 +47,7 @@ class Task:
     label_column: str = "label"
     state_columns: tuple[str, ...] = ("text",)
     label_names: list[str] | None = None  # How the label column writes one question's options.
+    label_type: LabelType | None = None  # If set, each of `label_names` is JSON for such a value.
     probability_columns: str | dict[str, str] | None = None  # By `label_names`.
     has_documents: bool = True
     preface: str = ""  # Rows that the prompt shows as examples, and their documents.

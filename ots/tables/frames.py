@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ots.tables.arrow import python_values
 from ots.tables.cells import header_key
-from ots.tables.columns import locate
 from ots.tables.source import BATCH_ROWS, PlacedCells, Table, Wanted, one_each
 
 
@@ -18,7 +18,7 @@ def open_frame(frame: Any, name: str, wanted: Wanted) -> Table:
     width, taken = frame.shape[1], set(map(header_key, frame.columns))
     levels = [n for n in frame.index.names if n is not None and header_key(n) not in taken]
     names = [*frame.columns, *levels]  # A named index serves as a column, if it is asked for.
-    found = locate(names, wanted.columns, name).values()
+    found = wanted.locate(names, name).values()
     kept = sorted({*found, *range(width if wanted.whole else 0)})
     header = [names[at] for at in kept]
     arrays = [
@@ -41,7 +41,12 @@ def open_frame(frame: Any, name: str, wanted: Wanted) -> Table:
     def records() -> Iterator[PlacedCells]:
         for start in range(0, len(frame), BATCH_ROWS):
             part = slice(start, start + BATCH_ROWS)
-            columns = [array[part].tolist() for array in arrays]
+            columns = [
+                python_values(pa.array(array[part]), heading, name, start + 1)
+                if isinstance(array.dtype, pd.ArrowDtype)
+                else array[part].tolist()
+                for heading, array in zip(header, arrays, strict=True)
+            ]
             for label, *cells in zip(frame.index[part], *columns, strict=True):
                 yield f"index {label}", list(map(plain, cells))
 
@@ -50,5 +55,5 @@ def open_frame(frame: Any, name: str, wanted: Wanted) -> Table:
         for at, array in enumerate(arrays)
         if array.dtype.kind in "biufmM" and not isinstance(array.dtype, pd.SparseDtype)
     }
-    positions = one_each(locate(header, wanted.columns, name))
+    positions = one_each(wanted.locate(header, name))
     return Table(name, header, positions, records, arrow_types=types)

@@ -31,8 +31,8 @@ def open_hub(hub: HubDataset, wanted: Wanted) -> Table:
     if isinstance(dataset, datasets.DatasetDict):
         if len(dataset) > 1:
             raise OtsError(
-                f"{hub.repo_or_folder} has several splits. Set task.split to one of: "
-                f"{listed(list(dataset))}."
+                f"{hub.repo_or_folder} has several splits: {listed(list(dataset))}.",
+                "Choose one with {split}.",
             )
         (dataset,) = dataset.values()
     return open_dataset(dataset, Path(hub.repo_or_folder).name, wanted)
@@ -52,7 +52,7 @@ def _load(hub: HubDataset) -> Any:
     import datasets
 
     source = str(hub.repo_or_folder)
-    remedy = "or download the data and set task.path to the file."
+    remedy = "Or download the data, and name the file with {path}."
     problem = None if Path(source).is_dir() else _why_unreachable(source)
     try:
         with _offline() if problem else nullcontext():
@@ -62,12 +62,14 @@ def _load(hub: HubDataset) -> Any:
     except Exception as error:  # Each of its builders fails in its own way.
         if problem:
             raise OtsError(
-                f"Cannot reach the dataset {source} on the Hugging Face hub ({problem}). "
-                f"Check the name and the connection, {remedy}"
+                f"Cannot reach the dataset {source} on the Hugging Face hub ({problem}).",
+                "Check the name and the connection.",
+                remedy,
             ) from None
         raise OtsError(
-            f"Cannot load the dataset {source} ({first_line(error)}). "
-            f"Check task.subset, task.split and task.revision, {remedy}"
+            f"Cannot load the dataset {source} ({first_line(error)}).",
+            "Check {subset}, {split} and {dataset_revision}.",
+            remedy,
         ) from None
     if problem:
         _log.warning("The hub did not answer, so the cached copy of %s is used.", source)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
-from ots.errors import OtsError
+from ots.errors import Message, OtsError
 from ots.questions import MAX_LEVELS, MAX_OPTIONS, QuestionType
 from ots.tables.cells import INTEGER, folded, listed, quoted
-from ots.tables.labels import several_labels
+from ots.tables.labels import KEEP_AS_OPTION, several_labels
 from ots.tables.scheme import Options, without_stop
 
 _log = logging.getLogger(__name__)
@@ -42,7 +42,8 @@ def options_from_labels(
     if not 2 <= len(found) <= most:
         raise OtsError(
             f"A {kind} has 2 to {most} options, and the labels hold {len(found):,}: "
-            f"{listed(found, 5)}. Check task.label, or list the options in task.options."
+            f"{listed(found, 5)}.",
+            "Check {label}, or list the options in {options}.",
         )
     if kind == "choice":
         _check_choices(counts, place_of)
@@ -52,8 +53,9 @@ def options_from_labels(
 def _refuse_subheading(label: str, place: str, counts: Counter[str]) -> None:
     if counts[label] == 1 and _SUBHEADING.fullmatch(folded(label)):
         raise OtsError(
-            f"{place}: the label {quoted(label)} looks like a second header. Delete that row, "
-            "or list every option in task.options."
+            f"{place}: the label {quoted(label)} looks like a second header.",
+            "Delete that row.",
+            KEEP_AS_OPTION,
         )
 
 
@@ -62,31 +64,36 @@ def _check_choices(counts: Counter[str], place_of: dict[str, str]) -> None:
     for name in counts:
         parts = re.split(r" ?[,;|] ?", name)
         joined = len(parts) > 1 and all(folded(part) in keys for part in parts)
+        if not joined and re.fullmatch(r"[^#]+(#[^#]+)+", name):  # As doccano joins them.
+            parts = name.split("#")
+            joined = any(folded(part) in keys for part in parts)
         if joined:
-            alternative = " If it is one option, list every option in task.options."
-            raise several_labels(place_of[name], parts, alternative)
+            raise several_labels(place_of[name], parts, KEEP_AS_OPTION)
     lone = [name for name, count in counts.items() if count == 1]
     if lone and median(counts.values()) >= 5:
         _log.warning(
-            "Only one row has the label %s (%s), which becomes an option. If that is a slip, "
-            "correct it. To confirm the options, list them in task.options.",
-            " or ".join(map(quoted, lone[:10])),
-            "; ".join(place_of[name] for name in lone[:10]),
+            Message(
+                f"Only one row has the label {' or '.join(map(quoted, lone[:10]))} "
+                f"({'; '.join(place_of[name] for name in lone[:10])}), which becomes an option.",
+                "If that is a slip, correct it.",
+                "To confirm the options, list them in {options}.",
+            )
         )
 
 
 def _levels(found: list[str], counts: Counter[str], place_of: dict[str, str]) -> list[str]:
     if not all(map(INTEGER.fullmatch, found)):
         raise OtsError(
-            f"The order of the levels {listed(found)} cannot be told from the labels. "
-            'List them from low to high: "task.options=[low,medium,high]".'
+            f"The order of the levels {listed(found)} cannot be told from the labels.",
+            "List them from low to high, as in {options=[low,medium,high]}.",
         )
     found = sorted(found, key=int)
     if stray := _far_from_scale(found, counts):
         raise OtsError(
             f"{place_of[stray[0]]}: the label {stray[0]} is far from the levels "
-            f"{listed([name for name in found if name not in stray])}. Correct it, blank it if it "
-            "means no answer, or list every level in task.options."
+            f"{listed([name for name in found if name not in stray])}.",
+            "Correct it, or blank it if it means no answer.",
+            "Or list every level in {options}.",
         )
     numbers = list(map(int, found))
     if numbers and numbers[-1] - numbers[0] < MAX_LEVELS:

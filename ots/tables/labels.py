@@ -1,31 +1,29 @@
 """Each row's label as text, and blank where a cell only marks a row as unlabelled."""
 
+import json
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from ots.errors import OtsError
+from ots.errors import Message, OtsError
 from ots.tables.asked import Asked
-from ots.tables.cells import INTEGER, cell_text, folded, label_key, label_text, listed
-from ots.tables.columns import Column
+from ots.tables.cells import INTEGER, cell_text, folded, label_key, label_text, listed, quoted
+from ots.tables.columns import LABEL_STUDIO_REMEDY
 from ots.tables.row_options import row_options
 from ots.tables.table import Row
 
 _log = logging.getLogger(__name__)
+KEEP_AS_OPTION = "If it is an option, list every option in {options}."
 _SHEET_ERROR = re.compile(r"#(n/a|ref!|value!|div/0!|name\?|num!|null!|spill!|calc!|error!)")
 _MARK = re.compile("[?.\u2026\u2010-\u2015-]+")
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _WRITTEN_LIST = re.compile(rf"\[(?:{_QUOTED}(?:,? ?{_QUOTED})*)?\]")
 
 
-def read_labels(
-    rows: Sequence[Row],
-    asked: Asked,
-    column: Column,
-    options_column: Column,
-    class_names: list[str] | None,
-) -> list[str]:
+def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None) -> list[str]:
+    column, options_column = asked.label_at, asked.options_at
     declared = {label_key(name) for name in asked.options or class_names or ()}
     if not declared and asked.probability and not isinstance(asked.probability, str):
         declared = set(map(label_key, asked.probability))
@@ -38,13 +36,14 @@ def read_labels(
 
     labels = [label_text(row.cells.get(column)) for row in rows]
     for at, (label, row) in enumerate(zip(labels, rows, strict=True)):
-        if label.startswith("[") and not is_option(label, row):
+        if label.startswith(("[", "{")) and not is_option(label, row):
             labels[at] = _only_item(row.cells[column], label, row.place)
     keys = {folded(label) for label in labels if label}
     if keys == {"-1"} and not is_option("-1", first := rows[labels.index("-1")]):
         raise OtsError(
-            f"{first.place}: the label is -1, which marks an unlabelled split. "
-            "Use a labelled one, such as task.split=validation."
+            f"{first.place}: the label is -1, which marks an unlabelled split.",
+            "Use labelled rows.",
+            "A dataset often has them under {split=validation}.",
         )
     marks = {key for key in keys if _SHEET_ERROR.fullmatch(key)}
     others = {key for key in keys - marks if not _MARK.fullmatch(key)}
@@ -62,27 +61,43 @@ def read_labels(
     }
     if marked:
         _log.warning(
-            "Rows labelled %s are taken as unlabelled, from %s on. To keep them, list every "
-            "option in task.options.",
-            listed(sorted(set(marked.values()))),
-            rows[min(marked)].place,
+            Message(
+                f"Rows labelled {listed(sorted(set(marked.values())))} are taken as unlabelled, "
+                f"from {rows[min(marked)].place} on.",
+                "To keep them, list every option in {options}.",
+            )
         )
     return ["" if at in marked else label for at, label in enumerate(labels)]
 
 
-def several_labels(place: str, labels: list[str], alternative: str = "") -> OtsError:
+def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
     return OtsError(
         f"{place}: the row has several labels ({listed(labels, 5)}), and a question has one right "
-        f"answer. Ask one noul for each label, with a yes/no column each, in task.questions."
-        f"{alternative}"
+        "answer.",
+        "These may be several people's labels: then settle on one for each row, such as the "
+        "majority's, or blank the rows where they disagree.",
+        "If they all apply, ask one noul for each, with its own yes/no column, in {questions}.",
+        *remedies,
     )
 
 
 def _only_item(cell: Any, text: str, place: str) -> str:
-    if not isinstance(cell, list):
-        if not _WRITTEN_LIST.fullmatch(text):
-            return text
+    """The label in a cell that may be a list or an object, or the text of one."""
+    if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(text):
         cell = [item[1:-1] for item in re.findall(_QUOTED, text)]  # As pandas saves a list.
+    elif isinstance(cell, str) and text.startswith(('{"', '[{"')):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(text)
+    if isinstance(cell, dict):  # Label Studio writes several choices as {"choices": [...]}.
+        cell = cell["choices"] if isinstance(cell.get("choices"), list) else [cell]
+    if not isinstance(cell, list):
+        return text
+    if any(isinstance(item, dict) for item in cell):
+        raise OtsError(
+            f"{place}: the label {quoted(text)} is a whole record.",
+            "Put the label itself in a column.",
+            LABEL_STUDIO_REMEDY,
+        )
     labels = list({folded(label): label for label in map(label_text, cell) if label}.values())
     if len(labels) > 1:
         raise several_labels(place, labels)

@@ -51,7 +51,7 @@ def numbers_count_too(sets: Sequence[Labelled], first: int | None) -> bool:
             if (counted := label_key(one.options.written[int(label) - start])) != label:
                 raise OtsError(
                     f"{one.place}: among the options {listed(one.options.written)}, the label "
-                    f"{label} may name the option {label!r} or count to {counted!r}. Set "
-                    "task.labels_are to names, indices (from 0) or positions (from 1)."
+                    f"{label} may name the option {label!r} or count to {counted!r}.",
+                    "Set {labels_are} to names, indices (from 0) or positions (from 1).",
                 )
     return False

@@ -1,37 +1,42 @@
 """Read the probabilities that another system gave, from a row's cells."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 
 from ots.errors import OtsError
 from ots.tables.asked import Asked
-from ots.tables.cells import cell_text, folded, is_blank, listed, quoted
+from ots.tables.cells import cell_text, folded, listed, quoted
 from ots.tables.columns import Column
 from ots.tables.scheme import Scheme
 from ots.tables.table import Row
 
 _LEAST_SLACK = Decimal("0.01")  # A softmax in half precision is off by nearly this much.
 _MOST_SLACK = Decimal("0.2")
+# A spreadsheet's errors in any language, and what programs and people write for no value.
+_MISSING = re.compile(r"#.+|err:\d+|-?nan|<?n[./]?a\.?>?|null|none|\\n|[-?.\u2010-\u2015]*")
 
 
 def read_probabilities(
     rows: Sequence[Row], asked: Asked, columns: Sequence[Column], schemes: Sequence[Scheme]
 ) -> list[tuple[float, ...] | None]:
-    """In the order of each row's options, and None where any is blank."""
+    """In the order of each row's options, and None where any is missing."""
     given: list[tuple[float, ...] | None] = [None] * len(rows)
     if not columns:
         return given
     if not isinstance(asked.probability, Mapping) and asked.type != "noul":
         raise OtsError(
-            f"A {asked.type} needs a column of probabilities for each option. Map the options to "
-            'them: "task.probability={billing:p_billing,shipping:p_shipping}".'
+            f"A {asked.type} needs a column of probabilities for each option.",
+            "In {probability}, map each option to its column.",
         )
     parsed = {
         index: [_parse(row.cells[column], column.names[0], row.place) for column in columns]
         for index, row in enumerate(rows)
-        if not any(is_blank(row.cells.get(column)) for column in columns)
+        if not any(
+            _MISSING.fullmatch(folded(cell_text(row.cells.get(column)))) for column in columns
+        )
     }
     step = _rounding_step(list(parsed.values()))
     orders: dict[Scheme, list[int]] = {}
@@ -53,8 +58,9 @@ def column_order(keys: list[str], scheme: Scheme) -> list[int]:
         options = [scheme.find(cell_text(key)) for key in keys]
     if Counter(options) != Counter(range(len(scheme.names))):
         raise OtsError(
-            f"task.probability has columns for {listed(keys)}, and the options are "
-            f"{listed(scheme.names)}. Give exactly one column for each option."
+            f"There are probabilities for {listed(keys)}, and the options are "
+            f"{listed(scheme.names)}.",
+            "In {probability}, give exactly one column for each option.",
         )
     return [options.index(option) for option in range(len(options))]
 
@@ -84,8 +90,9 @@ def _normalised(values: Sequence[Decimal], step: Decimal, place: str) -> tuple[f
     total = sum(values, Decimal(0))
     if abs(total - 1) >= min(max(len(values) * step / 2, _LEAST_SLACK), _MOST_SLACK):
         raise OtsError(
-            f"{place}: the options' probabilities add up to {float(total):g}, not to 1. "
-            "Check that task.probability names each option's own column."
+            f"{place}: the options' probabilities add up to {float(total):g}, not to 1.",
+            "Correct the row.",
+            "Or check that {probability} names each option's own column.",
         )
     if math.isclose(total, 1):
         return tuple(map(float, values))

@@ -28,7 +28,7 @@ class Rows:
     def __init__(self, data: Any, state: Sequence[str], sheet: str | None) -> None:
         self._states = [Column("state", (name,)) for name in state]
         self.path = Path(data).expanduser() if isinstance(data, str | PathLike) else None
-        self.source = open_table(data, Wanted(self._states, sheet, whole=True))
+        self.source = open_table(data, Wanted(self._states, sheet=sheet, whole=True))
         self.name, self.header = self.source.name, self.source.header
         self.count, self.longest_text = 0, (0, "")
         for place, cells in self.source.records():
@@ -55,8 +55,8 @@ class Rows:
 
     def find(self, name: str) -> int | None:
         """Where a column stands in the header, in any case or spacing."""
-        column = Column("label", (name,), required=False)
-        return locate(self.header, [column], self.name).get(column)
+        column = Column("label", (name,))
+        return locate(self.header, [column], self.name, [column]).get(column)
 
 
 def open_rows(data: Any, state_columns: Sequence[str], sheet: str | None = None) -> Rows:

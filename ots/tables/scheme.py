@@ -38,7 +38,10 @@ class Scheme:
         self.names = names = list(options.described)
         if kind == "noul":
             if len(names) != 2:
-                raise OtsError("For a noul, task.options holds two labels: first no, then yes.")
+                raise OtsError(
+                    f"A noul has two labels, and was given {listed(names)}.",
+                    "Name two with {noul_labels}, the one for no first.",
+                )
             if _starts_with_yes(names):
                 names.reverse()
         self._options = {name: options.described[name] for name in names}
@@ -79,21 +82,27 @@ class Scheme:
     def index(self, label: str, place: str) -> int:
         if (index := self.find(label)) is not None:
             return index
-        remedy = "Correct the label, or add it to task.options."
-        if self._kind == "noul":
-            remedy = (
-                "Correct it, name two labels in task.options (no first), or set task.type=choice."
-            )
-        elif re.fullmatch(r"0\d+", label):
-            remedy = "In task.options, put quotes around codes that start with 0: ['010', '020']."
-        elif INTEGER.fullmatch(label):
-            remedy = (
-                'Say what each number means, as in "task.options={1:low,2:medium,3:high}", or how '
-                "they count the options: task.labels_are=indices (from 0) or positions (from 1)."
-            )
         raise OtsError(
-            f"{place}: the label {quoted(label)} is not one of {listed(self.names)}. {remedy}"
+            f"{place}: the label {quoted(label)} is not one of {listed(self.names)}.",
+            "Correct the label.",
+            *self._ways_to_accept(label),
         )
+
+    def _ways_to_accept(self, label: str) -> list[str]:
+        if self._kind == "noul":
+            return [
+                "Or name the two labels with {noul_labels}, the one for no first.",
+                "With more than two, set {type=choice}.",
+            ]
+        if re.fullmatch(r"0\d+", label):
+            return ["Or, in {options}, put quotes around codes that start with 0: ['010', '020']."]
+        if INTEGER.fullmatch(label):
+            return [
+                "Or say how the numbers count the options: {labels_are=indices} (from 0) or "
+                "{labels_are=positions} (from 1).",
+                "Or say in {options} what each number means: {1:low,2:medium,3:high}.",
+            ]
+        return ["Or add it to {options}."]
 
     def written(self, spellings: Mapping[int, str]) -> list[str]:
         """Each option as the labels spell it, and those that no row has in the same manner."""

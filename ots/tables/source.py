@@ -1,13 +1,13 @@
 """What every format's reader is asked for, and what it gives: a header and a stream of rows."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ots.errors import OtsError
 from ots.tables.cells import is_blank
-from ots.tables.columns import Column
+from ots.tables.columns import Column, locate
 
 MAX_ROWS = 1_000_000
 MAX_FILE_BYTES = 250_000_000
@@ -18,9 +18,13 @@ PlacedCells = tuple[str, list[Any]]  # A place such as "row 12", and a cell for 
 
 class Wanted(NamedTuple):
     columns: Sequence[Column]
+    optional: Collection[Column] = ()  # Those of the columns that may be absent.
     sheet: str | None = None
     encoding: str | None = None
     whole: bool = False  # Every column is needed, and the rows are passed on, not held.
+
+    def locate(self, header: Sequence[object], name: str) -> dict[Column, int]:
+        return locate(header, self.columns, name, self.optional)
 
     def check_rows(self, name: str, count: int) -> None:
         if count > MAX_ROWS and not self.whole:
@@ -41,6 +45,7 @@ class Table:
     arrow_types: dict[int, Any] = field(default_factory=dict)
     arrow_metadata: dict[bytes, bytes] | None = None
     has_bom: bool = False
+    count: int = 0  # Its records, once they have been read through.
 
     def pick(self, cells: Sequence[Any]) -> dict[Column, Any]:
         """The wanted columns' values."""

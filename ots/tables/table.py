@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ots.errors import OtsError
 from ots.questions import Content, as_text, clean_state
+from ots.tables.arrow import open_stream
 from ots.tables.asides import marked_records
 from ots.tables.cells import cell_text, header_key, is_blank
 from ots.tables.columns import Column
@@ -34,9 +35,12 @@ def open_table(data: Any, wanted: Wanted) -> Table:
         return open_frame(data, "data", wanted)
     if "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset):
         return open_dataset(data, "data", wanted)
+    if hasattr(data, "__arrow_c_stream__"):
+        return open_stream(data, "data", wanted)
     raise OtsError(
-        f"Cannot read rows from a {type(data).__name__}. Pass a file's path, a pandas DataFrame "
-        "or one split of a dataset, as a datasets.Dataset."
+        f"Cannot read rows from a {type(data).__name__}.",
+        "Pass a file's path, a DataFrame of pandas or polars, an Arrow table, or one split of a "
+        "dataset, as a datasets.Dataset.",
     )
 
 
@@ -44,6 +48,7 @@ def read_rows(source: Table) -> tuple[list[Row], Counter[str]]:
     """The rows that hold data, and the number of the others, by reason."""
     rows, left_out = [], source.left_out.copy()
     for position, (place, cells, reason) in enumerate(marked_records(source)):
+        source.count = position + 1
         if reason:
             left_out[reason] += 1
         else:
@@ -75,5 +80,5 @@ def document(cells: Mapping[Column, Any], states: Sequence[Column], place: str) 
         state: Content = parts if len(parts) > 1 else next(iter(parts.values()))
         as_text(state)
     except OtsError as error:
-        raise OtsError(f"{place}: {error}") from None
+        raise error.at(place) from None
     return state

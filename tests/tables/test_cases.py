@@ -12,6 +12,7 @@ import pytest
 import xlsxwriter
 
 from ots import OtsError, Score
+from ots.errors import worded_for
 from ots.tables.asked import Asked
 from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
@@ -21,6 +22,7 @@ TEAMS = ["account", "billing", "shipping"]
 PER_ROW = {"question": None, "question_column": "question", "options_column": "options"}
 
 
+@worded_for("key")
 def load(data, type="choice", label="label", state=("text",), group=None, options=None, **asked):
     options = dict.fromkeys(options) if isinstance(options, list) else options
     one = Asked(type, (label,), options=options, **{"question": "Which?"} | asked)
@@ -181,7 +183,7 @@ def test_stray_labels_make_no_options(clean, options, caplog):
     assert pairs(task) == [row for n, row in enumerate(clean) if n not in (4, 16, 19)]
     assert task.left_out == {"repeating the header": 1, "of totals": 1, "without a label": 3}
     assert "'#N/A', '-', '?' are taken as unlabelled" in caplog.text
-    assert "task.options" in caplog.text
+    assert "list every option" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -252,7 +254,7 @@ def test_minus_one_marks_an_unlabelled_row(options, names):
 
 
 def test_a_scale_from_minus_one_is_not_matched_to_the_wrong_names():
-    with pytest.raises(OtsError, match="Say what each number means"):
+    with pytest.raises(OtsError, match="what each number means"):
         load(labelled([-1, 0, 1]), "score", options=["bad", "fair", "good"])
 
 

@@ -3,6 +3,8 @@
 import datasets
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from experiments.config import load_settings
@@ -109,7 +111,7 @@ def test_probabilities_may_be_percentages_or_have_a_decimal_comma():
     assert task.left_out == {"without a probability": 1}
 
 
-@pytest.mark.parametrize("value", [93, -0.1, "high", "nan", "inf", "101%", True])
+@pytest.mark.parametrize("value", [93, -0.1, "high", "inf", "101%", True])
 def test_what_is_no_probability_is_refused(value):
     with pytest.raises(OtsError, match=r"index 1: '.*' in the column 'p' is not a probability"):
         one({"y": [1, 0], "p": [0.5, value]}, probability="p", state=())
@@ -135,3 +137,88 @@ def test_the_settings_describe_several_questions(tmp_path):
     tasks = load_settings(["task=file", *overrides]).task.load(0)
     assert [task.labels.tolist() for task in tasks.values()] == [[1, 0], [0, 1]]
     assert tasks["hot"].examples[1].probabilities == (0, 1)
+
+
+@pytest.mark.parametrize("value", ["#DIV/0!", "#WERT!", "NaN", "n/a", "NA", "null", "-", np.nan])
+def test_a_missing_probability_is_as_a_blank_one(value):
+    task = one({"y": [1, 0], "p": [0.5, value]}, probability="p", state=None)
+    assert task.left_out == {"without a probability": 1}
+
+
+@pytest.mark.parametrize(
+    "probability",
+    [
+        1,
+        np.int64(1),
+        {0: 0, 1: 1},
+        {"no": 0, "yes": 1},
+        np.array([0.75, 0.5, 0.25]),
+        [[0.25, 0.75], [0.5, 0.5], [0.75, 0.25]],
+        pd.DataFrame({"yes": [0.75, 0.5, 0.25], "no": [0.25, 0.5, 0.75]}),
+    ],
+)
+def test_probabilities_may_be_an_array_or_numbered_columns(probability):
+    columns = {0: [0.25, 0.5, 0.75], 1: [0.75, 0.5, 0.25], "y": [True, None, False], 2: [*"abc"]}
+    task = one(columns, probability=probability, state=2)
+    assert [row.probabilities for row in task.examples] == [(0.25, 0.75), (0.75, 0.25)]
+    assert task.state_columns == ("2",)
+
+
+@pytest.mark.parametrize(
+    ("probability", "message"),
+    [
+        ([0.5], "have 1 rows, and the data 2"),
+        (np.ones((2, 3)), r"shape \(2, 3\), and it has 2 options"),
+        (["p", "q"], "not an array of numbers"),
+        (0.5, "a float in place of a column"),
+    ],
+)
+def test_an_array_that_does_not_fit_is_explained(probability, message):
+    with pytest.raises(OtsError, match=message):
+        one({"y": [1, 0]}, probability=probability, state=None)
+
+
+def test_an_array_in_scikit_learn_s_order_is_not_misread():
+    columns, in_order = {"y": ["sales", "help"] * 10}, np.array([[0.9, 0.1], [0.2, 0.8]] * 10)
+    task = one(columns, TEAM, in_order, state=None)
+    assert task.probability_columns == {"sales": "p_y_sales", "help": "p_y_help"}
+    with pytest.raises(OtsError, match="far better in the order 'help', 'sales'"):
+        one(columns, TEAM, in_order[:, ::-1], state=None)
+    named = pd.DataFrame(in_order[:, ::-1], columns=["help", "sales"])
+    assert one(columns, TEAM, named, state=None).examples == task.examples
+
+
+def test_anything_with_arrow_s_stream_is_a_table():
+    table = pa.table({"text": pa.array([*"abc"], pa.string_view()), "y": [True, None, False]})
+    for data in (table, table.to_reader(), pl.from_arrow(table)):
+        assert [(row.document, row.label) for row in one(data).examples] == [("a", 1), ("c", 0)]
+    with pytest.raises(OtsError, match="Cannot read rows from a Series"):
+        one(pl.Series([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("question", "labels", "kind"),
+    [
+        (NOUL, [True, False, None], "bool"),
+        (NOUL, [1, 0, None], "int"),
+        (LEVEL, [1, 3, 3], "int"),
+        (NOUL, ["1", "0", "1"], None),
+        (NOUL, [True, "false", True], None),
+    ],
+)
+def test_a_task_knows_its_labels_type(question, labels, kind):
+    assert one({"text": [*"abc"], "y": labels}, question).label_type == kind
+
+
+def test_a_noul_s_labels_can_be_named():
+    frame = pd.DataFrame({"text": [*"ab"], "y": ["Ja", "nein"]})
+    with pytest.raises(OtsError) as caught:
+        one(frame)
+    ways = {"key": "task.options", "evaluate": "options=", "flag": "--option", "apply": "options="}
+    for front_end, way in ways.items():
+        assert f"name the two labels with {way}," in caught.value.worded(front_end)
+    task = load_tasks(frame, {"y": Asked.of(NOUL, "y", options=["nein", "ja"])}, Fields())["y"]
+    assert (task.labels.tolist(), task.label_names) == ([1, 0], ["nein", "Ja"])
+    for question, options in [(NOUL, "ja"), (NOUL, ["ja", "JA"]), (TEAM, ["a", "b"])]:
+        with pytest.raises(OtsError, match="options="):
+            Asked.of(question, "y", options=options)

@@ -9,6 +9,7 @@ import pytest
 
 from experiments.config import load_settings
 from ots import OtsError
+from ots.errors import worded_for
 from ots.reading.prompt import word_question
 from ots.tables.source import MAX_FILE_BYTES
 from tests.support import SHARED, needs_shared
@@ -17,6 +18,7 @@ CLEAN = 'text,label\n"Café, twice",yes\nNA,no\n"Two\nlines",yes\n'
 ROWS = [("Café, twice", 1), ("NA", 0), ("Two\nlines", 1)]
 
 
+@worded_for("key")
 def load(path, *overrides, task="file", **options):
     asked = ["task.question=Really"] * (task in ("file", "hub"))
     settings = load_settings([f"task={task}", f"task.path={path}", *asked, *overrides])
@@ -141,8 +143,8 @@ def test_no_row_is_dropped_without_being_counted(saved):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("text,label\na,yes\nb,maybe\n", "a.csv", "row 3: the label 'maybe' .* Correct it"),
-        ("body,label\na,yes\n", "a.csv", "no column 'text'.*'body', 'label'. Set task.state"),
+        ("text,label\na,yes\nb,maybe\n", "a.csv", "row 3: the label 'maybe' .* Correct the label"),
+        ("body,label\na,yes\n", "a.csv", "no column 'text'.*'body', 'label'. .* with task.state"),
         (CLEAN.encode("cp1252"), "a.csv", "line 2: .*not UTF-8. Save"),
         (CLEAN.encode("utf-16"), "a.csv", "not UTF-8"),
         ("text,label\na, b,yes\n", "a.csv", "row 2: .*Put quotes"),

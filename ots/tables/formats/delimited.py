@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ots.errors import OtsError
 from ots.tables.cells import is_blank, quoted
-from ots.tables.columns import HEADER_SEARCH_ROWS, find_header, locate
+from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
 from ots.tables.escaping import escape_formula, unescape_formula
 from ots.tables.formats.output import Layout, WriteRow, as_written
 from ots.tables.formats.slips import Profile
@@ -53,7 +53,7 @@ def read(path: Path, wanted: Wanted) -> Table:
         raise empty(path.name)
     header_row = fits[separator][1]
     header, left_out = tops[separator][header_row], count_above(tops[separator][:header_row])
-    positions = locate(header, wanted.columns, path.name)
+    positions = wanted.locate(header, path.name)
     prose = [at for column, at in positions.items() if column.setting in _PROSE]
 
     def body() -> Iterator[_Parsed]:

@@ -58,8 +58,9 @@ def _parse(path: Path, text: str, first: int, remedy: str) -> Any:
 
 def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted: Wanted) -> Table:
     """Objects may differ in their keys. A column is missing only if none of them has it."""
-    optional = [column._replace(required=False) for column in wanted.columns]
-    refuse_twins = lru_cache(maxsize=256)(lambda keys: locate(keys, optional, name))
+    refuse_twins = lru_cache(maxsize=256)(
+        lambda keys: locate(keys, wanted.columns, name, wanted.columns)
+    )
     keys: dict[str, Any] = {}
     blank = count = 0
     for place, record in objects():
@@ -74,7 +75,7 @@ def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted:
     if not count:
         raise empty(name)
     plain = {key: header_key(key) for key in keys}
-    locate(list({short: key for key, short in plain.items()}.values()), wanted.columns, name)
+    wanted.locate(list({short: key for key, short in plain.items()}.values()), name)
     spellings = {
         column: [key for one in map(header_key, column.names) for key in keys if plain[key] == one]
         for column in wanted.columns

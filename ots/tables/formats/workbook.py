@@ -15,13 +15,15 @@ from xml.etree.ElementTree import ParseError
 
 from ots.errors import OtsError
 from ots.tables.cells import header_key, is_blank, listed, quoted
-from ots.tables.columns import HEADER_SEARCH_ROWS, find_header, locate
-from ots.tables.formats.formulas import uncalculated
+from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
 from ots.tables.formats.output import Layout, WriteRow, as_written, excel_length
+from ots.tables.formats.sheet_xml import extent, uncalculated
 from ots.tables.source import PlacedCells, Table, Wanted, check_size, count_above, empty, one_each
 
 _log = logging.getLogger(__name__)
 MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
+# calamine takes 32 bytes for every cell up to the last row and column, and aborts if it cannot.
+_HARMLESS_AREA, _MOST_AREA, _MOST_AREA_A_CELL = 5_000_000, 40_000_000, 100
 _MOST_DIGITS = 15  # Excel drops the rest of a number's.
 _FIRST_DAY = datetime.date(1900, 3, 1)  # Its calendar is wrong before this.
 _TIME_FORMATS = {  # A datetime is also a date, so it comes first.
@@ -39,7 +41,7 @@ def read(path: Path, wanted: Wanted) -> Table:
         with zipfile.ZipFile(path) as archive:
             check_size(path.name, sum(member.file_size for member in archive.infolist()))
             with CalamineWorkbook.from_path(path) as book:
-                sheet, header_row = _choose_sheet(path.name, book, wanted)
+                sheet, header_row = _choose_sheet(path.name, archive, book, wanted)
             formulas = uncalculated(archive, sheet.name)
     except (zipfile.BadZipFile, CalamineError, KeyError, ParseError) as error:
         raise OtsError(
@@ -49,9 +51,11 @@ def read(path: Path, wanted: Wanted) -> Table:
     if sheet.start is None:
         raise empty(path.name)
     left = sheet.start[1]  # The rows start at the first column that holds anything.
-    *above, header = (list(map(_value, row)) for row in islice(sheet.iter_rows(), header_row + 1))
-    positions = locate(header, wanted.columns, path.name)
-    wanted.check_rows(path.name, sheet.end[0] - header_row)
+    *above, header = islice(_rows(path.name, sheet), header_row + 1)
+    positions = wanted.locate(header, path.name)
+    wanted.check_rows(
+        f"{path.name}, down to its row {sheet.end[0] + 1},", sheet.end[0] - header_row
+    )
     for column, cell in formulas.items():
         problem = f"{path.name}, cell {cell}: the formula has no saved value"
         if column - left in positions.values():
@@ -67,8 +71,7 @@ def read(path: Path, wanted: Wanted) -> Table:
 
     def records() -> Iterator[PlacedCells]:
         running: dict[int, tuple[int, Any]] = {}
-        for index, row in islice(enumerate(sheet.iter_rows()), header_row + 1, None):
-            cells = list(map(_value, row))
+        for index, cells in islice(enumerate(_rows(path.name, sheet)), header_row + 1, None):
             running |= {at: (bottom, cells[at]) for at, bottom in merged_from.get(index, ())}
             if not all(map(is_blank, cells)):  # Else it only makes the row above taller.
                 for at, (bottom, value) in running.items():
@@ -78,32 +81,67 @@ def read(path: Path, wanted: Wanted) -> Table:
     return Table(path.name, header, one_each(positions), records, count_above(above), is_grid=True)
 
 
-def _choose_sheet(name: str, book: Any, wanted: Wanted) -> tuple[Any, int]:
-    sheets = {
-        title: book.get_sheet_by_name(title)
+def _choose_sheet(
+    name: str, archive: zipfile.ZipFile, book: Any, wanted: Wanted
+) -> tuple[Any, int]:
+    """The sheet whose header fits best, and that header's row."""
+    titles = [
+        title
         for title in book.sheet_names
         if wanted.sheet is None or header_key(title) == header_key(wanted.sheet)
-    }
-    if not sheets:
+    ]
+    if not titles:
         raise OtsError(
-            f"{name} has no sheet {wanted.sheet!r}. Set task.sheet to one of: "
-            f"{listed(book.sheet_names)}."
+            f"{name} has no sheet {wanted.sheet!r}. Its sheets are: {listed(book.sheet_names)}.",
+            "Choose one with {sheet}.",
         )
-    fits = {
-        title: find_header(
-            list(islice(sheet.iter_rows(), HEADER_SEARCH_ROWS)) if sheet.start else [],
-            wanted.columns,
-        )
-        for title, sheet in sheets.items()
-    }
-    best = max(fits, key=lambda title: fits[title][0])
-    enough = max(fits[best][0][0], sum(column.required for column in wanted.columns), 1)
-    complete = [title for title, ((found, _), _) in fits.items() if found == enough]
+    fits: dict[str, tuple[int, int]] = {}
+    for title in titles:
+        _check_extent(name, archive, title, is_alone=len(titles) == 1)
+        sheet = book.get_sheet_by_name(title)
+        top = list(islice(_rows(name, sheet), HEADER_SEARCH_ROWS)) if sheet.start else []
+        fit, header_row = find_header(top, wanted.columns)
+        if not fits or fit > max(fits.values()):
+            best = sheet, header_row
+        fits[title] = fit
+    required = sum(column not in wanted.optional for column in wanted.columns)
+    enough = max(max(fits.values())[0], required, 1)
+    complete = [title for title, (found, _) in fits.items() if found == enough]
     if len(complete) > 1:
         raise OtsError(
-            f"{name} has the data on several sheets. Set task.sheet to one of: {listed(complete)}."
+            f"{name} has the data on several sheets: {listed(complete)}.",
+            "Choose one with {sheet}.",
         )
-    return sheets[best], fits[best][1]
+    return best
+
+
+def _check_extent(name: str, archive: zipfile.ZipFile, title: str, *, is_alone: bool) -> None:
+    filled, area, lowest, rightmost = extent(archive, title)
+    if area <= min(max(_HARMLESS_AREA, _MOST_AREA_A_CELL * filled), _MOST_AREA):
+        return
+    remedies = ["Delete what lies outside the table, or save the table as .csv."]
+    if not is_alone:
+        remedies.append("If the table is on another sheet, name that one with {sheet}.")
+    cells = lowest if lowest == rightmost else f"{lowest} and {rightmost}"
+    raise OtsError(
+        f"{name}: the sheet {title!r} reaches as far as {cells}. That makes {area:,} cells, of "
+        f"which only {filled:,} hold anything.",
+        *remedies,
+    )
+
+
+def _rows(name: str, sheet: Any) -> Iterator[list[Any]]:
+    done = 0
+    try:
+        for row in sheet.iter_rows():
+            yield list(map(_value, row))
+            done += 1
+    except OverflowError as error:
+        raise OtsError(
+            f"{name}, row {done + 1}: a date or duration on the sheet {sheet.name!r} cannot be "
+            f"read ({error}).",
+            "Correct it, or format the cell as a number.",
+        ) from None
 
 
 def _value(cell: Any) -> Any:

@@ -1,25 +1,46 @@
-"""Find a sheet's formulas that were never calculated, which calamine gives as blanks or zeros."""
+"""What a sheet's XML shows and calamine does not: how far it reaches, and its unsaved formulas."""
 
 import re
 import zipfile
+from collections.abc import Iterator
 from functools import reduce
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
+_FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]+)(\d+)["'][^<>]*(?<!/)>(?!</)""")
+
+
+class Extent(NamedTuple):
+    filled: int  # The cells that hold something.
+    area: int  # All the cells from A1 to the last row and column.
+    lowest: str  # A cell's name, such as B12.
+    rightmost: str
+
+
+def extent(archive: zipfile.ZipFile, sheet: str) -> Extent:
+    """From the cells themselves: the size that a sheet states counts formats too, or is false."""
+    filled, lowest, rightmost = 0, (b"A", b"1"), (b"A", b"1")
+    for piece in _pieces(archive, sheet):
+        cells = _FILLED_CELL.findall(piece)
+        filled += len(cells)
+        lowest = max([lowest, *cells], key=lambda cell: int(cell[1]))
+        rightmost = max([rightmost, *cells], key=lambda cell: (len(cell[0]), cell[0]))
+    area = int(lowest[1]) * (_column(rightmost[0].decode()) + 1)
+    return Extent(filled, area, b"".join(lowest).decode(), b"".join(rightmost).decode())
 
 
 def uncalculated(archive: zipfile.ZipFile, sheet: str) -> dict[int, str]:
-    """For each column (from 0) that has such formulas, the first one's cell."""
-    book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-    part = _part_of(sheet, book, archive)
-    if not _has_formulas(archive, part):
+    """For each column (from 0) that has formulas with no saved value, the first one's cell."""
+    if not any(map(_FORMULA.search, _pieces(archive, sheet))):  # Far quicker than parsing.
         return {}
+    book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     # Some libraries save 0 for every formula, and ask the spreadsheet to calculate on opening.
     unsure = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
     missing: dict[int, str] = {}
     zeros: dict[int, str] = {}
     calculated = set()
-    with archive.open(part) as file:
+    with archive.open(_part_of(archive, sheet)) as file:
         for _, element in ElementTree.iterparse(file):
             if not element.tag.endswith("}row"):
                 continue
@@ -37,7 +58,8 @@ def uncalculated(archive: zipfile.ZipFile, sheet: str) -> dict[int, str]:
     return {column: name for column, name in zeros.items() if column not in calculated} | missing
 
 
-def _part_of(sheet: str, book: ElementTree.Element, archive: zipfile.ZipFile) -> str:
+def _part_of(archive: zipfile.ZipFile, sheet: str) -> str:
+    book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     entry = {one.get("name"): one for one in book.iterfind("{*}sheets/{*}sheet")}[sheet]
     link = {key.rpartition("}")[2]: value for key, value in entry.items()}["id"]
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -45,15 +67,13 @@ def _part_of(sheet: str, book: ElementTree.Element, archive: zipfile.ZipFile) ->
     return target[1:] if target.startswith("/") else f"xl/{target}"
 
 
-def _has_formulas(archive: zipfile.ZipFile, part: str) -> bool:
-    """Far quicker than parsing a sheet that has none."""
-    with archive.open(part) as file:
-        tail = b""
+def _pieces(archive: zipfile.ZipFile, sheet: str) -> Iterator[bytes]:
+    """The sheet's rows, some whole ones at a time."""
+    with archive.open(_part_of(archive, sheet)) as file:
+        rest = b""
         while chunk := file.read(1 << 20):
-            if _FORMULA.search(tail + chunk):
-                return True
-            tail = chunk[-32:]
-    return False
+            rows, _, rest = (rest + chunk).rpartition(b"row>")
+            yield rows
 
 
 def _column(cell: str) -> int:

@@ -8,18 +8,18 @@ that no arm could choose score a head fitted on all those labels, and the rule t
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from ots.arrays import Floats, Indices
 from ots.certify.promises import choose_promise
-from ots.certify.thresholds import certify, fitting_groups, split_rows
+from ots.certify.split import fitting_groups, split_rows, split_trial
+from ots.certify.thresholds import certify
 from ots.jobs.backlog.picking import random_count
-from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_model
-from ots.jobs.evaluate.methods import methods_for
-from ots.learn.heads import HeadFitter
-from ots.learn.selection import HEAD, Method
+from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_encoder, from_model
+from ots.jobs.evaluate.export import as_rule
+from ots.learn.heads import HeadLearner
+from ots.learn.selection import HEAD
 from ots.questions import as_text
 from ots.results.common import hardware
 from ots.sources.collect import Collector
@@ -52,64 +52,54 @@ def gather(banking: str, nlupp: str, cache_dir: str) -> Iterator[tuple[str, Evid
         )
         read |= from_model(bank, collector, "balanced", "only")
     # Of 1,000 rows, 770 leave little choice. The encoder alone is cheap enough for the whole file.
-    whole = {
-        f"{name}, all rows, encoder alone": replace(
-            read[name],
-            task=task,
-            logprobs=np.zeros((len(task.examples), 2)),
-            features={},
-            first=read[name].first._replace(wants="states"),
-        )
-        for name, task in load_tasks(nlupp, asked, Fields()).items()
-    }
     with Collector(EncoderSource(ENCODER), cache_dir) as collector:
-        add_encoder([*read.values(), *whole.values()], collector)
+        add_encoder(list(read.values()), collector)
+        alone = from_encoder(load_tasks(nlupp, asked, Fields()), collector, "balanced")
+    whole = {f"{name}, all rows, encoder alone": each for name, each in alone.items()}
     for name, evidence in (read | whole).items():
         rows = len(evidence.task.examples)
         yield name, evidence, rows // 3 if rows > 1000 else 200
 
 
 def score(
-    evidence: Evidence, head: HeadFitter, rows: Indices, picked: Indices, test: Indices, seed: int
+    evidence: Evidence, rows: Indices, picked: Indices, test: Indices, seed: int
 ) -> list[float]:
     """Accuracy and log loss from all the labels; the certified rule's accuracy and coverage."""
-    sample, rows = evidence.sample, np.sort(rows)
-    own, labels = sample.take(rows), sample.labels[test]
-    answers = head(rows, own.labels).apply(test)
+    rows = np.sort(rows)
+    own, new = evidence.dataset.take(rows), evidence.dataset.take(test)
+    answers = HeadLearner().fit(own).logprobs(new.features)
     promise = choose_promise(RISK, "auto", 0, own.labels, own.groups)
     fit_only = np.isin(rows, picked)
     extra = len(set(own.groups[fit_only]))
     fitting = extra + fitting_groups(len(set(own.groups)) - extra, RISK, answers.shape[1])
     split = split_rows(own.groups, fitting, seed, fit_only)
     assert split
-    features = {name: each[rows] for name, each in head.features.items()}
-    labelled = replace(head, features=features, logprobs=own.logprobs, groups=own.groups)
-    certificate = certify({HEAD: Method(labelled, np.arange(len(rows)))}, own, split, promise, seed)
-    shipped, least = replace(certificate.fit, fitter=head).apply(test), certificate.min_probability
+    tried = split_trial({HEAD: HeadLearner()}, own, split, seed)
+    rule = certify(as_rule(evidence, tried.scorer, rows, None), tried, own, promise).rule
+    decided = rule.decide(rule.scores(new.features))
     return [
-        float(np.mean(answers.argmax(axis=1) == labels)),
-        float(log_losses(answers, labels).mean()),
-        float(np.mean(shipped.argmax(axis=1) == labels)),
-        0.0 if least is None else float(np.mean(promise.sureness(shipped) >= least)),
+        float(np.mean(answers.argmax(axis=1) == new.labels)),
+        float(log_losses(answers, new.labels).mean()),
+        float(np.mean(decided.picks == new.labels)),
+        0.0 if decided.automatable is None else float(decided.automatable.mean()),
     ]
 
 
 def trial(evidence: Evidence, scored: int, seed: int) -> Floats:
     """Totals x (random, picked) x measures."""
-    head, task = methods_for(evidence)[HEAD].fitter, evidence.task
-    assert isinstance(head, HeadFitter)
+    rows, task = evidence.dataset, evidence.task
     order = np.random.default_rng(seed).permutation(len(task.examples))
     test, rest = order[:scored], order[scored:]
     rest = rest[~np.isin(task.groups[rest], task.groups[test])]
     start = np.sort(rest[:START])
-    doubts = doubt(np.exp(head(start, task.labels[start]).apply(rest)))
+    doubts = doubt(np.exp(HeadLearner().fit(rows.take(start)).logprobs(rows.take(rest).features)))
     texts = [as_text(task.examples[row].document) for row in rest]
     found = []
     for total in TOTALS:
         drawn = START + random_count(total - START)
         picked = rest[drawn:][pick_rows(doubts[drawn:], texts[drawn:], total - drawn)]
         arms = [(rest[:total], picked[:0]), (np.append(rest[:drawn], picked), picked)]
-        found.append([score(evidence, head, *arm, test, seed) for arm in arms])
+        found.append([score(evidence, *arm, test, seed) for arm in arms])
     return np.array(found)
 
 

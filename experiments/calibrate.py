@@ -15,17 +15,17 @@ from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
 from ots.jobs.evaluate.describe import check_can_fit
 from ots.jobs.evaluate.evidence import Evidence, from_model
-from ots.jobs.evaluate.export import as_calibration, as_correction
-from ots.jobs.evaluate.methods import methods_for, standard_method
+from ots.jobs.evaluate.export import as_calibration, as_rule
 from ots.jobs.evaluate.scores import score_methods
-from ots.jobs.evaluate.shipping import Part
-from ots.learn.selection import FOLDS, cross_fit, fit_to_ship, recommend
+from ots.learn.folds import FOLDS
+from ots.learn.learners import learners_for, standard_correction
+from ots.learn.selection import recommend
 from ots.ownership import writers_of
 from ots.report.document import Table
 from ots.report.words import interval
 from ots.report.writing import as_plain_text
 from ots.rules.file import Calibration
-from ots.rules.records import Correction
+from ots.rules.rule import Rule
 from ots.sources.collect import Collector
 
 _TASKS = ("synthetic", "synthetic-choice", "synthetic-score")
@@ -66,19 +66,18 @@ def main() -> None:
         print(f"Calibration: {arguments.output}")
 
 
-def _fit(evidence: Evidence, seed: int, table: Table) -> Correction:
-    kind, sample, methods = evidence.task.type, evidence.sample, methods_for(evidence)
-    standard = standard_method(kind)
-    held_out = {name: cross_fit(methods[name], sample, seed) for name in ("none", standard)}
-    method = recommend(held_out, sample, seed)
+def _fit(evidence: Evidence, seed: int, table: Table) -> Rule:
+    kind, rows = evidence.task.type, evidence.dataset
+    learners, standard = learners_for(rows), standard_correction(kind).method
+    names: list[str] = ["none", standard]
+    fits = {name: learners[name].fit_to_ship(rows, seed) for name in names}
+    held_out = {name: fit.held_out for name, fit in fits.items()}
+    method = recommend(held_out, rows, seed)
     after = f"after {standard}" + (" (no clear gain: not used)" if method == "none" else "")
-    scores = score_methods(
-        {"raw": held_out["none"], standard: held_out[standard]}, sample, kind, seed
-    )
+    scores = score_methods({"raw": held_out["none"], standard: held_out[standard]}, rows, seed)
     for stage, score in zip(("before", after), scores.values(), strict=True):
         table.rows.append([kind, stage, *(interval(score.metrics[metric]) for metric in _METRICS)])
-    part = Part(False, fit_to_ship(methods[method], sample), np.arange(len(sample.labels)))
-    return as_correction(evidence, method, part)
+    return as_rule(evidence, fits[method].scorer, np.arange(len(rows.labels)), None)
 
 
 def _writer(overrides: list[str]) -> str:

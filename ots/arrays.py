@@ -3,11 +3,21 @@
 Those are rows x options. A row with fewer options than the widest is padded with -inf.
 """
 
+from collections.abc import Mapping
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+
+# What is known of some rows. `logits` are rows x options. A model's hidden `states` and an
+# `encoder`'s vectors are rows x blocks x width. Any of them may be absent.
+FeatureName = Literal["logits", "states", "encoder"]
+Features = Mapping[FeatureName, np.ndarray]
 
 
 def log_total(logprobs: Floats) -> Floats:

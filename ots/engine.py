@@ -2,28 +2,33 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import cache
 from os import PathLike, fspath
 from typing import Self
 
-import numpy as np
-
 from ots.answers import Answer, Response, Usage
-from ots.backends.models import find_model
+from ots.backends.models import LocalModel, find_model
 from ots.errors import OtsError, RequestError
-from ots.questions import Content, Orders, as_text, clean_state, parse_questions
+from ots.questions import (
+    Content,
+    Orders,
+    Question,
+    as_text,
+    clean_state,
+    parse_questions,
+)
 from ots.reading.batching import Batching
 from ots.reading.budget import Budget
 from ots.reading.reader import Reader
-from ots.reading.readout import LOW_RAW_MASS, Item, Readout
-from ots.rules.apply import build_answer
-from ots.rules.encoders import Encoders
-from ots.rules.heads import Features, SourceName
+from ots.reading.readout import LOW_RAW_MASS, Item
+from ots.rules.file import Calibration
 from ots.rules.matching import Rules, check_compatible, head_warning
 from ots.rules.merging import Calibrations, load_calibrations
-from ots.rules.records import Correction
+from ots.rules.predictor import Cases, Predictor
 from ots.rules.rule import Rule
-from ots.rules.stored import EncoderUsed
+from ots.rules.wire import build_answer
+from ots.sources.collected import Collected
+from ots.sources.kinds import NO_MODEL, kind_of
+from ots.sources.local import LocalSource
 
 _log = logging.getLogger(__name__)
 
@@ -32,12 +37,14 @@ DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 # A document is far from those that a correction saw when it is this many times longer or shorter.
 _FAR_LONGER = 2
 _FAR_SHORTER = 4
+_LONGEST_TOKEN = 100  # Characters, in any sentence encoder.
 
 
 class Engine:
     """Answers noul, choice and score questions from a local model's logits.
 
-    `model` is a Hugging Face hub id or a folder. One engine may be shared between threads. Short
+    `model` is a Hugging Face hub id or a folder, by default Qwen3-0.6B. A calibration that was
+    fitted with an encoder alone needs none. One engine may be shared between threads. Short
     requests that wait are read together: with `batching="auto"` only where that changes no bit of
     an answer, with "always" also where it changes the rounding, and with "never" nowhere.
     `memory_limit_gb` is only a hint to MLX: the token limits are what guards memory.
@@ -47,7 +54,7 @@ class Engine:
 
     def __init__(
         self,
-        model: str | PathLike[str] = DEFAULT_MODEL,
+        model: str | PathLike[str] | None = None,
         *,
         revision: str | None = None,
         backend: str = "auto",
@@ -70,30 +77,39 @@ class Engine:
             max_state_tokens, max_question_tokens, max_resident_tokens, max_total_tokens
         )
         fitted = None if calibration is None else load_calibrations(calibration)
-        found = find_model(fspath(model), revision, backend, dtype)
-        if fitted:
-            check_compatible(fitted, found.identity, orders)
-            if found.reading_fix and fitted.wording is None:  # Only the first files lack it.
-                _log.warning(
-                    "The calibration comes from a version of ots that may have misread this "
-                    "checkpoint's position settings. Fit it again."
-                )
-        self._identity, self._name = found.identity, found.identity.name
         self._orders: Orders = orders
+        self._budget = budget
         self._rules = Rules(fitted) if fitted else None
-        self._encoders = Encoders(fitted.corrections if fitted else [])
-        self._reader = Reader(found, budget, memory_limit_gb, tune_process=tune_process)
+        self._reader: Reader | None = None
+        encoder_alone = fitted is not None and kind_of(fitted.model) == "encoder"
+        if model == NO_MODEL and not encoder_alone:
+            raise OtsError(
+                "With no language model, only a calibration that was fitted with model=none can "
+                "answer. Give one, or name a model."
+            )
+        if fitted and encoder_alone and model in (None, NO_MODEL):
+            self._identity = fitted.model
+            self._predictor = Predictor(fitted.corrections, orders)
+        else:
+            found = find_model(fspath(model or DEFAULT_MODEL), revision, backend, dtype)
+            if fitted:
+                _check_fits(fitted, found, orders)
+            self._identity = found.identity
+            self._predictor = Predictor(fitted.corrections if fitted else [], orders)
+            self._reader = Reader(found, budget, memory_limit_gb, tune_process=tune_process)
         try:
-            self._reader.load(batching)
-            self._encoders.load()
+            if self._reader:
+                self._reader.load(batching)
+            self._predictor.load()
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         """Free the model. A request that is still running raises `OtsError`, as later ones do."""
-        self._reader.close()
-        self._encoders.close()
+        if self._reader:
+            self._reader.close()
+        self._predictor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -108,14 +124,14 @@ class Engine:
     @property
     def model(self) -> str:
         """The hub id or folder, as it was given."""
-        return self._name
+        return self._identity.name
 
     def batches(self) -> bool:
         """Whether requests that wait are read together.
 
         Under "auto" a trial of about 1,500 tokens decides, now or when two requests first wait.
         """
-        return self._reader.batches()
+        return self._reader is not None and self._reader.batches()
 
     def ask(
         self,
@@ -134,36 +150,53 @@ class Engine:
                 f"The state is of type {type(state).__name__}. Pass text, a dict or a list.",
                 location=("state",),
             )
-        text = as_text(clean_state(state))
-        asked = parse_questions(questions)
-        rules = [self._rules.find(each) if self._rules else None for each in asked.values()]
-        items = [Item(text, question, self._orders, name) for name, question in asked.items()]
-        items = [
-            rule.reading(item) if rule else item for item, rule in zip(items, rules, strict=True)
+        document, asked = clean_state(state), parse_questions(questions)
+        found = {
+            name: self._rules.find(question) if self._rules else None
+            for name, question in asked.items()
+        }
+        cases = [
+            Cases(found[name] or Rule.raw(question), question, [name], [document])
+            for name, question in asked.items()
         ]
-        plans = self._reader.plan(items)
-        readouts, peak_mb = self._reader.read_request(plans, cancelled)
+        request = _Request(self._reader, cancelled) if self._reader else None
+        if not request:
+            self._check_without_model(as_text(document), found)
+        predictions = self._predictor.decide(cases, request.read if request else None)
 
-        state_tokens = plans[0].state_tokens
-        embed = cache(lambda encoder: self._encoders.encode(encoder, [text]))
+        usage = request.usage if request else _usage(0, 0, 0.0)
         answers, warnings = {}, []
-        for item, readout, rule in zip(items, readouts, rules, strict=True):
-            features = _features(rule, readout, embed)
-            answers[item.name] = build_answer(item.question, readout, rule, features)
-            warnings += self._warnings(item, answers[item.name], rule, state_tokens)
-        question_tokens = sum(plan.question_tokens for plan in plans)
-        usage = Usage(
-            input_tokens=state_tokens + question_tokens,
-            output_tokens=0,
-            state_tokens=state_tokens,
-            question_tokens=question_tokens,
-            request_peak_mb=round(peak_mb, 1),
-        )
+        for (name, question), own, prediction in zip(
+            asked.items(), cases, predictions, strict=True
+        ):
+            answers[name] = build_answer(question, own.rule, prediction)
+            warnings += self._warnings(name, question, answers[name], found[name], usage)
+            if prediction.withheld and own.rule.threshold:
+                warnings.append(f"{name!r} needs a person: {prediction.withheld[0]}.")
         return Response(
-            model=self._name, answers=answers, usage=usage, x_warnings=list(dict.fromkeys(warnings))
+            model=self.model, answers=answers, usage=usage, x_warnings=list(dict.fromkeys(warnings))
         )
 
-    def _warnings(self, item: Item, answer: Answer, rule: Rule | None, tokens: int) -> list[str]:
+    def as_source(self) -> LocalSource:
+        """The engine's own weights and limits, for `evaluate`, `predict` and `audit` to share."""
+        if not self._reader:
+            raise OtsError("This engine has no language model to share. Leave the model out.")
+        return LocalSource.borrowing(self._reader)
+
+    def _check_without_model(self, text: str, rules: Mapping[str, Rule | None]) -> None:
+        for name, rule in rules.items():
+            if not rule:
+                raise RequestError(
+                    f"The calibration has no rule for the question {name!r}, and there is no "
+                    "language model to ask. Ask exactly a question that it was fitted on.",
+                    location=("questions", name),
+                )
+        fewest_tokens = max(len(text.split()), len(text) // _LONGEST_TOKEN)
+        self._budget.check_state(None, fewest_tokens, at_least=True)
+
+    def _warnings(
+        self, name: str, question: Question, answer: Answer, rule: Rule | None, usage: Usage
+    ) -> list[str]:
         warnings: list[str | None] = []
         # A head reads the hidden states, wherever the model's own probability went.
         if (
@@ -172,40 +205,63 @@ class Engine:
             and not (rule and rule.head)
         ):
             warnings.append(
-                f"The format did not land for {item.name!r}: the model put only "
+                f"The format did not land for {name!r}: the model put only "
                 f"{answer.raw_mass:.1%} of its probability on the offered answers."
             )
         if rule:
             warnings += [
-                _length_warning(rule.correction, tokens),
+                _length_warning(rule, usage.state_tokens),
                 head_warning(rule.head, self._identity),
             ]
-        elif self._rules and self._rules.has_kind(item.question):
+        elif self._rules and self._rules.has_kind(question):
             warnings.append(
-                f"The answer to {item.name!r} is raw: the calibration was fitted for a "
-                f"{item.question.type} with other words or options. Ask that question "
+                f"The answer to {name!r} is raw: the calibration was fitted for a "
+                f"{question.type} with other words or options. Ask that question "
                 "exactly, or fit this one."
             )
         return [warning for warning in warnings if warning]
 
 
-def _features(
-    rule: Rule | None, readout: Readout, embed: Callable[[EncoderUsed], np.ndarray]
-) -> Features:
-    features: dict[SourceName, np.ndarray] = {}
-    if readout.states is not None:
-        features["states"] = readout.states[None]
-    if rule and rule.head and rule.head.encoder:
-        features["encoder"] = embed(rule.head.encoder)
-    return features
+class _Request:
+    """The model's part of one `ask`, and what it cost."""
+
+    def __init__(self, reader: Reader, cancelled: Callable[[], bool] | None) -> None:
+        self._reader, self._cancelled = reader, cancelled
+        self.usage = _usage(0, 0, 0.0)
+
+    def read(self, items: list[list[Item]]) -> list[Collected]:
+        plans = self._reader.plan([item for (item,) in items])
+        readouts, peak_mb = self._reader.read_request(plans, self._cancelled)
+        question_tokens = sum(plan.question_tokens for plan in plans)
+        self.usage = _usage(plans[0].state_tokens, question_tokens, peak_mb)
+        return list(map(Collected.of, readouts))
 
 
-def _length_warning(correction: Correction, tokens: int) -> str | None:
-    seen = correction.fitted_on.document_tokens
+def _usage(state_tokens: int, question_tokens: int, peak_mb: float) -> Usage:
+    return Usage(
+        input_tokens=state_tokens + question_tokens,
+        output_tokens=0,
+        state_tokens=state_tokens,
+        question_tokens=question_tokens,
+        request_peak_mb=round(peak_mb, 1),
+    )
+
+
+def _check_fits(fitted: Calibration, found: LocalModel, orders: Orders) -> None:
+    check_compatible(fitted, found.identity, orders)
+    if found.reading_fix and fitted.wording is None:  # Only the first files lack it.
+        _log.warning(
+            "The calibration comes from a version of ots that may have misread this "
+            "checkpoint's position settings. Fit it again."
+        )
+
+
+def _length_warning(rule: Rule, tokens: int) -> str | None:
+    seen = rule.fitted_on.document_tokens
     if seen is None or seen.shortest / _FAR_SHORTER <= tokens <= seen.longest * _FAR_LONGER:
         return None
     return (
-        f"This document has {tokens:,} tokens, and the {correction.type} calibration saw lengths "
+        f"This document has {tokens:,} tokens, and the {rule.type} calibration saw lengths "
         f"of {seen.shortest:,} to {seen.longest:,}. It may not hold here: fit it on documents "
         "like this one."
     )

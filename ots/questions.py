@@ -150,6 +150,15 @@ def clean_state(state: Content) -> Content:
     return cleaned
 
 
+def is_blank_document(document: object) -> bool:
+    """Whether there is nothing to read: white space, or an object or array of only that."""
+    if isinstance(document, dict):
+        document = list(document.values())
+    if isinstance(document, list):
+        return all(map(is_blank_document, document))
+    return document is None or (isinstance(document, str) and not document.strip())
+
+
 def _clean(value: Any) -> Any:
     if isinstance(value, str):
         return _composed(value.replace("\r\n", "\n").replace("\r", "\n").strip())

@@ -223,7 +223,7 @@ def from_gaps(gaps):
 
 def noul_sample(groups, seed, scale=1.0, shift=0.0, copies=1):
     """A model that is right 89% of the time and calibrated, until `scale` and `shift` spoil it."""
-    from ots.learn.selection import Sample
+    from ots.learn.dataset import Sample
 
     random, separation = np.random.default_rng(seed), 1.2265
     labels = random.integers(2, size=groups)
@@ -237,3 +237,40 @@ def write_rows(folder, texts, labels):
     with (folder / "rows.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=True)])
     return ["task=file", "task.path=rows.csv", "task.question=Really", "transfer.tasks=[]"]
+
+
+def dataset(sample, kind=None, **features):
+    """Made-up rows, whose options are named by their numbers."""
+    from ots import Choice, Noul, Score
+    from ots.learn.dataset import Dataset
+    from ots.rules.head import StatesUsed
+
+    names = [f"{at:03}" for at in range(sample.logprobs.shape[1])]
+    kind = kind or ("noul" if len(names) == 2 else "choice")
+    question = {
+        "noul": Noul,
+        "choice": lambda: Choice(criteria=dict.fromkeys(names)),
+        "score": lambda: Score(criteria=names),
+    }[kind]()
+    used = StatesUsed(wants="both", digest="", backend="torch", dtype="float32")
+    return Dataset(
+        kind,
+        question,
+        {"logits": sample.logprobs, **features},
+        sample.labels,
+        sample.groups,
+        np.isfinite(sample.logprobs),
+        states=used if "states" in features else None,
+    )
+
+
+def certify_on_split(learners, rows, split, promise, seed):
+    from ots.certify.split import split_trial
+    from ots.certify.thresholds import certify
+    from ots.rules.rule import Rule
+
+    trial = split_trial(learners, rows, split, seed)
+    rule = Rule.raw(rows.question).model_copy(
+        update=dict(trial.scorer) | {"question": rows.question}
+    )
+    return certify(rule, trial, rows, promise)

@@ -16,7 +16,6 @@ from ots.reading.prompt import PROMPT_VERSION, states_digest, wording_digest
 from ots.reading.readout import Item
 from ots.results.audit import AuditResults
 from ots.results.files import load_results
-from ots.rules.rule import Rule
 from ots.sources.keys import item_keys
 from ots.sources.store import Store
 from tests.support import FIXTURES, STATE
@@ -52,8 +51,8 @@ def test_a_calibration_opens_whole_and_applies(frozen, tiny_model, engine):
     gap = correction["scale"] * np.log(raw / (1 - raw)) + correction["bias"]["yes"]
     assert answer.noul == pytest.approx(expit(gap))
     assert answer.x_automatable is not None
-    alone = loaded.corrections[0].apply(np.log([1 - raw, raw]), ["no", "yes"])
-    assert np.exp(alone) == pytest.approx([1 - answer.noul, answer.noul])
+    alone = loaded.apply([raw]).probabilities[0]
+    assert alone == pytest.approx([1 - answer.noul, answer.noul])
 
 
 @pytest.mark.parametrize(
@@ -105,11 +104,11 @@ def test_version_2_opens_whole_and_its_head_decides_as_it_did_on_its_stored_stat
         (folder / "run/calibration.json").read_text()
     )
     rule, then = (
-        Rule(calibration.corrections[0]),
+        calibration.corrections[0],
         pd.read_parquet(folder / "run/predictions.parquet"),
     )
     texts = pd.read_csv(folder / "rows.csv").text[then.row]
-    keys = item_keys([rule.reading(Item(text, rule.correction.question)) for text in texts])
+    keys = item_keys([rule.reading(Item(text, rule.question)) for text in texts])
     about = json.loads(pq.read_schema(next(folder.glob("store/**/*.parquet"))).metadata[b"ots"])
     store = Store(folder / "store", about["model"])
     readouts, states = store.fetch(keys), dict(store.fetch_states(keys))
@@ -117,7 +116,7 @@ def test_version_2_opens_whole_and_its_head_decides_as_it_did_on_its_stored_stat
         np.array([readouts[key].logprobs for key in keys]),
         np.array([states[key] for key in keys]),
     )
-    now = rule.decide(logprobs, list("0123"), {"states": features})
+    now = rule.decide(rule.scores({"logits": logprobs, "states": features}))
     assert now.probabilities == pytest.approx(np.stack(then.p_shipped), abs=1e-5)
     assert (now.automatable == then.automated).all()
     assert [each[0] for each in now.shortlists] == now.answers

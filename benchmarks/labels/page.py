@@ -6,12 +6,12 @@ from matplotlib.axes import Axes
 
 from benchmarks.labels.scoring import OURS, RISK, Scored
 from benchmarks.labels.sets import TEST_ROWS
+from ots.records import Record
 from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, new_axes, plot, plot_style, whiskers
 from ots.report.document import Block, Code, Document, Heading, Paragraph, Plots, Table
 from ots.report.words import interval, percent
 from ots.report.writing import write_document
 from ots.results.files import write_json
-from ots.stats.records import Record
 
 _LOOKS = {
     "Corrected logits": (GREY, "x:"),

@@ -49,7 +49,7 @@ def read(labelled: LabelledSet, model: str, encoder: str, cache_dir: str) -> Rea
             found = from_model({"": fewer}, collector, "balanced", "never")[""]
             logits = Reading(found, _row_seconds(source, found))
     own = states.evidence
-    both = replace(own, features=dict(own.features), name_features=dict(own.name_features))
+    both = replace(own)
     with Collector(embedder, cache_dir) as collector:
         add_encoder([both], collector)
         seconds = states.row_seconds + _row_seconds(embedder, both)

@@ -11,7 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
-from ots.learn.selection import Method, Sample, cross_fit
+from ots.learn.dataset import Sample
+from ots.learn.folds import cross_fit
 from ots.learn.tfidf import Grams
 from ots.stats.metrics import log_losses
 
@@ -37,7 +38,7 @@ def _best_corrected(
 ) -> Floats:
     """The fitter with the lowest held-out log loss on `rows`, corrected as a model's logits are."""
     part = sample.take(rows)
-    held_out = [cross_fit(Method(fitter, rows), part, 0) for fitter in fitters]
+    held_out = [cross_fit(fitter, rows, part, 0) for fitter in fitters]
     correct = fit_platt if part.logprobs.shape[1] == 2 else fit_temperature
     corrections = [correct(each, part.labels) for each in held_out]
     losses = [

@@ -8,7 +8,8 @@ from ots.arrays import Floats
 from ots.errors import OtsError
 from ots.jobs.evaluate.describe import check_can_fit
 from ots.learn.calibrators import fit_platt
-from ots.learn.selection import FOLDS, Method, Sample, cross_fit
+from ots.learn.dataset import Sample
+from ots.learn.folds import FOLDS, cross_fit
 from ots.questions import as_text
 from ots.reading.readout import Item
 from ots.results.studies import Length, Signal
@@ -100,7 +101,7 @@ def _measure(
 ) -> Length:
     labels, everything = short.labels, np.ones(len(positions), dtype=bool)
     corrected = metrics.forecasts(
-        cross_fit(Method(fit_platt, short.logprobs), short, seed, apply_to=logprobs), labels, "noul"
+        cross_fit(fit_platt, short.logprobs, short, seed, apply_to=logprobs), labels, "noul"
     )
     here = bootstrap.draw(
         _signal(logprobs, labels, everything, bootstrap)

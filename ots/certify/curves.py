@@ -4,11 +4,12 @@ import numpy as np
 
 from ots.arrays import Floats, Indices, log_odds
 from ots.certify.planning import candidate_thresholds
-from ots.certify.promises import Promise
-from ots.learn.selection import Sample
+from ots.learn.dataset import Sample
+from ots.records import Record
+from ots.rules.promises import Promise
 from ots.stats.bootstrap import effective_count, wilson
 from ots.stats.metrics import bin_of
-from ots.stats.records import Record, Share
+from ots.stats.records import Share
 
 _DENSITY_BINS = 40
 _ROC_POINTS = 100
@@ -79,7 +80,8 @@ def separation(sample: Sample, *, is_noul: bool) -> Separation:
 
 
 def risk_coverage(sample: Sample, promise: Promise) -> list[RiskPoint]:
-    top, wrong = promise.sureness(sample.logprobs), promise.wrong(sample.logprobs, sample.labels)
+    top = promise.sureness(np.exp(sample.logprobs))
+    wrong = promise.wrong(sample.logprobs.argmax(axis=1), sample.labels)
     return [
         RiskPoint(
             min_probability=float(threshold),

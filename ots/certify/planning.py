@@ -10,8 +10,9 @@ import numpy as np
 from scipy.special import bdtr, logit
 
 from ots.arrays import Floats, Indices, log_odds
-from ots.certify.promises import Promise, fewest_rows, most_errors, upper_bound
+from ots.certify.promises import fewest_rows, most_errors, upper_bound
 from ots.learn.calibrators import fit_platt
+from ots.rules.promises import Promise
 
 _COVERAGES = np.linspace(0.02, 1, 50)
 _POWER = 0.95  # High, because a real run must also guess where to start.
@@ -64,18 +65,18 @@ def _chance_to_pass(counts: Indices, error_rates: Floats, rate: float) -> Floats
 
 
 def outlook(logprobs: Floats, labels: Indices, promise: Promise) -> Outlook:
-    top, width = promise.sureness(logprobs), logprobs.shape[1]
+    top, width = promise.sureness(np.exp(logprobs)), logprobs.shape[1]
     thresholds = candidate_thresholds(top)
     odds = (
         logit(np.clip(top, _TIE, 1 - _TIE)) if promise.tolerance else log_odds(logprobs).max(axis=1)
     )
     pairs = np.column_stack([np.zeros(len(top)), odds])
-    right = (~promise.wrong(logprobs, labels)).astype(np.int64)
+    right = (~promise.wrong(logprobs.argmax(axis=1), labels)).astype(np.int64)
     doubts = np.exp(fit_platt(pairs, right).apply(pairs)[:, 0])
     chosen = top >= thresholds[:, None]
 
     # A row's doubt goes to the classes that it would wrong, as the probabilities share it out.
-    wronged = np.abs(np.arange(width) - logprobs.argmax(axis=1)[:, None]) > promise.tolerance
+    wronged = promise.wrong(logprobs.argmax(axis=1)[:, None], np.arange(width))
     others = np.exp(logprobs) * wronged
     blame = others / np.maximum(others.sum(axis=1, keepdims=True), 1e-300) * doubts[:, None]
     rows = np.bincount(labels, minlength=width) + 0.5
@@ -96,7 +97,7 @@ def sequence(logprobs: Floats, labels: Indices, tests: int, promise: Promise) ->
     doubt = np.sqrt(view.coverages * (1 - view.coverages) * (1 / len(labels) + 1 / tests))
     enough = (view.coverages - _CAUTION * doubt) * tests >= fewest_rows(promise.risk)
     # So few rows may hold fewer of a rare class than the test will, so the risk has a say alone.
-    for each in (view, view._replace(promise=promise._replace(miss=None))):
+    for each in (view, view._replace(promise=promise.model_copy(update={"miss": None}))):
         if (chances := each.chances(tests) * enough).max() >= 0.01:
             return view.thresholds[np.argmax(chances >= 0.99 * chances.max()) :]
     counts = view.accepted(tests)  # Hopeless, so aim for the best bound that can be reported.
@@ -108,7 +109,9 @@ def labels_needed(
 ) -> int | None:
     """Roughly how many groups would likely pass; None when no number within reach would."""
     view = outlook(logprobs, labels, promise)
-    if not promise.wrong(logprobs, labels).any():  # Smoothing alone must not rule it out.
+    if not promise.wrong(
+        logprobs.argmax(axis=1), labels
+    ).any():  # Smoothing alone must not rule it out.
         view = view._replace(
             error_rates=np.minimum(view.error_rates, promise.risk / 2),
             miss_rates=np.minimum(view.miss_rates, (promise.miss or 1) / 4),

@@ -1,41 +1,25 @@
-"""What a threshold promises, and the exact binomial test of it."""
+"""Which promise to make, and the exact binomial test of it."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy.special import bdtr, betaincinv
 
-from ots.arrays import Floats, Indices
-from ots.rules.rule import sureness
+from ots.arrays import Flags, Floats, Indices
+from ots.rules.promises import CONFIDENCE, Promise
 
-CONFIDENCE = 0.9
 AUTO_MISS = 0.25
 
 
-class Promise(NamedTuple):
-    """At most `risk` of automated answers are wrong, and at most `miss` of any class's rows."""
-
-    risk: float
-    miss: float | None = None
-    tolerance: int = 0  # An answer this many levels from the label is right.
-
-    def sureness(self, logprobs: Floats) -> Floats:
-        return sureness(np.exp(logprobs), self.tolerance)
-
-    def wrong(self, logprobs: Floats, labels: Indices) -> np.ndarray:
-        return np.asarray(np.abs(logprobs.argmax(axis=1) - labels) > self.tolerance)
-
-    def p_value(
-        self, automated: np.ndarray, wrong: np.ndarray, labels: Indices, width: int
-    ) -> float:
-        """The largest of the parts' p-values. All must pass, so none needs a share of the 10%."""
-        worst = float(p_values((wrong & automated).sum(), automated.sum(), self.risk))
-        if self.miss is None:
-            return worst
-        missed, rows = (
-            np.bincount(part, minlength=width) for part in (labels[wrong & automated], labels)
-        )
-        return max(worst, float(p_values(missed, rows, self.miss).max()))
+def p_value(promise: Promise, automated: Flags, wrong: Flags, labels: Indices, width: int) -> float:
+    """The largest of the parts' p-values. All must pass, so none needs a share of the 10%."""
+    worst = float(p_values((wrong & automated).sum(), automated.sum(), promise.risk))
+    if promise.miss is None:
+        return worst
+    missed, rows = (
+        np.bincount(part, minlength=width) for part in (labels[wrong & automated], labels)
+    )
+    return max(worst, float(p_values(missed, rows, promise.miss).max()))
 
 
 def p_values(errors: np.ndarray, counts: np.ndarray, rate: float) -> Floats:
@@ -69,10 +53,11 @@ def choose_promise(
 ) -> Promise:
     """`auto` guards the classes where one constant answer would nearly keep `risk` by itself."""
     if miss != "auto":
-        return Promise(risk, miss if miss < 1 else None, tolerance)
+        return Promise(risk=risk, miss=miss if miss < 1 else None, tolerance=tolerance)
     levels = np.arange(labels.max() + 1)
     right = np.abs(levels - levels[:, None]) <= tolerance
     # The test weighs groups alike and a user weighs rows. A class may be rare by either.
     weighings = np.ones(len(labels)), 1 / np.bincount(groups)[groups]
     constant = max((right @ np.bincount(labels, each)).max() / each.sum() for each in weighings)
-    return Promise(risk, AUTO_MISS if 1 - constant <= 2 * risk + 1e-9 else None, tolerance)
+    guarded = 1 - constant <= 2 * risk + 1e-9
+    return Promise(risk=risk, miss=AUTO_MISS if guarded else None, tolerance=tolerance)

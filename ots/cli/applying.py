@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ots.reading.budget import Budget
 
 if TYPE_CHECKING:
-    from ots.jobs.backlog.answering import Reading
+    from ots.jobs.backlog.answering import ModelOptions
     from ots.jobs.backlog.subjects import Subject
     from ots.rules.file import Calibration
 
@@ -71,8 +71,8 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], Reading]":
-    from ots.jobs.backlog.answering import Reading
+def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], ModelOptions]":
+    from ots.jobs.backlog.answering import ModelOptions
     from ots.jobs.backlog.subjects import subjects_of
     from ots.rules.merging import load_calibrations
     from ots.sources.cluster import Cluster
@@ -82,7 +82,7 @@ def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], Read
         for each in fields(Cluster)
         if (value := getattr(given, f"ray_{each.name}")) is not None
     }
-    reading = Reading(
+    reading = ModelOptions(
         model=given.model,
         url=given.url,
         backend=given.backend,

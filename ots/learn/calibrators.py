@@ -1,43 +1,32 @@
-"""Fit corrections. Applying one is `corrections.correct`, which the engine also calls."""
+"""Fit corrections. Each fitter takes log-probabilities and labels."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq, isotonic_regression, minimize
 from scipy.special import expit, logit
 
-from ots.arrays import Floats, Indices, log_odds, normalise
-from ots.rules.corrections import correct
+from ots.arrays import Flags, Floats, Indices, log_odds, normalise
+from ots.rules.corrections import Correction
 
 # More rows than this many probabilities' worth no longer move a fit of so few parameters.
 _MAX_CELLS = 1_000_000
 _PRECISE = {"ftol": 1e-13, "gtol": 1e-8}
 
 
-class Fit(NamedTuple):
-    scale: float = 1.0
-    bias: tuple[float, ...] = ()
-    knots: tuple[tuple[float, float], ...] = ()
-    is_noul: bool = False
-
-    def apply(self, logprobs: Floats) -> Floats:
-        return correct(logprobs, self.scale, self.bias, self.knots, self.is_noul)
+Fitter = Callable[[Floats, Indices], Correction]
 
 
-Fitter = Callable[[Floats, Indices], Fit]
-
-
-def fit_nothing(logprobs: Floats, labels: Indices) -> Fit:
-    return Fit()
+def fit_nothing(logprobs: Floats, labels: Indices) -> Correction:
+    return Correction()
 
 
 def content_free_fitter(content_free: Floats) -> Fitter:
     """Divide out what the model answers when there is no document. It uses no labels."""
-    return lambda logprobs, labels: Fit(bias=tuple((-normalise(content_free)).tolist()))
+    return lambda logprobs, labels: Correction(bias=tuple((-normalise(content_free)).tolist()))
 
 
-def fit_platt(logprobs: Floats, labels: Indices) -> Fit:
+def fit_platt(logprobs: Floats, labels: Indices) -> Correction:
     """`p = sigmoid(a * gap + b)`, on Platt's smoothed targets, which keep `a` finite."""
     gaps = logprobs[:, 1] - logprobs[:, 0]
     yes = int(labels.sum())
@@ -53,18 +42,18 @@ def fit_platt(logprobs: Floats, labels: Indices) -> Fit:
         return float(value), np.array([np.mean(misses * standard), misses.mean()])
 
     slope, offset = minimize(loss, [0.0, 0.0], jac=True, method="L-BFGS-B", options=_PRECISE).x
-    return Fit(float(slope / spread), (0.0, float(offset - slope * centre / spread)))
+    return Correction(float(slope / spread), (0.0, float(offset - slope * centre / spread)))
 
 
-def fit_offset(logprobs: Floats, labels: Indices) -> Fit:
+def fit_offset(logprobs: Floats, labels: Indices) -> Correction:
     """Platt with its slope held at 1. What the slope can still gain is a fault of sharpness."""
     gaps = logprobs[:, 1] - logprobs[:, 0]
     share = (labels.sum() + 1) / (len(labels) + 2)
     reach = np.abs(gaps).max() + 50
-    return Fit(bias=(0.0, brentq(lambda b: expit(gaps + b).mean() - share, -reach, reach)))
+    return Correction(bias=(0.0, brentq(lambda b: expit(gaps + b).mean() - share, -reach, reach)))
 
 
-def fit_gentle_slope(logprobs: Floats, labels: Indices) -> Fit:
+def fit_gentle_slope(logprobs: Floats, labels: Indices) -> Correction:
     """Platt where its slope is lost in noise: half a standard error above 0 keeps the ranking."""
     spread = (logprobs[:, 1] - logprobs[:, 0]).std()
     share = (labels.sum() + 1) / (len(labels) + 2)
@@ -72,16 +61,16 @@ def fit_gentle_slope(logprobs: Floats, labels: Indices) -> Fit:
     return fit_offset(slope * logprobs, labels)._replace(scale=float(slope))
 
 
-def fit_temperature(logprobs: Floats, labels: Indices) -> Fit:
+def fit_temperature(logprobs: Floats, labels: Indices) -> Correction:
     return _fit_softmax(*_thin(logprobs, labels), with_bias=False)
 
 
-def fit_bias(logprobs: Floats, labels: Indices) -> Fit:
+def fit_bias(logprobs: Floats, labels: Indices) -> Correction:
     """A temperature and a bias for each option, which a standard normal prior pulls towards 0."""
     return _fit_softmax(*_thin(logprobs, labels), with_bias=True)
 
 
-def _fit_softmax(logprobs: Floats, labels: Indices, *, with_bias: bool) -> Fit:
+def _fit_softmax(logprobs: Floats, labels: Indices, *, with_bias: bool) -> Correction:
     rows, width = logprobs.shape
     offered = np.isfinite(logprobs)
     logits = np.where(offered, logprobs - logprobs.max(axis=1, keepdims=True), 0.0)
@@ -105,10 +94,10 @@ def _fit_softmax(logprobs: Floats, labels: Indices, *, with_bias: bool) -> Fit:
     bounds = [(1e-3, None), *[(None, None)] * biases]
     start = np.append(1.0, np.zeros(biases))
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Fit(float(best[0] / spread), tuple(best[1:].tolist()))
+    return Correction(float(best[0] / spread), tuple(best[1:].tolist()))
 
 
-def fit_isotonic(logprobs: Floats, labels: Indices, *, is_noul: bool = False) -> Fit:
+def fit_isotonic(logprobs: Floats, labels: Indices, *, is_noul: bool = False) -> Correction:
     """A rising curve through the centres of the isotonic blocks: for yes, or for every option."""
     logprobs, labels = _thin(logprobs, labels)
     odds, outcomes = log_odds(logprobs), np.arange(logprobs.shape[1]) == labels[:, None]
@@ -123,7 +112,7 @@ def fit_isotonic(logprobs: Floats, labels: Indices, *, is_noul: bool = False) ->
     # Half a row on each side keeps a pure block from claiming certainty.
     shares = isotonic_regression((np.add.reduceat(hits, starts) + 0.5) / (sizes + 1), weights=sizes)
     knots = tuple(zip(centres.tolist(), logit(shares.x).tolist(), strict=True))
-    return Fit(knots=knots, is_noul=is_noul)
+    return Correction(knots=knots, is_noul=is_noul)
 
 
 def _thin(logprobs: Floats, labels: Indices) -> tuple[Floats, Indices]:
@@ -133,7 +122,7 @@ def _thin(logprobs: Floats, labels: Indices) -> tuple[Floats, Indices]:
     return logprobs[rows], labels[rows]
 
 
-def majority(logprobs: Floats, labels: Indices) -> Floats:
+def majority(offered: Flags, labels: Indices) -> Floats:
     """The baseline that reads nothing: the labels' frequencies, the same for every row."""
-    counts = np.bincount(labels, minlength=logprobs.shape[1]) + 0.5
-    return normalise(np.where(np.isfinite(logprobs), np.log(counts), -np.inf))
+    counts = np.bincount(labels, minlength=offered.shape[1]) + 0.5
+    return normalise(np.where(offered, np.log(counts), -np.inf))

@@ -4,11 +4,14 @@ import numpy as np
 
 from ots.arrays import Floats, normalise
 from ots.learn.calibrators import Fitter
+from ots.learn.dataset import Dataset, Sample
+from ots.learn.folds import FOLDS
 from ots.learn.heads import MAX_FIT_ROWS
-from ots.learn.selection import FOLDS, Method, Sample, cross_fit
+from ots.learn.learner import Learner
+from ots.records import Record
 from ots.stats.bootstrap import Bootstrap, estimate
 from ots.stats.metrics import log_losses
-from ots.stats.records import Estimate, Record
+from ots.stats.records import Estimate
 
 _DRAWS = 20
 _SIZES = (10, 20, 40, 80, 160, 320, 640, 1280)
@@ -55,26 +58,26 @@ def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[CurvePoint
     ]
 
 
-def head_curve(head: Method, held_out: Floats, sample: Sample, seed: int) -> HeadCurve | None:
+def head_curve(head: Learner, held_out: Floats, rows: Dataset, seed: int) -> HeadCurve | None:
     """The table's folds again, fitted on a half, a quarter and an eighth of their groups."""
-    group_of = np.unique(sample.groups, return_inverse=True)[1]
+    group_of = np.unique(rows.groups, return_inverse=True)[1]
     ranks = np.random.default_rng([seed, 2]).permutation(group_of.max() + 1)[group_of]
     fitted = len(ranks) * (FOLDS - 1) / FOLDS
     most = (ranks.max() + 1) * min(MAX_FIT_ROWS / fitted, 1.0)
     answers = {
-        round(fitted * usable.mean()): cross_fit(head, sample, seed, usable=usable)
+        round(fitted * usable.mean()): head.cross_fit(rows, seed, usable)
         for halving in _HALVINGS
         if most / halving >= _FEWEST_GROUPS
         for usable in [ranks < most / halving]
     } | {min(round(fitted), MAX_FIT_ROWS): held_out}
     if len(answers) < 2:
         return None
-    bootstrap = Bootstrap(sample.groups, seed)
+    bootstrap = Bootstrap(rows.groups, seed)
     draws = {
         labels: bootstrap.draw(
             {
-                "accuracy": bootstrap.mean((each.argmax(axis=1) == sample.labels).astype(float)),
-                "log_loss": bootstrap.mean(log_losses(each, sample.labels)),
+                "accuracy": bootstrap.mean((each.argmax(axis=1) == rows.labels).astype(float)),
+                "log_loss": bootstrap.mean(log_losses(each, rows.labels)),
             }
         )
         for labels, each in answers.items()

@@ -9,8 +9,9 @@ from scipy.sparse import hstack
 
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
+from ots.learn.dataset import Sample
+from ots.learn.folds import cross_fit
 from ots.learn.heads import MAX_FIT_ROWS
-from ots.learn.selection import Method, Sample, cross_fit
 
 _INVERSE_PENALTY = 30
 _CHARACTERS = 10_000  # Of a document.
@@ -22,9 +23,9 @@ _UNSEEN_CLASS = -20.0
 def cross_fit_tfidf(texts: Sequence[str], sample: Sample, seed: int) -> Floats:
     """Held-out log-probabilities. They are corrected as a model's are, to make a fair rival."""
     grams = Grams([text[:_CHARACTERS] for text in texts], sample.logprobs.shape[1], seed)
-    scores = cross_fit(Method(grams.fit, np.arange(len(texts))), sample, seed)
+    scores = cross_fit(grams.fit, np.arange(len(texts)), sample, seed)
     correction = fit_platt if scores.shape[1] == 2 else fit_temperature
-    return cross_fit(Method(correction, scores), sample, seed)
+    return cross_fit(correction, scores, sample, seed)
 
 
 class Grams:

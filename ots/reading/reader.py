@@ -10,7 +10,7 @@ from ots.backends import Backend, load_backend, release_memory, tune_allocator
 from ots.backends.joint import PASS_TOKENS, Found, Part, read_jointly
 from ots.backends.models import LocalModel, ModelIdentity
 from ots.backends.tree import Query, Tokens
-from ots.questions import Noul, option_names
+from ots.questions import Noul
 from ots.reading.batching import Batcher, Batching
 from ots.reading.budget import Budget
 from ots.reading.chat import Chat
@@ -148,8 +148,7 @@ class Reader:
         readouts = []
         for index, plan in enumerate(plans):
             if not plan.readings:
-                nothing = [0.0] * len(option_names(plan.item.question))
-                readouts.append(Readout(nothing, None, None, plan.state_tokens, states[index]))
+                readouts.append(Readout([], None, None, plan.state_tokens, states[index]))
                 continue
             if plan.orders:
                 shown = first[index]

@@ -26,7 +26,10 @@ class Item(NamedTuple):
 
 
 class Readout(NamedTuple):
-    """`logprobs` follow the options as written. A remote server may leave the rest unknown."""
+    """`logprobs` follow the options as written, and are empty where only states were read.
+
+    A remote server may leave the rest unknown.
+    """
 
     logprobs: list[float]
     raw_mass: float | None = None

@@ -5,8 +5,8 @@ from ots.certify.promises import fewest_rows
 from ots.report.document import Block, Document, Finding, Heading, Paragraph, Table, Tone, Verdict
 from ots.report.words import percent, rate, rows_of
 from ots.results.audit import AuditResults, Check, Outcome, QuestionAudit
-from ots.rules.matching import COLUMNS
-from ots.rules.records import ClassCount
+from ots.rules.promises import ClassCount
+from ots.sources.kinds import kind_of
 from ots.tables.load import describe_left_out
 
 _TONES: dict[Outcome, Tone] = {
@@ -36,7 +36,7 @@ def build(results: AuditResults) -> Document:
         "rule meets."
     )
     model = results.model
-    answered = "the file's own probabilities" if model.backend == COLUMNS else model.name
+    answered = "the file's own probabilities" if kind_of(model) == "columns" else model.name
     return Document(
         f"Audit of {results.source}: {results.verdict}",
         f"Answers from {answered}, audited on {results.date[:10]}. Brackets hold 95% intervals.",

@@ -3,6 +3,7 @@
 from ots.report.document import Block, Code, Document, Heading, Paragraph, Table
 from ots.report.next_step import rerun
 from ots.results.common import Results
+from ots.sources.kinds import kind_of
 from ots.tables.load import describe_left_out
 
 
@@ -55,7 +56,7 @@ def _provenance(results: Results) -> Table:
         "Prompt": f"version {origin.prompt_version}, " * local + f"{origin.orders} option orders",
         "Data": f"{task.source}, fingerprint {task.data_sha256[:16]}",
         "Credit": task.credit,
-        "Readouts": model.device != "none"
+        "Readouts": kind_of(model) != "columns"
         and f"{run.rows_computed:,} computed in {run.readout_seconds:.1f} s, "
         f"{run.rows_cached:,} from the store",
         "Command": origin.overrides is not None and rerun(results),

@@ -7,7 +7,7 @@ from ots.report.document import Decision, Tone
 from ots.report.next_step import costly_class, next_step, shortlist_helps
 from ots.report.words import class_name, rate, rows_of, share
 from ots.results.calibration import CalibrationResults, ThresholdResult
-from ots.rules.records import ClassCount
+from ots.rules.promises import ClassCount
 
 _CLASSES_TOLD = 2
 _FEW_COPIES = 1.02  # Rows a group, up to which the two are counted alike.

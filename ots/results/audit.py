@@ -4,8 +4,9 @@ from typing import Literal
 
 from ots.backends.models import ModelIdentity
 from ots.certify.audits import Verdict
-from ots.rules.records import ClassCount
-from ots.stats.records import Estimate, Record
+from ots.records import Record
+from ots.rules.promises import ClassCount
+from ots.stats.records import Estimate
 
 AUDIT_FILE = "audit.json"
 FORMAT_VERSION = 1

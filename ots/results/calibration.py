@@ -6,9 +6,10 @@ from pydantic import ConfigDict, Field
 
 from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
 from ots.learn.learning import CurvePoint, HeadCurve
+from ots.records import Record
 from ots.results.common import Results
-from ots.rules.records import ClassCount
-from ots.stats.records import Estimate, NoiseFloor, Record, Share
+from ots.rules.promises import ClassCount, Promise
+from ots.stats.records import Estimate, NoiseFloor, Share
 
 Cause = Literal[
     "too_few_rows",
@@ -41,13 +42,9 @@ class AnswerErrors(Share):
     answer: str
 
 
-class ThresholdResult(Record):
-    risk: float
-    confidence: float
+class ThresholdResult(Promise):
     min_probability: float | None
     coverage: float
-    miss: float | None = None
-    tolerance: int = 0
     by_class: dict[str, ClassCount] = Field(default_factory=dict)
     tested_groups: int | None = None
     # Where it is certified.

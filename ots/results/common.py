@@ -9,7 +9,8 @@ from pydantic import Field
 
 from ots.backends.models import ModelIdentity
 from ots.questions import Orders, QuestionType
-from ots.stats.records import Record
+from ots.records import Record
+from ots.sources.kinds import kind_of
 
 FORMAT_VERSION = 1
 
@@ -37,7 +38,7 @@ class ModelSummary(ModelIdentity):
 
     @property
     def is_local(self) -> bool:
-        return self.weights != "unknown"
+        return kind_of(self) == "local"
 
 
 class RunSummary(Record):

@@ -2,8 +2,9 @@
 
 from pydantic import Field
 
+from ots.records import Record
 from ots.results.common import Results
-from ots.stats.records import Estimate, NoiseFloor, Record
+from ots.stats.records import Estimate, NoiseFloor
 
 CONFIDENT = 0.9
 

@@ -6,37 +6,49 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import PositiveInt, ValidationError, model_validator
 
 from ots.backends.models import ModelIdentity
 from ots.drafts import replacing
 from ots.errors import OtsError
 from ots.questions import Content, Orders
+from ots.records import Record, added
 from ots.rules.given import decide_given
-from ots.rules.records import Correction
-from ots.rules.rule import Decisions
-from ots.rules.stored import Record, added
+from ots.rules.rule import Decisions, Rule
+from ots.sources.kinds import KINDS, kind_of
 
 # A file says 2 only if a reader of version 1 would apply it wrongly.
 FORMAT_VERSION = 2
 
 
 class Calibration(Record):
-    """Corrections and thresholds that the harness fitted for one model and prompt."""
+    """The rules that the harness fitted for one model and prompt."""
 
-    format_version: int = 1
+    format_version: PositiveInt = 1
     model: ModelIdentity
     prompt_version: int
     wording: str | None = added()
     orders: Orders
-    corrections: list[Correction]
+    corrections: list[Rule]
 
     @model_validator(mode="after")
     def _states_the_version_that_it_needs(self) -> Self:
-        if self.format_version < FORMAT_VERSION and any(
-            each.needs_version_2 for each in self.corrections
-        ):
-            self.__dict__["format_version"] = FORMAT_VERSION
+        needed = max(map(_version_needed, self.corrections), default=1)
+        self.__dict__["format_version"] = max(self.format_version, needed)
+        return self
+
+    @model_validator(mode="after")
+    def _rules_fit_the_model(self) -> Self:
+        if self.model.backend not in KINDS:
+            raise ValueError(f"model.backend must be one of {', '.join(KINDS)}")
+        kind = kind_of(self.model)
+        for rule in self.corrections:
+            if rule.origin and (kind == "columns") != bool(rule.origin.probability):
+                raise ValueError("origin.probability goes with model=columns, and with no other")
+            if "states" in rule.needs and kind != "local":
+                raise ValueError("only a local model gives the states that this head needs")
+            if "logits" in rule.needs and kind == "encoder":
+                raise ValueError("an encoder gives no logits for this rule to correct")
         return self
 
     @classmethod
@@ -44,7 +56,7 @@ class Calibration(Record):
         remedy = "Use a calibration.json written by ots-run or ots-calibrate."
         try:
             content = json.loads(Path(path).expanduser().read_bytes())
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise OtsError(f"Cannot read the calibration {path} ({error}). {remedy}") from None
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
@@ -57,12 +69,12 @@ class Calibration(Record):
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"])) or "the file"
-            raise OtsError(
-                f"{path} is not a calibration ({where}: {first['msg']}). {remedy}"
-            ) from None
+            why = first["msg"].removeprefix("Value error, ")
+            raise OtsError(f"{path} is not a calibration ({where}: {why}). {remedy}") from None
 
-    def save(self, path: str | PathLike[str]) -> None:
-        with replacing(Path(path)) as draft:
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """A file that ots did not write, or that has changed since, is replaced only if `force`."""
+        with replacing(Path(path), force=force) as draft:
             draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
     def apply(
@@ -77,3 +89,9 @@ class Calibration(Record):
         were fitted. `name` picks one of several questions. A head needs the `documents` too.
         """
         return decide_given(self.corrections, probabilities, name, documents)
+
+
+def _version_needed(rule: Rule) -> int:
+    if rule.head or rule.preface or (rule.threshold and rule.threshold.tolerance):
+        return 2
+    return 1

@@ -1,66 +1,58 @@
 """Apply a calibration to probabilities that the caller brings."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from ots.arrays import Floats
 from ots.errors import OtsError
-from ots.questions import Content, as_text, clean_state, option_names
-from ots.rules.encoders import Encoders
-from ots.rules.records import Correction
+from ots.questions import Content, clean_state, option_names
+from ots.rules.predictor import Cases, Predictor
 from ots.rules.rule import Decisions, Rule
-
-_SUM_SLACK = 0.2  # As wide as a table's reader ever allows for rounding.
+from ots.sources.columns import sum_to_one
 
 
 def decide_given(
-    corrections: list[Correction],
-    probabilities: Any,
-    name: str | None,
-    documents: Sequence[Content] | None,
+    rules: list[Rule], probabilities: Any, name: str | None, documents: Sequence[Content] | None
 ) -> Decisions:
-    correction = _chosen(corrections, name)
-    shares = _as_matrix(probabilities, correction)
-    question, width = correction.own_question, shares.shape[1]
-    names = (
-        option_names(question)
-        if question
-        else ["no", "yes"]
-        if correction.type == "noul"
-        else list(map(str, range(width)))
-    )
-    if width != len(names):
+    rule = _chosen(rules, name)
+    shares, question = _as_matrix(probabilities, rule), rule.own_question
+    if question or rule.type == "noul":
+        options = option_names(question) if question else ["no", "yes"]
+        if shares.shape[1] != len(options):
+            raise OtsError(
+                f"Each row needs {len(options)} probabilities, in the order {options}, and has "
+                f"{shares.shape[1]}."
+            )
+    if "states" in rule.needs:
         raise OtsError(
-            f"Each row needs {len(names)} probabilities, in the order {names}, and has {width}."
+            "This calibration has a head, which needs each document's states, as its own model "
+            "gives them. Use ots-predict, or Engine."
         )
-    with np.errstate(divide="ignore"):
-        logprobs = np.log(shares)
-    rule = Rule(correction)
-    if not (rule.head and rule.head.encoder) or rule.head.states:
-        return rule.decide(logprobs, names)
-    if documents is None or isinstance(documents, str) or len(documents) != len(shares):
-        raise OtsError(
-            "This calibration's head reads the text too. Pass documents=, one for each row."
-        )
-    with closing(Encoders([correction])) as encoders:
-        texts = [as_text(clean_state(document)) for document in documents]
-        return rule.decide(logprobs, names, {"encoder": encoders.encode(rule.head.encoder, texts)})
+    cleaned = None
+    if "encoder" in rule.needs:
+        if documents is None or isinstance(documents, str) or len(documents) != len(shares):
+            raise OtsError(
+                "This calibration's head reads the text too. Pass documents=, one for each row."
+            )
+        cleaned = list(map(clean_state, documents))
+    cases = Cases(rule, question, [f"Row {row}" for row in range(len(shares))], cleaned, shares)
+    with Predictor([rule], "balanced") as predictor:
+        return predictor.decide([cases], None)[0].decisions
 
 
-def _chosen(corrections: list[Correction], name: str | None) -> Correction:
-    named = {each.origin.label if each.origin else each.type: each for each in corrections}
+def _chosen(rules: list[Rule], name: str | None) -> Rule:
+    named = {each.origin.label if each.origin else each.type: each for each in rules}
     if name in named:
         return named[name]
-    if name is None and len(corrections) == 1:
-        return corrections[0]
+    if name is None and len(rules) == 1:
+        return rules[0]
     raise OtsError(f"Say which question these probabilities answer: name= is one of {list(named)}.")
 
 
-def _as_matrix(probabilities: Any, correction: Correction) -> Floats:
-    origin = correction.origin
+def _as_matrix(probabilities: Any, rule: Rule) -> Floats:
+    origin = rule.origin
     if hasattr(probabilities, "columns") and origin and (wanted := origin.probability):
         columns = [wanted] if isinstance(wanted, str) else [wanted[each] for each in origin.answers]
         by_text = {str(column): column for column in probabilities.columns}
@@ -75,15 +67,14 @@ def _as_matrix(probabilities: Any, correction: Correction) -> Floats:
         raise OtsError(
             f"The probabilities are not all numbers ({error}). Convert them first."
         ) from None
-    if correction.type == "noul" and shares.shape[1:] in ((), (1,)):
+    if rule.type == "noul" and shares.shape[1:] in ((), (1,)):
         shares = np.column_stack([1 - shares, shares])
     if shares.ndim != 2:
         raise OtsError("Pass the probabilities as rows x options: a list of lists, or an array.")
-    totals = shares.sum(axis=1)
-    sound = ((shares >= 0) & (shares <= 1)).all(axis=1) & (np.abs(totals - 1) < _SUM_SLACK)
+    sound = ((shares >= 0) & (shares <= 1)).all(axis=1) & sum_to_one(shares)
     if not sound.all():
         raise OtsError(
             f"Row {sound.argmin()} does not hold probabilities from 0 to 1 that add up to 1. "
             "Mend it, or leave it out."
         )
-    return np.asarray(shares / totals[:, None])
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))

@@ -5,17 +5,21 @@ from ots.errors import OtsError
 from ots.questions import Orders, Question, question_fingerprint
 from ots.reading.prompt import PROMPT_VERSION, is_long_list, states_digest, wording_digest
 from ots.rules.file import Calibration
+from ots.rules.head import Head
 from ots.rules.rule import Rule
-from ots.rules.stored import Head
-
-COLUMNS = "columns"  # The backend of probabilities that came in a table.
+from ots.sources.kinds import kind_of
 
 
 def check_compatible(calibration: Calibration, model: ModelIdentity, orders: Orders) -> None:
     """Refuse another model or prompt. Another backend or float type is close enough."""
     fitted = calibration.model
     refit = "Fit it again with ots-run or ots-calibrate"
-    if (fitted.device == "remote" or fitted.backend == COLUMNS) and fitted.backend != model.backend:
+    if kind_of(fitted) == "encoder":
+        raise OtsError(
+            f"The calibration was made with the encoder {fitted.name} alone, and reads no language "
+            f"model. Leave out the model, {model.name}."
+        )
+    if kind_of(fitted) != "local" and fitted.backend != model.backend:
         raise OtsError(
             f"The calibration was made for the answers of {fitted.name}, not for {model.name}. "
             f"{refit}, or apply it to those answers with ots-predict."
@@ -74,16 +78,18 @@ class Rules:
         self._orders = calibration.orders
         self._own: dict[str, Rule] = {}
         self._general: dict[tuple[str, bool], Rule] = {}
-        self._kinds = {(each.type, each.long_list) for each in calibration.corrections}
-        for each in calibration.corrections:
-            if question := each.own_question:
-                self._own.setdefault(question_fingerprint(question, self._orders), Rule(each))
-            if each.question is None:
-                self._general.setdefault((each.type, each.long_list), Rule(each, own=False))
+        self._kinds = {(rule.type, rule.long_list) for rule in calibration.corrections}
+        for rule in calibration.corrections:
+            if question := rule.own_question:
+                self._own.setdefault(question_fingerprint(question, self._orders), rule)
+            if rule.question is None:
+                self._general.setdefault((rule.type, rule.long_list), rule)
 
     def find(self, question: Question) -> Rule | None:
-        own = self._own.get(question_fingerprint(question, self._orders))
-        return own or self._general.get((question.type, is_long_list(question)))
+        if own := self._own.get(question_fingerprint(question, self._orders)):
+            return own
+        general = self._general.get((question.type, is_long_list(question)))
+        return general.lent_to(question) if general else None
 
     def has_kind(self, question: Question) -> bool:
         return (question.type, is_long_list(question)) in self._kinds

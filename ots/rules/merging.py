@@ -7,8 +7,8 @@ from os import PathLike
 from ots.errors import OtsError
 from ots.questions import as_text, question_fingerprint
 from ots.rules.file import Calibration
-from ots.rules.matching import COLUMNS
-from ots.rules.records import Correction
+from ots.rules.rule import Rule
+from ots.sources.kinds import kind_of
 
 OneCalibration = Calibration | str | PathLike[str]
 Calibrations = OneCalibration | Sequence[OneCalibration]
@@ -42,7 +42,7 @@ def merge(files: Sequence[Calibration], names: Sequence[str]) -> Calibration:
     corrections = [
         (name, each) for file, name in zip(files, names, strict=True) for each in file.corrections
     ]
-    kept: dict[object, tuple[str, Correction]] = {}
+    kept: dict[object, tuple[str, Rule]] = {}
     for name, each in corrections:
         other, earlier = kept.setdefault(_subject(each, merged), (name, each))
         if earlier != each:
@@ -56,7 +56,7 @@ def merge(files: Sequence[Calibration], names: Sequence[str]) -> Calibration:
     )
 
 
-def apart(corrections: list[Correction]) -> list[Correction]:
+def apart(corrections: list[Rule]) -> list[Rule]:
     """Where several would each apply to a whole type, bind each to its own question."""
     general = Counter((each.type, each.long_list) for each in corrections if not each.question)
     return [
@@ -69,13 +69,13 @@ def apart(corrections: list[Correction]) -> list[Correction]:
 
 def _reader(file: Calibration) -> object:
     model = file.model
-    server = (model.name, model.revision) if model.device == "remote" else None
-    return model.weights, model.tokenizer, model.backend == COLUMNS, server, file.prompt_version
+    server = (model.name, model.revision) if kind_of(model) == "server" else None
+    return model.weights, model.tokenizer, kind_of(model), server, file.prompt_version
 
 
-def _subject(correction: Correction, file: Calibration) -> object:
-    if file.model.backend == COLUMNS and correction.origin:
-        return correction.origin.label
-    if question := correction.own_question:
+def _subject(rule: Rule, file: Calibration) -> object:
+    if kind_of(file.model) == "columns" and rule.origin:
+        return rule.origin.label
+    if question := rule.own_question:
         return question_fingerprint(question, file.orders)
-    return correction.type, correction.long_list
+    return rule.type, rule.long_list

@@ -1,109 +1,174 @@
-"""The shipped rule. The harness, the engine, predictions and audits all decide through it."""
+"""The rule: the one object that is certified, saved, and applied by every front end."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
+from pydantic import NegativeFloat, model_validator
 
-from ots.arrays import Floats, normalise
-from ots.errors import OtsError
-from ots.questions import option_names
+from ots.arrays import Features, Flags, Floats, Indices
+from ots.questions import Question, canonical_order, option_names
+from ots.reading.prompt import is_long_list
 from ots.reading.readout import Item
-from ots.rules.heads import Features, answer_with_head
-from ots.rules.records import Correction
+from ots.reading.rotations import reorder
+from ots.records import added
+from ots.rules.origin import FittedOn, Origin
+from ots.rules.promises import Shortlist, Threshold
+from ots.rules.scorer import Scorer
 
 # For a file that does not say what a 0 stands for.
 _SMALLEST = float(np.log(np.finfo(float).tiny))
 
 
-class Decisions(NamedTuple):
+@dataclass(frozen=True)
+class Decisions:
     """A row for each document. `automatable` and `shortlists` are None without such a promise."""
 
     options: list[str]
     probabilities: Floats
-    answers: list[str]
-    automatable: np.ndarray | None
-    shortlists: list[list[str]] | None
+    picks: Indices  # Each row's answer, as an index into `options`.
+    automatable: Flags | None
+    listed: Flags | None  # Rows x options: which of them are on the shortlist.
+    precedence: list[int]  # The options, in the order in which they win a tie.
 
+    @cached_property
+    def answers(self) -> list[str]:
+        return [self.options[pick] for pick in self.picks]
 
-def sureness(probabilities: Floats, tolerance: int = 0) -> Floats:
-    """What a threshold is on: the probability that the top answer counts as right."""
-    if not tolerance:
-        return np.asarray(probabilities.max(axis=1))
-    distances = np.abs(np.arange(probabilities.shape[1]) - probabilities.argmax(axis=1)[:, None])
-    return np.asarray(np.minimum((probabilities * (distances <= tolerance)).sum(axis=1), 1.0))
+    @cached_property
+    def shortlists(self) -> list[list[str]] | None:
+        """Likeliest first."""
+        if self.listed is None:
+            return None
+        order = np.array(self.precedence)
+        ranked = order[np.argsort(-self.probabilities[:, order], axis=1, kind="stable")]
+        return [
+            [self.options[at] for at in row[:size]]
+            for row, size in zip(ranked, self.listed.sum(axis=1), strict=True)
+        ]
 
-
-def shortlisted(probabilities: Floats, least: float) -> np.ndarray:
-    """Rows x options. The top answer is always in, and padding never."""
-    top = probabilities.max(axis=1, keepdims=True)
-    return np.asarray(
-        (probabilities >= np.minimum(least, top)) & (probabilities > 0) | (least <= 0)
-    )
-
-
-class Rule:
-    """A correction, ready to apply. Its promises hold only if the question is its `own`."""
-
-    def __init__(self, correction: Correction, *, own: bool = True) -> None:
-        self.correction, self.head = correction, correction.head
-        self.threshold = correction.threshold if own else None
-        self.shortlist = correction.shortlist if own else None
-        self._probes = (
-            {name: each.probe() for name, each in self.head.probes.items()} if self.head else {}
+    def in_order(self, options: list[str]) -> "Decisions":
+        """The same decisions, for a question that lists its options in another order."""
+        columns = [self.options.index(name) for name in options]
+        places = np.argsort(columns)
+        return replace(
+            self,
+            options=options,
+            probabilities=self.probabilities[:, columns],
+            picks=places[self.picks],
+            listed=None if self.listed is None else self.listed[:, columns],
+            precedence=places[self.precedence].tolist(),
         )
+
+
+class Rule(Scorer):
+    """A scorer, and the promises that were certified with it."""
+
+    note: str = ""
+    fitted_on: FittedOn
+    threshold: Threshold | None = None
+    shortlist: Shortlist | None = added()
+    origin: Origin | None = added()
+    log_zero: NegativeFloat | None = added()  # What stands for the logarithm of a reported 0.
+    preface: str | None = added()  # The examples that open the prompt, word for word.
+
+    @classmethod
+    def raw(cls, question: Question) -> "Rule":
+        """The rule that takes a model's answers as they are."""
+        nothing = FittedOn(task="", rows=0, groups=0, data_sha256="", document_tokens=None)
+        rule = cls(
+            type=question.type, long_list=is_long_list(question), method="none", fitted_on=nothing
+        )
+        return rule.lent_to(question)
+
+    @property
+    def own_question(self) -> Question | None:
+        """The one that it was fitted on. A threshold or a shortlist holds for no other."""
+        return next(iter(self._questions), None)
+
+    def lent_to(self, question: Question) -> "Rule":
+        """A rule for a whole type, applied to a question for which it promises nothing."""
+        # In canonical order, not even the rounding depends on how the options were written.
+        canonical = reorder(question, canonical_order(question))
+        changes = {"question": canonical, "threshold": None, "shortlist": None, "origin": None}
+        return self.model_copy(update=changes)
 
     def reading(self, item: Item) -> Item:
         """The item as the model was asked when this rule was fitted."""
         wants = self.head.states.wants if self.head and self.head.states else "logits"
-        return item._replace(wants=wants, preface=self.correction.preface or "")
+        return item._replace(wants=wants, preface=self.preface or "")
 
-    def correct(
-        self, logprobs: Floats, names: list[str], features: Features | None = None
-    ) -> Floats:
-        """Rows x options in and out, in the order of `names`. A reported 0 is -inf."""
-        correction = self.correction
-        log_zero = _SMALLEST if correction.log_zero is None else correction.log_zero
-        logprobs = np.where(np.isfinite(logprobs), logprobs, log_zero)
-        if not (self.head and correction.question):
-            return correction.apply(logprobs, names)
-        for name, probe in self._probes.items():
-            if (
-                not features
-                or name not in features
-                or features[name].shape[1:] != probe.centre.shape
-            ):
-                raise OtsError(
-                    f"This calibration has a head, which needs each document's {name}, as its own "
-                    "model gives them. Use ots-predict, or Engine."
-                )
-        fitted = option_names(correction.question)
-        order = np.array([names.index(name) for name in fitted])
-        biases = np.array([correction.bias.get(name, 0.0) for name in fitted])
-        answers = answer_with_head(
-            self._probes, features or {}, logprobs[:, order], correction.scale, biases
-        )
-        return answers[:, np.argsort(order)]
+    def scores(self, features: Features) -> Floats:
+        """As `logprobs`, for new rows, in whose logits -inf is a reported 0."""
+        if (logits := features.get("logits")) is not None:
+            floored = np.where(np.isfinite(logits), logits, self.log_zero or _SMALLEST)
+            features = {**features, "logits": floored}
+        return self.logprobs(features)
 
-    def decide(
-        self, logprobs: Floats, names: list[str], features: Features | None = None
-    ) -> Decisions:
-        shares = np.exp(self.correct(logprobs, names, features))
-        automatable = shortlists = None
+    def decide(self, scores: Floats, withheld: Flags | None = None) -> Decisions:
+        """The only code that turns scores into answers and decisions, in certifying too.
+
+        `withheld` rows go to a person whatever their scores.
+        """
+        probabilities, question = np.exp(scores), self.own_question
+        options = self._option_names(scores.shape[1])
+        precedence = canonical_order(question) if question else list(range(len(options)))
+        picks = np.array(precedence)[probabilities[:, precedence].argmax(axis=1)]
+        automatable = listed = None
         if self.threshold:
-            automatable = (
-                sureness(shares, self.threshold.tolerance or 0) >= self.threshold.min_probability
-            )
+            automatable = self.threshold.sureness(probabilities) >= self.threshold.min_probability
+            if withheld is not None:
+                automatable &= ~withheld
         if self.shortlist:
-            kept = shortlisted(shares, self.shortlist.min_probability).sum(axis=1)
-            ranked = np.argsort(-shares, axis=1, kind="stable")
-            shortlists = [
-                [names[at] for at in row[:size]] for row, size in zip(ranked, kept, strict=True)
-            ]
-        return Decisions(
-            names, shares, [names[at] for at in shares.argmax(axis=1)], automatable, shortlists
-        )
+            least = np.minimum(self.shortlist.min_probability, probabilities.max(axis=1))
+            listed = (probabilities >= least[:, None]) & np.isfinite(scores)
+        return Decisions(options, probabilities, picks, automatable, listed, precedence)
 
+    def _option_names(self, count: int) -> list[str]:
+        if question := self.own_question:
+            return option_names(question)
+        return ["no", "yes"] if self.type == "noul" else list(map(str, range(count)))
 
-def raw_decisions(logprobs: Floats, names: list[str]) -> Decisions:
-    shares = np.exp(normalise(logprobs))
-    return Decisions(names, shares, [names[at] for at in shares.argmax(axis=1)], None, None)
+    @property
+    def _questions(self) -> list[Question]:
+        holders: list[Any] = [self, self.threshold, self.origin]
+        return [each.question for each in holders if each and each.question]
+
+    @model_validator(mode="after")
+    def _scorer_fits_its_question(self) -> Self:
+        # Only a noul's options are the same for every question.
+        options = self._options if self.question or self.type == "noul" else []
+        if self.bias and set(self.bias) != set(options):
+            raise ValueError("bias must name exactly the options of its question")
+        if any(left[0] > right[0] for left, right in pairwise(self.knots)):
+            raise ValueError("the knots must be in rising order")
+        if (self.method == "head") != bool(self.head):
+            raise ValueError("a head goes with the method head, and with no other")
+        if self.head and not (self.question and self.head.options == len(options)):
+            raise ValueError("a head must have weights for exactly the options of its question")
+        return self
+
+    @model_validator(mode="after")
+    def _promises_fit_its_question(self) -> Self:
+        question = self.own_question
+        for each in self._questions:
+            # Equal dictionaries may list their options in different orders.
+            same = question and each == question and option_names(each) == option_names(question)
+            if not same or each.type != self.type:
+                raise ValueError(f"its questions must all be the same {self.type}")
+        if self.shortlist and (self.type == "noul" or not question):
+            raise ValueError("a shortlist needs a choice or a score")
+        if not (threshold := self.threshold):
+            return self
+        if not (question and threshold.question):
+            raise ValueError("a threshold needs its question")
+        options = option_names(question)
+        if threshold.tolerance and self.type != "score":
+            raise ValueError("tolerance counts levels, and only a score has them")
+        if threshold.tolerance >= len(options) - 1:
+            raise ValueError("with this tolerance, no answer could be wrong")
+        if not set(threshold.by_class or ()) <= set(options):
+            raise ValueError("by_class must name options of the question")
+        return self

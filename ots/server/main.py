@@ -37,7 +37,10 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
             help=meaning + ("" if default is None else f" (default: {default})"),
         )
 
-    setting("model", "a hub id or a folder", DEFAULT_MODEL)
+    setting(
+        "model",
+        f"a hub id or a folder (default: {DEFAULT_MODEL}, unless the calibration needs none)",
+    )
     setting("backend", "auto, mlx or torch", "auto")
     setting("dtype", "auto, float32, bfloat16 or float16", "auto")
     setting("orders", "balanced or written option orders", "balanced")
@@ -108,7 +111,7 @@ def main() -> None:
         with reserve(settings.pop("host"), settings.pop("port")) as listener:
             if warning := exposure_warning(listener.getsockname()[0], api_key):
                 log.warning(warning)
-            log.info("Loading %s", settings["model"])
+            log.info("Loading %s", settings["model"] or "the model")
             with Engine(**settings) as engine:
                 manner = "together" if engine.batches() else "one at a time"
                 log.info("Requests that wait are read %s", manner)

@@ -56,8 +56,8 @@ def source_for(
         name, _, fitted_at = identity.name.rpartition(" at ")
         if not url:
             raise OtsError(
-                f"The calibration was fitted on {name}, from the server at {fitted_at}. "
-                "Give that server's URL with --url (url= in Python)."
+                f"The calibration was fitted on {name}, from the server at {fitted_at}.",
+                "Give that server's URL with {url}.",
             )
         return SERVERS[identity.backend](
             url,

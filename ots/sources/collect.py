@@ -5,16 +5,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
 
 from tqdm import tqdm
 
-from ots.errors import BudgetError, OtsError
+from ots.errors import BudgetError, Message, OtsError
 from ots.reading.readout import Item, Readout
 from ots.sources.batches import in_batches
 from ots.sources.collected import Collected, Gathering
+from ots.sources.kinds import kind_of
 from ots.sources.source import Source
 from ots.sources.store import Store
 
@@ -31,9 +33,10 @@ class Collector:
     def __init__(self, source: Source, cache_dir: str | PathLike[str]) -> None:
         self._source, self._store = source, Store(Path(cache_dir), source.determinants)
         self.title, self.identity = source.title, source.identity
-        self.has_states = source.has_states
+        self.gives = source.gives
+        self._has_vectors = self.gives != ("logits",)
         # Only a server can change without its identity changing.
-        self._may_be_stale = self.identity.device == "remote"
+        self._may_be_stale = kind_of(self.identity) == "server"
 
     def __enter__(self) -> Self:
         return self
@@ -64,9 +67,9 @@ class Collector:
         `progress` draws a bar, or is called with numbers of items done, which sum to them all.
         An item past a token limit raises `BudgetError`, unless `skip_unreadable`.
         """
-        if not self._source.has_logits:
+        if "logits" not in self.gives:
             items = [item._replace(wants="states") for item in items]
-        if not self.has_states:
+        if not self._has_vectors:
             if any(item.wants == "states" for item in items):
                 raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
             states = "never"
@@ -75,7 +78,7 @@ class Collector:
         with_states = {
             key: item.wants != "logits" or states == "always"
             for key, item in zip(keys, items, strict=True)
-            if self.has_states and (item.wants != "logits" or states != "never")
+            if self._has_vectors and (item.wants != "logits" or states != "never")
         }  # True where a row without them is read again.
         if stored := [key for key in with_states if key in rows.found]:
             for key, values in self._store.fetch_states(stored):
@@ -90,7 +93,10 @@ class Collector:
         if not missing and self._may_be_stale:
             self._may_be_stale = False
             _log.warning(
-                "Using stored answers for %s. If the server has changed, set model.revision.", what
+                Message(
+                    f"Using stored answers for {what}.",
+                    "If the server has changed, set {server_revision}.",
+                )
             )
         batches = self._checked_batches(missing, rows, skip_unreadable)
         waiting = sum(rows.count(key) for batch in batches for key in batch)
@@ -100,7 +106,24 @@ class Collector:
         if batches:
             with _reporting(progress, waiting, f"{self.title} on {what}") as advance:
                 self._fill(batches, rows, advance, skip_unreadable)
-        return rows.collected(items, time.perf_counter() - started if batches else 0.0)
+        return rows.collected(time.perf_counter() - started if batches else 0.0)
+
+    def collect_each(
+        self,
+        lists: Sequence[Sequence[Item]],
+        what: str,
+        states: StatesWanted = "never",
+        *,
+        progress: bool | Callable[[int], object] = True,
+        skip_unreadable: bool = False,
+    ) -> list[Collected]:
+        """Several questions' items in one go, so that a document is encoded once for them all."""
+        items = [item for own in lists for item in own]
+        collected = self.collect(
+            items, what, states, progress=progress, skip_unreadable=skip_unreadable
+        )
+        bounds = accumulate(map(len, lists), initial=0)
+        return [collected.take(slice(*span)) for span in pairwise(bounds)]
 
     def _checked_batches(
         self, missing: dict[bytes, Item], rows: Gathering, skip_unreadable: bool
@@ -117,7 +140,7 @@ class Collector:
                     try:
                         self._source.check([batch[key]])
                     except BudgetError as error:
-                        rows.unreadable[key] = str(error)
+                        rows.unreadable[key] = error
                         del batch[key]
             batches += [batch] if batch else []
         return batches
@@ -137,7 +160,7 @@ class Collector:
                     if not isinstance(readouts, BudgetError):
                         self._keep(batches[index], readouts, rows)
                     elif skip_unreadable:
-                        rows.unreadable |= dict.fromkeys(batches[index], str(readouts))
+                        rows.unreadable |= dict.fromkeys(batches[index], readouts)
                     else:
                         raise readouts
                     advance(sum(map(rows.count, batches[index])))
@@ -146,13 +169,12 @@ class Collector:
 
     def _keep(self, batch: dict[bytes, Item], readouts: list[Readout], rows: Gathering) -> None:
         new = {}
-        for (key, item), readout in zip(batch.items(), readouts, strict=True):
+        for key, readout in zip(batch, readouts, strict=True):
             if readout.states is not None:
                 rows.put_states(key, readout.states)
                 self._store.add_states(key, readout.states)
             if key not in rows.found:  # Else only the states were lacking, and the answer stands.
-                logprobs = [] if item.wants == "states" else readout.logprobs
-                new[key] = readout._replace(logprobs=logprobs, states=None)
+                new[key] = readout._replace(states=None)
         rows.found |= new
         rows.read.update(batch)
         self._store.add(list(new), list(new.values()))

@@ -4,20 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ots.arrays import Floats
-from ots.questions import option_names
-from ots.reading.readout import Item, Readout
+from ots.arrays import Flags, Floats
+from ots.errors import BudgetError
+from ots.reading.readout import Readout
 from ots.sources.rounding import without_zeros
 from ots.sources.source import Bounded
 from ots.sources.store import States
-
-Flags = NDArray[np.bool_]
 
 
 def logprob_matrix(readouts: Sequence[Readout]) -> Floats:
@@ -33,11 +30,16 @@ def logprob_matrix(readouts: Sequence[Readout]) -> Floats:
 class Collected:
     readouts: list[Readout]
     seconds: float
-    # Rows past a token limit, and why. Their log-probabilities and states are zeros.
-    unreadable: dict[int, str]
+    unreadable: dict[int, BudgetError]  # Rows past a token limit. Nothing was read of them.
     _was_read: Flags
     _has_states: Flags
     _states: States | None
+
+    @classmethod
+    def of(cls, readout: Readout) -> "Collected":
+        """One row that was read just now, outside any store."""
+        states = None if readout.states is None else readout.states[None]
+        return cls([readout], 0.0, {}, np.ones(1, bool), np.array([states is not None]), states)
 
     @property
     def computed(self) -> int:
@@ -84,7 +86,7 @@ class Gathering:
     def __init__(self, keys: list[bytes], found: dict[bytes, Readout]) -> None:
         self._keys, self.found = keys, found
         self.read: set[bytes] = set()
-        self.unreadable: dict[bytes, str] = {}
+        self.unreadable: dict[bytes, BudgetError] = {}
         self._places: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(keys):
             self._places[key].append(row)
@@ -103,15 +105,11 @@ class Gathering:
         for row in self._places[key]:
             self._states[row], self._has_states[row] = states, True
 
-    def collected(self, items: Sequence[Item], seconds: float) -> Collected:
-        zeros = cache(lambda options: [0.0] * options)  # One list for all, since there may be many.
+    def collected(self, seconds: float) -> Collected:
         readouts, unreadable = [], {}
-        for row, (key, item) in enumerate(zip(self._keys, items, strict=True)):
+        for row, key in enumerate(self._keys):
             if key in self.unreadable:
                 unreadable[row] = self.unreadable[key]
-            readout = Readout([]) if row in unreadable else self.found[key]
-            if not readout.logprobs:
-                readout = readout._replace(logprobs=zeros(len(option_names(item.question))))
-            readouts.append(readout)
+            readouts.append(Readout([]) if row in unreadable else self.found[key])
         was_read = np.array([key in self.read for key in self._keys], bool)
         return Collected(readouts, seconds, unreadable, was_read, self._has_states, self._states)

@@ -3,28 +3,31 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from ots.backends.models import ModelIdentity
 from ots.backends.sentences import SentenceEncoder
+from ots.errors import OtsError
 from ots.questions import as_text
 from ots.reading.readout import Item, Readout
 from ots.sources.keys import text_key
+from ots.sources.kinds import ENCODER
 from ots.sources.source import Batch, Results, Source
 
 
 class EncoderSource(Source):
     """Each readout holds only states, of shape (1, width). The question plays no part."""
 
-    has_logits, has_states = False, True
+    gives = ("encoder",)
     batch_tokens = 16_000
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         self._encoder: SentenceEncoder | None = SentenceEncoder(name, revision)
-        self.encoder_identity = self._encoder.identity
         self.title = Path(name).name
         self.identity = ModelIdentity(
-            **self.encoder_identity.model_dump(),
-            tokenizer=self.encoder_identity.weights,  # One hash covers both.
-            backend="sentence-transformers",
+            **self._encoder.identity.model_dump(),
+            tokenizer=self._encoder.identity.weights,  # One hash covers both.
+            backend=ENCODER,
             dtype="float32",
             device="any",
         )
@@ -36,8 +39,15 @@ class EncoderSource(Source):
     def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
         self._encoder = self._encoder or SentenceEncoder(self.identity.name, self.identity.revision)
         for index, batch in enumerate(batches):
-            vectors = self._encoder.encode([as_text(item.document) for item in batch])
-            yield index, [Readout([], states=vector[None]) for vector in vectors]
+            yield index, [Readout([], states=vector) for vector in self.embed(batch)]
+
+    def embed(self, items: Sequence[Item]) -> np.ndarray:
+        """Rows x one block x width. Equal documents are encoded once."""
+        if not self._encoder:
+            raise OtsError("The encoder is closed. Make a new engine to ask again.")
+        places: dict[str, int] = {}
+        rows = [places.setdefault(as_text(item.document), len(places)) for item in items]
+        return self._encoder.encode(list(places))[rows, None]
 
     def close(self) -> None:
         if self._encoder:

@@ -25,7 +25,7 @@ def batch_tokens(model: LocalModel) -> int:
 class LocalSource(Source):
     """Nothing is loaded until an item is missing from the store."""
 
-    has_states = True
+    gives = ("logits", "states")
     _borrowed: Reader | None = None
     _own: Reader | None = None
 

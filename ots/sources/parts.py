@@ -90,7 +90,8 @@ class Parts(Generic[Content]):
             draft.unlink(missing_ok=True)
             raise OtsError(
                 f"Cannot write to the readout store {self._folder} ({error}). What was stored "
-                "earlier is safe. Free some space or set cache.dir, and run the same command."
+                "earlier is safe.",
+                "Free some space or set {cache_dir}, and run the same command.",
             ) from None
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from typing import Any
 
+from ots.arrays import FeatureName
 from ots.backends.models import ModelIdentity
 from ots.errors import BudgetError
 from ots.reading.readout import Item, Readout
@@ -25,8 +26,8 @@ class Source(ABC):
     identity: ModelIdentity
     # All that the source contributes to a readout. It names the folder in the store.
     determinants: dict[str, Any]
-    has_logits = True
-    has_states = False
+    # A source gives logits, or one kind of vectors, or both. Readouts hold the vectors as states.
+    gives: tuple[FeatureName, ...] = ("logits",)
     # Roughly how many tokens to put in a batch. A document's questions stay together regardless.
     batch_tokens = 0
 

@@ -1,10 +1,6 @@
 """The small typed records that statistics come in, and that results.json is made of."""
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+from ots.records import Record
 
 
 class Estimate(Record):

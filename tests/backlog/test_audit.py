@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,8 @@ def test_false_alarms_stay_rare_with_every_rate_at_its_limit():
     (subject,) = subjects_of(evaluated(choices(900, 4), miss=0.1).calibration, None, None, None)
     assert promise_count(subject) == 3
     rule, random, alarms = subject.rule, np.random.default_rng(0), 0
-    rule.threshold = rule.threshold.model_copy(update={"miss": 0.05})
+    threshold = rule.threshold.model_copy(update={"miss": 0.05})
+    subject = replace(subject, rule=rule.model_copy(update={"threshold": threshold}))
     for _ in range(1000):
         wrong, unlisted = random.random((2, 2000)) < 0.05
         outcomes = Outcomes(random.integers(4, size=2000), np.ones(2000, bool), wrong, unlisted)

@@ -120,7 +120,7 @@ def test_another_model_is_refused_and_a_lost_folder_is_named(plain, tmp_path, mo
     with pytest.raises(OtsError, match="was made for"):
         predict(NEW, plain, model=save_model(tmp_path, seed=1), cache_dir=tmp_path)
     lost = plain.model_copy(update={"model": plain.model.model_copy(update={"name": "./gone"})})
-    with pytest.raises(OtsError, match="say where that is now with --model"):
+    with pytest.raises(OtsError, match="Say where that is now with model="):
         predict(NEW, lost, cache_dir=tmp_path)
 
 

@@ -7,7 +7,6 @@ from scipy.special import expit
 from sklearn.calibration import _sigmoid_calibration
 
 from ots import Calibration
-from ots.rules.rule import Rule
 from tests.support import noul_sample, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -117,5 +116,5 @@ def test_long_and_short_lists_in_one_file_each_get_their_own_correction(run, tmp
         (True, 50),
     ]
     sure = np.log([[0.9, 0.05, 0.05]])
-    short, long = (np.exp(Rule(each).correct(sure, list("abc")))[0, 0] for each in corrections)
+    short, long = (np.exp(each.scores({"logits": sure}))[0, 0] for each in corrections)
     assert short > 0.9 > long

@@ -97,7 +97,7 @@ def test_states_alone_compute_the_document_and_a_closing(reader):
         readout.state_tokens + closing + 1 for readout in readouts
     )
     expected = read(reader, [Item(items[0].document, Noul())])[0].state_tokens
-    assert readouts[0][:4] == ([0.0] * 77, None, None, expected)
+    assert readouts[0][:4] == ([], None, None, expected)
 
 
 def test_the_reading_of_states_keeps_text_as_text_and_checks_limits(reader, tmp_path):

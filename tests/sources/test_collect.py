@@ -24,8 +24,10 @@ HOT, COLD = Noul(instructions="Hot?"), Noul(instructions="Cold?")
 class Numbers(Source):
     """A document is a number, and so are its states. The answer says how many were read before."""
 
-    title, has_states, batch_tokens = "numbers", True, 1000
-    identity = ModelIdentity(name="n", weights="", tokenizer="", backend="", dtype="", device="")
+    title, gives, batch_tokens = "numbers", ("logits", "states"), 1000
+    identity = ModelIdentity(
+        name="n", weights="", tokenizer="", backend="torch", dtype="", device=""
+    )
 
     def __init__(self, shape=(2, 3)):
         self.determinants, self.shape, self.count = {}, shape, 0
@@ -37,7 +39,10 @@ class Numbers(Source):
     def readout(self, item):
         self.count += 1
         states = np.full(self.shape, int(item.document) % 2048, np.float16)
-        return Readout([-self.count, -1.0], states=None if item.wants == "logits" else states)
+        return Readout(
+            [] if item.wants == "states" else [-self.count, -1.0],
+            states=None if item.wants == "logits" else states,
+        )
 
 
 def rows(*numbers, question=HOT, wants="logits"):
@@ -66,7 +71,7 @@ def test_states_alone_have_keys_of_their_own_which_ignore_the_options(tmp_path):
     collector.collect(rows(1, question=two), "rows", "new")
     assert collector.collect(rows(1, question=two, wants="states"), "rows").computed == 1
     later = collector.collect(rows(1, question=three, wants="states"), "rows")
-    assert (later.computed, later.logprobs().tolist()) == (0, [[0, 0, 0]])
+    assert (later.computed, later.readouts[0].logprobs) == (0, [])
     assert later.states.shape == (1, 2, 3)
     assert collector.collect(rows(1, wants="states"), "rows").computed == 1
 
@@ -84,7 +89,7 @@ def test_states_of_another_recipe_or_a_damaged_part_are_read_again(tmp_path, mon
 
 def test_a_source_without_states_gives_none(tmp_path):
     source = Numbers()
-    source.has_states = False
+    source.gives = ("logits",)
     collector = Collector(source, tmp_path)
     assert [collector.collect(rows(1), "rows", "always").computed for _ in range(2)] == [1, 0]
     with pytest.raises(OtsError, match="no hidden states"):
@@ -127,14 +132,14 @@ def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):
         with pytest.raises(BudgetError):
             own.collect(items, "rows")
         collected = own.collect(items, "rows", "always", skip_unreadable=True)
-    assert collected.take([1]).unreadable[0].startswith("row 1: the document has")
+    assert str(collected.take([1]).unreadable[0]).startswith("row 1: the document has")
     assert (list(collected.unreadable), collected.computed) == ([1], 2)
     assert collected.states.any(axis=(1, 2)).tolist() == [True, False, True]
 
 
 def test_a_borrowed_engine_shares_the_store_and_stays_open(engine, tiny_model, tmp_path):
     question = Noul(instructions=QUESTIONS["refund"]["instructions"])
-    with Collector(LocalSource.borrowing(engine._reader), tmp_path) as collector:
+    with Collector(engine.as_source(), tmp_path) as collector:
         read = collector.collect([Item(STATE, question)], "rows", "new")
     no, yes = np.exp(read.logprobs()[0])
     assert engine.ask(STATE, {"q": question}).answers["q"].noul == pytest.approx(yes / (no + yes))

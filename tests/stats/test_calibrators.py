@@ -6,8 +6,10 @@ from sklearn.calibration import _sigmoid_calibration
 from sklearn.isotonic import IsotonicRegression
 
 from ots.learn import calibrators, learning, selection
-from ots.learn.selection import Method, Sample
-from tests.support import from_gaps, noul_sample
+from ots.learn.dataset import Sample
+from ots.learn.folds import cross_fit
+from ots.learn.learners import standard_correction
+from tests.support import dataset, from_gaps, noul_sample
 
 FITTERS = [calibrators.fit_temperature, calibrators.fit_bias, calibrators.fit_isotonic]
 
@@ -97,9 +99,7 @@ def test_cross_fitting_never_shows_a_row_its_own_group():
 
         return Fit()
 
-    assert (
-        selection.cross_fit(Method(remembering, sample.logprobs), sample, 0) == sample.logprobs + 1
-    ).all()
+    assert (cross_fit(remembering, sample.logprobs, sample, 0) == sample.logprobs + 1).all()
 
 
 @pytest.mark.parametrize(
@@ -113,11 +113,8 @@ def test_the_simplest_correction_that_is_not_clearly_worse_wins(scale, shift, ex
         "platt": calibrators.fit_platt,
         "isotonic": calibrators.fit_isotonic,
     }
-    held_out = {
-        name: selection.cross_fit(Method(fit, sample.logprobs), sample, 0)
-        for name, fit in fitters.items()
-    }
-    assert selection.recommend(held_out, sample, 0) == expected
+    held_out = {name: cross_fit(fit, sample.logprobs, sample, 0) for name, fit in fitters.items()}
+    assert selection.recommend(held_out, dataset(sample), 0) == expected
 
 
 def test_more_labels_bring_the_learning_curve_down_to_the_truth():
@@ -131,12 +128,12 @@ def test_more_labels_bring_the_learning_curve_down_to_the_truth():
 @pytest.mark.parametrize("seed", range(30))
 def test_noise_never_ships_a_slope_that_reverses_the_ranking(seed):
     noise = noul_sample(125, seed)._replace(labels=(np.arange(125) < seed % 6).astype(int))
-    fit = selection.fit_to_ship(Method(calibrators.fit_platt, noise.logprobs), noise)
+    fit = standard_correction("noul").fit_to_ship(dataset(noise), 0).scorer
     assert fit.scale > 0
-    assert np.exp(fit.apply(noise.logprobs))[:, 1].mean() < 0.08
+    assert np.exp(fit.logprobs({"logits": noise.logprobs}))[:, 1].mean() < 0.08
 
 
 def test_labels_that_are_clearly_reversed_do_ship_one():
     sample = noul_sample(125, 0)
     sample = sample._replace(labels=1 - sample.labels)
-    assert selection.fit_to_ship(Method(calibrators.fit_platt, sample.logprobs), sample).scale < 0
+    assert standard_correction("noul").fit_to_ship(dataset(sample), 0).scorer.scale < 0

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -5,15 +7,17 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from ots.certify import thresholds
-from ots.certify.promises import Promise
+from ots.certify.split import split_rows
 from ots.learn import heads
-from ots.learn.calibrators import fit_platt
-from ots.learn.heads import HeadFitter
+from ots.learn.dataset import Sample
+from ots.learn.heads import HeadLearner
+from ots.learn.learners import standard_correction
 from ots.learn.learning import head_curve
 from ots.learn.ridge import Ridge
-from ots.learn.selection import Method, Sample, cross_fit, recommend
+from ots.learn.selection import recommend
 from ots.learn.tfidf import cross_fit_tfidf
+from ots.rules.promises import Promise
+from tests.support import certify_on_split, dataset
 
 
 def planted(rows=300, options=2, hidden=0.5, logits=1.0, seed=0):
@@ -26,11 +30,8 @@ def planted(rows=300, options=2, hidden=0.5, logits=1.0, seed=0):
     return Sample(logprobs, labels, np.arange(rows)), (states * 30 + 100).astype(np.float16)
 
 
-def head_of(sample, states, **more):
-    return Method(
-        HeadFitter({"states": states}, sample.logprobs, sample.groups, **more),
-        np.arange(len(states)),
-    )
+def answers_to(rows, seen, unseen):
+    return HeadLearner().fit(rows.take(seen)).logprobs(rows.take(unseen).features)
 
 
 @pytest.mark.parametrize("penalty", [0.03, 3])
@@ -49,8 +50,8 @@ def test_held_out_scores_equal_scikit_learn_refitted_without_each_group(penalty)
 @pytest.mark.parametrize(("options", "ordered"), [(2, False), (5, True), (12, False)])
 def test_a_head_finds_what_the_logits_lack_and_its_probabilities_hold(options, ordered):
     sample, states = planted(1500, options, hidden=0.35)
-    fit = head_of(sample, states, ordered=ordered).fitter(np.arange(500), sample.labels[:500])
-    shares, labels = np.exp(fit.apply(np.arange(500, 1500))), sample.labels[500:]
+    rows = dataset(sample, "score" if ordered else None, states=states)
+    shares, labels = np.exp(answers_to(rows, slice(500), slice(500, None))), sample.labels[500:]
     assert log_loss(labels, shares) < 0.5 * log_loss(labels, np.exp(sample.logprobs[500:]))
     assert shares.max(axis=1).mean() == pytest.approx(
         np.mean(shares.argmax(axis=1) == labels), abs=0.03
@@ -61,34 +62,37 @@ def test_a_head_finds_what_the_logits_lack_and_its_probabilities_hold(options, o
 @pytest.mark.parametrize("seed", range(3))
 def test_a_head_is_recommended_only_when_it_is_clearly_better(hidden, expected, seed):
     sample, states = planted(hidden=hidden, seed=seed)
-    methods = {"platt": Method(fit_platt, sample.logprobs), "head": head_of(sample, states)}
-    held_out = {name: cross_fit(method, sample, 0) for name, method in methods.items()}
-    assert recommend(held_out, sample, 0) == expected
+    rows = dataset(sample, states=states)
+    learners = {"platt": standard_correction("noul"), "head": HeadLearner()}
+    held_out = {name: learner.cross_fit(rows, 0) for name, learner in learners.items()}
+    assert recommend(held_out, rows, 0) == expected
 
 
 def test_copies_in_a_group_do_not_make_a_head_sure_of_noise():
     sample, states = planted(100, hidden=0, logits=0)
     rows = np.arange(100).repeat(4)
     sample, states = sample.take(rows), states[rows]
-    assert log_loss(sample.labels, np.exp(cross_fit(head_of(sample, states), sample, 0))) < 0.75
+    assert (
+        log_loss(sample.labels, np.exp(HeadLearner().cross_fit(dataset(sample, states=states), 0)))
+        < 0.75
+    )
 
 
 def test_nothing_that_is_fitted_sees_the_rows_that_certify():
     sample, states = planted(500)
-    split = thresholds.split_rows(sample.groups, 200, 0)
+    split = split_rows(sample.groups, 200, 0)
 
     def certify(sample, states):
-        return thresholds.certify(
-            {"head": head_of(sample, states)}, sample, split, Promise(0.05), 0
+        return certify_on_split(
+            {"head": HeadLearner()}, dataset(sample, states=states), split, Promise(risk=0.05), 0
         )
 
     first, held = certify(sample, states), split.held_rows
     states[held], sample.labels[held], sample.logprobs[held] = 3 * states[held], 0, np.log(0.5)
     second = certify(sample, states)
-    assert (first.min_probability is None, second.min_probability is None) == (False, True)
-    assert first.first_threshold == second.first_threshold
-    for before, after in zip(first.fit.probes["states"], second.fit.probes["states"], strict=True):
-        assert (before == after).all()
+    assert (first.rule.threshold is None, second.rule.threshold is None) == (False, True)
+    assert (first.trial.expected.logprobs == second.trial.expected.logprobs).all()
+    assert first.trial.scorer == second.trial.scorer
 
 
 def test_an_option_with_no_labelled_row_is_learnt_from_its_name():
@@ -97,10 +101,9 @@ def test_an_option_with_no_labelled_row_is_learnt_from_its_name():
     seen, unseen = np.flatnonzero(sample.labels > 0)[:30], np.flatnonzero(sample.labels == 0)
     found = [
         np.mean(
-            head_of(sample, states, names=given)
-            .fitter(seen, sample.labels[seen])
-            .apply(unseen)
-            .argmax(axis=1)
+            answers_to(
+                replace(dataset(sample, states=states), option_features=given), seen, unseen
+            ).argmax(axis=1)
             == 0
         )
         for given in ({}, {"states": names})
@@ -111,16 +114,15 @@ def test_an_option_with_no_labelled_row_is_learnt_from_its_name():
 def test_past_the_most_rows_a_sample_is_fitted_and_the_rest_are_held_out(monkeypatch):
     monkeypatch.setattr(heads, "MAX_FIT_ROWS", 50)
     sample, states = planted()
-    fit = head_of(sample, states).fitter(np.arange(300), sample.labels)
-    others = np.setdiff1d(np.arange(300), fit.rows)
-    assert len(others) == 250
-    assert fit.held_out(np.arange(300))[others] == pytest.approx(fit.apply(others))
+    rows = dataset(sample, states=states)
+    scorer, held_out = HeadLearner().fit_to_ship(rows, 0)
+    assert (held_out == scorer.logprobs(rows.features)).all(axis=1).sum() == 250
 
 
 def test_the_curve_shows_what_labels_buy():
     sample, states = planted(800, 8, hidden=0.2, logits=0)
-    head = head_of(sample, states)
-    curve = head_curve(head, cross_fit(head, sample, 0), sample, 0)
+    head, rows = HeadLearner(), dataset(sample, states=states)
+    curve = head_curve(head, head.cross_fit(rows, 0), rows, 0)
     assert [point.labels for point in curve.points] == [80, 160, 320, 640]
     accuracies = [point.accuracy.value for point in curve.points]
     assert accuracies == sorted(accuracies)

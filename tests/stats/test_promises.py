@@ -9,14 +9,14 @@ from scipy import stats
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from ots.certify import thresholds
 from ots.certify.promises import choose_promise, most_errors
-from ots.certify.shortlists import shortlist_cut
-from ots.learn import calibrators
-from ots.learn.heads import HeadFitter
-from ots.learn.selection import Method, Sample
-from ots.rules.heads import answer_with_head
-from ots.rules.rule import shortlisted
+from ots.certify.shortlists import shortlist_cut, with_shortlist
+from ots.certify.split import fitting_groups, split_rows
+from ots.learn.dataset import Sample
+from ots.learn.learners import learners_for
+from ots.rules.promises import Promise
+from ots.rules.rule import Rule
+from tests.support import certify_on_split, dataset
 
 RUNS = 300
 MOST_BROKEN = stats.binom.ppf(0.95, RUNS, 0.1)
@@ -53,17 +53,14 @@ class World(NamedTuple):
         if shuffled:
             sample = sample._replace(labels=np.random.default_rng(seed).permutation(sample.labels))
         width = len(self.shares)
-        fitter = calibrators.fit_platt if width == 2 else calibrators.fit_bias
-        methods = {"fitted": Method(fitter, sample.logprobs)}
-        if self.hidden:
-            head = HeadFitter(
-                {"states": states}, sample.logprobs, sample.groups, bool(self.tolerance)
-            )
-            methods["head"] = Method(head, np.arange(len(states)))
+        vectors = {"states": states} if self.hidden else {}
+        rows = dataset(sample, "score" if self.tolerance else None, **vectors)
+        wanted = ("platt", "bias", "head")
+        learners = {name: each for name, each in learners_for(rows).items() if name in wanted}
         promise = choose_promise(0.05, self.miss, self.tolerance, sample.labels, sample.groups)
-        fit_groups = thresholds.fitting_groups(self.groups, 0.05, width if self.hidden else None)
-        split = thresholds.split_rows(sample.groups, fit_groups, seed)
-        return thresholds.certify(methods, sample, split, promise, seed), promise, sample
+        fit_groups = fitting_groups(self.groups, 0.05, width if self.hidden else None)
+        split = split_rows(sample.groups, fit_groups, seed)
+        return certify_on_split(learners, rows, split, promise, seed).rule, promise
 
 
 RARE, LEVELS = (0.97, 0.03), (0.1, 0.25, 0.3, 0.25, 0.1)
@@ -90,21 +87,14 @@ def test_each_promise_is_broken_in_at_most_a_tenth_of_runs(name):
     of_class, rows = np.bincount(future.labels), np.arange(len(states))
     broken = short = certified = heads = 0
     for seed in range(RUNS):
-        certificate, promise, sample = world.certify(seed)
-        fit, tested = certificate.fit, certificate.split.test_rows
-        if certificate.method == "head":
-            heads += 1
-            served = answer_with_head(
-                fit.probes, {"states": states}, future.logprobs, fit.scale, fit.bias
-            )
-        else:
-            served = fit.apply(future.logprobs)
+        rule, promise = world.certify(seed)
+        heads += rule.method == "head"
+        decided = rule.decide(rule.scores({"logits": future.logprobs, "states": states}))
         if len(of_class) > 2:
-            cut = shortlist_cut(certificate.logprobs[tested], sample.labels[tested], 0.05)
-            short += shortlisted(np.exp(served), cut)[rows, future.labels].mean() < 0.95
-        if certificate.min_probability is not None:
-            automated = promise.sureness(served) >= certificate.min_probability
-            lost = automated & (np.abs(served.argmax(axis=1) - future.labels) > world.tolerance)
+            short += decided.listed[rows, future.labels].mean() < 0.95
+        if rule.threshold:
+            automated = decided.automatable
+            lost = automated & (np.abs(decided.picks - future.labels) > world.tolerance)
             misses = np.bincount(future.labels, lost) / of_class
             broken += lost.sum() > 0.05 * automated.sum() or misses.max() > (promise.miss or 1)
             certified += 1
@@ -119,7 +109,7 @@ def test_each_promise_is_broken_in_at_most_a_tenth_of_runs(name):
 def test_a_model_with_no_signal_is_never_certified_on_a_rare_class(groups):
     guarded, unguarded = (
         sum(
-            World(RARE, 0, groups, miss).certify(seed)[0].min_probability is not None
+            World(RARE, 0, groups, miss).certify(seed)[0].threshold is not None
             for seed in range(runs)
         )
         for miss, runs in (("auto", 100), (1, 20))
@@ -130,7 +120,7 @@ def test_a_model_with_no_signal_is_never_certified_on_a_rare_class(groups):
 @pytest.mark.parametrize("name", ["noul head, a 3% class", "choice head"])
 def test_shuffled_labels_get_no_certificate_and_seldom_a_head(name):
     certificates = [WORLDS[name].certify(seed, shuffled=True)[0] for seed in range(40)]
-    assert all(each.min_probability is None for each in certificates)
+    assert all(each.threshold is None for each in certificates)
     assert sum(each.method == "head" for each in certificates) <= 8
 
 
@@ -152,7 +142,9 @@ class Given(ClassifierMixin, BaseEstimator):
 def test_the_shortlist_is_mapies_at_the_level_that_holds_with_confidence(count, risk):
     world = World(LEVELS, 1.0, tolerance=1)
     (held, labels, _), future = world.draw(count, 0)[0], np.exp(world.draw(2000, 1)[0].logprobs)
-    ours = shortlisted(future, shortlist_cut(held, labels, risk))
+    sample = Sample(held, labels, labels)
+    rule = with_shortlist(Rule.raw(dataset(sample).question), sample, sample, Promise(risk=risk))
+    ours = rule.decide(np.log(future)).listed
 
     def mapies(level):
         model = Given().fit(np.exp(held), labels)

@@ -1,31 +1,26 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
 from scipy import stats
 
+from ots import Noul
 from ots.certify import planning, promises, thresholds
-from ots.certify.promises import Promise
-from ots.learn import calibrators
-from ots.learn.selection import Method, Sample
-from tests.support import from_gaps, noul_sample
+from ots.certify.split import fitting_groups, split_rows
+from ots.learn.dataset import Sample
+from ots.learn.learners import learners_for
+from ots.rules.promises import Promise, Threshold
+from ots.rules.rule import Rule
+from tests.support import certify_on_split, dataset, from_gaps, noul_sample
 
-FITTERS = {
-    "none": calibrators.fit_nothing,
-    "temperature": calibrators.fit_temperature,
-    "platt": calibrators.fit_platt,
-    "isotonic": partial(calibrators.fit_isotonic, is_noul=True),
-}
+FITTERS = learners_for(dataset(noul_sample(10, 0)))
 RUNS = 300
-FIVE_PERCENT = Promise(0.05)
+FIVE_PERCENT = Promise(risk=0.05)
 
 
 def certify(fitters, sample, seed):
-    methods = {name: Method(fitter, sample.logprobs) for name, fitter in fitters.items()}
-    fit_groups = thresholds.fitting_groups(len(set(sample.groups)), 0.05)
-    split = thresholds.split_rows(sample.groups, fit_groups, seed)
-    return thresholds.certify(methods, sample, split, FIVE_PERCENT, seed)
+    fit_groups = fitting_groups(len(set(sample.groups)), 0.05)
+    split = split_rows(sample.groups, fit_groups, seed)
+    return certify_on_split(fitters, dataset(sample), split, FIVE_PERCENT, seed)
 
 
 def labels_needed(logprobs, labels, groups):
@@ -46,9 +41,14 @@ def test_p_values_equal_scipy_and_mapie():
 def test_the_sequence_stops_at_its_first_failure():
     top = np.repeat([0.99, 0.9, 0.8], [100, 20, 5000])
     tested, labels = np.log(np.column_stack([top, 1 - top])), (top == 0.9).astype(int)
-    assert (
-        thresholds.fixed_sequence(tested, labels, np.array([0.95, 0.85, 0.5]), FIVE_PERCENT) == 0.95
-    )
+    common = {"question": Noul(), "risk": 0.05, "coverage": 0, "certified_on_groups": 1}
+    candidates = [
+        Rule.raw(Noul()).model_copy(
+            update={"threshold": Threshold(min_probability=least, **common)}
+        )
+        for least in (0.95, 0.85, 0.5)
+    ]
+    assert thresholds.last_to_pass(candidates, Sample(tested, labels, labels)) is candidates[0]
 
 
 @pytest.mark.parametrize("wrong_rows", [slice(100), slice(400, 500), slice(None, None, 5)])
@@ -57,20 +57,21 @@ def test_ties_are_never_split(wrong_rows):
     labels[wrong_rows] = 0
     sample = Sample(from_gaps(np.full(500, 60.0)), labels, np.arange(500))
     certificate = certify(FITTERS, sample, 0)
-    assert certificate.min_probability is None
+    assert certificate.rule.threshold is None
     assert certificate.attainable_risk > 0.15
 
 
 def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
     sample = noul_sample(600, 0, scale=3, shift=2, copies=2)
     first = certify(FITTERS, sample, 0)
-    tested = sample.groups[first.split.test_rows]
+    tested = sample.groups[first.trial.test_rows]
     assert len(set(tested)) == len(tested) == 450
-    assert not set(tested) & set(sample.groups[first.split.fit_rows])
+    assert not set(tested) & set(sample.groups[first.trial.fit_rows])
     flipped = np.where(np.isin(sample.groups, tested), 1 - sample.labels, sample.labels)
     second = certify(FITTERS, sample._replace(labels=flipped), 0)
-    assert (second.fit, second.first_threshold) == (first.fit, first.first_threshold)
-    assert second.min_probability is None
+    assert second.trial.scorer == first.trial.scorer
+    assert second.attainable_coverage == first.attainable_coverage
+    assert second.rule.threshold is None
 
 
 @pytest.mark.slow
@@ -84,11 +85,11 @@ def test_the_exported_pair_keeps_its_promise(scale, shift, copies):
     for seed in range(RUNS):
         sample = noul_sample(500, seed, scale, shift, copies)
         certificate = certify(FITTERS, sample, seed)
-        if certificate.min_probability is None:
+        if certificate.rule.threshold is None:
             coverages.append(0.0)
             continue
-        served = certificate.fit.apply(future.logprobs)
-        automated = np.exp(np.maximum(*served.T)) >= certificate.min_probability
+        served = certificate.rule.scores({"logits": future.logprobs})
+        automated = np.exp(np.maximum(*served.T)) >= certificate.rule.threshold.min_probability
         wrong = (served[:, 1] > served[:, 0]) != future.labels
         violations += wrong[automated].mean() > 0.05
         coverages.append(automated.mean())
@@ -100,12 +101,12 @@ def test_the_exported_pair_keeps_its_promise(scale, shift, copies):
 
 def test_the_labels_needed_would_certify_and_a_hopeless_model_gets_no_number():
     small = noul_sample(40, 0)
-    assert certify(FITTERS, small, 0).min_probability is None
+    assert certify(FITTERS, small, 0).rule.threshold is None
     needed = labels_needed(*noul_sample(5000, 0)[:2], 40)
     passes = [
         certify({"none": FITTERS["none"]}, noul_sample(needed, seed), seed) for seed in range(60)
     ]
-    assert 0.5 < np.mean([c.min_probability is not None for c in passes]) < 1
+    assert 0.5 < np.mean([c.rule.threshold is not None for c in passes]) < 1
     noise = noul_sample(500, 0).logprobs, noul_sample(500, 1).labels
     assert labels_needed(*noise, 500) is None
 
@@ -161,4 +162,4 @@ def test_auto_guards_the_classes_where_one_answer_would_nearly_do(
     ],
 )
 def test_the_split_follows_from_the_sizes(groups, options, fitted):
-    assert thresholds.fitting_groups(groups, 0.05, options) == fitted
+    assert fitting_groups(groups, 0.05, options) == fitted

@@ -10,7 +10,7 @@ import numpy as np
 
 from ots.certify import audits
 from ots.errors import OtsError, worded_for
-from ots.jobs.backlog.answering import Answerer, Answers, Case, Reading
+from ots.jobs.backlog.answering import Answerer, Case, ModelOptions
 from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.checking import Outcomes, by_class, check_promises, promise_count
 from ots.jobs.backlog.reading import Backlog, in_own_words, progress
@@ -19,6 +19,7 @@ from ots.questions import as_text
 from ots.results.audit import FORMAT_VERSION, AuditResults, Outcome, QuestionAudit
 from ots.rules.file import Calibration
 from ots.rules.merging import Calibrations, load_calibrations
+from ots.rules.predictor import Prediction
 from ots.tables.cells import listed
 from ots.tables.examples import Example, Task
 from ots.tables.fields import Fields
@@ -38,7 +39,7 @@ def audit(
     question: object = None,
     sheet: str | None = None,
     seed: int = 0,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ModelOptions],
 ) -> Audit:
     """Test whether the calibration's promises still hold on a random sample of new rows.
 
@@ -58,7 +59,7 @@ def audit_rows(
     group: str | None,
     sheet: str | None,
     seed: int,
-    reading: Reading,
+    reading: ModelOptions,
 ) -> Audit:
     if seed < 0:
         raise OtsError(f"The seed is {seed}. Give 0 or more.")
@@ -118,27 +119,28 @@ def _seen(subject: Subject, task: Task, rows: list[Example]) -> np.ndarray | Non
     """Which rows the calibration was fitted or certified on, if it can tell."""
     if subject.origin and subject.origin.row_marks and task.has_documents:
         return np.array(subject.origin.row_marks.holds(row.document for row in rows), bool)
-    if task.digest == subject.rule.correction.fitted_on.data_sha256:
+    if task.digest == subject.rule.fitted_on.data_sha256:
         return np.ones(len(rows), bool)
     return None
 
 
 def _audit_question(
-    subject: Subject, task: Task, rows: list[Example], answers: Answers, promises: int, seed: int
+    subject: Subject, task: Task, rows: list[Example], answers: Prediction, promises: int, seed: int
 ) -> QuestionAudit:
     threshold, shortlist = subject.rule.threshold, subject.rule.shortlist
-    tolerance = (threshold.tolerance if threshold else 0) or 0
+    tolerance = threshold.tolerance if threshold else 0
     labels, groups = np.array([(row.label, row.group) for row in rows], int).reshape(-1, 2).T
-    lists = answers.shortlists or [[]] * len(rows)
+    decided = answers.decisions
+    lists = np.ones(decided.probabilities.shape, bool) if decided.listed is None else decided.listed
     outcomes = Outcomes(
         labels,
         answers.automated,
-        np.abs(answers.picks - labels) > tolerance,
-        np.array([label not in own for label, own in zip(labels, lists, strict=True)], bool),
+        np.abs(decided.picks - labels) > tolerance,
+        ~lists[np.arange(len(rows)), labels],
     )
     known = _seen(subject, task, rows)
     seen = np.zeros(len(rows), bool) if known is None else known
-    readable = ~np.isin(np.arange(len(rows)), list(answers.unreadable))
+    readable = ~np.isin(np.arange(len(rows)), list(answers.unread))
     new, old = (
         audits.one_of_each_group(np.flatnonzero(readable & part), groups, seed)
         for part in (~seen, seen)
@@ -150,9 +152,7 @@ def _audit_question(
     )
     checks += [each for each in on_seen if each.verdict == "broken"]
     picked = len(task.examples) - len(rows)
-    left_out = Counter(task.left_out) + Counter(
-        {"picked": picked, "too long": len(answers.unreadable)}
-    )
+    left_out = Counter(task.left_out) + Counter({"picked": picked, "too long": len(answers.unread)})
     return QuestionAudit(
         question=as_text(subject.question.instructions),
         verdict=_outcome([each.verdict for each in checks]),
@@ -165,12 +165,10 @@ def _audit_question(
         accuracy=audits.exact_share(int((~tested.wrong).sum()), len(new)),
         automated=audits.exact_share(int(tested.automated.sum()), len(new)) if threshold else None,
         automated_at_certification=threshold.coverage if threshold else None,
-        shortlist_size=float(np.mean([len(lists[at]) for at in new]))
-        if shortlist and len(new)
-        else None,
+        shortlist_size=float(lists[new].sum(axis=1).mean()) if shortlist and len(new) else None,
         shortlist_size_at_certification=shortlist.size if shortlist else None,
         by_class=by_class(subject, tested),
-        warnings=_warnings(int(seen.sum()), picked, len(answers.unreadable)),
+        warnings=_warnings(int(seen.sum()), picked, len(answers.unread)),
     )
 
 

@@ -10,7 +10,7 @@ from ots.certify.audits import chance_of_so_many, exact_share, judge
 from ots.jobs.backlog.subjects import Subject
 from ots.questions import option_names
 from ots.results.audit import Check, ClassAudit
-from ots.rules.records import ClassCount
+from ots.rules.promises import count_by_class
 
 
 class Outcomes(NamedTuple):
@@ -33,14 +33,10 @@ def promise_count(subject: Subject) -> int:
 def by_class(subject: Subject, outcomes: Outcomes) -> dict[str, ClassAudit]:
     threshold, classes = subject.rule.threshold, {}
     before = (threshold.by_class if threshold else None) or {}
-    for at, option in enumerate(option_names(subject.question)):
-        own = outcomes.labels == at
-        now = ClassCount(
-            rows=int(own.sum()),
-            automated=int(outcomes.automated[own].sum()),
-            missed=int((outcomes.automated & outcomes.wrong)[own].sum()),
-        )
-        classes[subject.answers[at]] = ClassAudit(
+    options = option_names(subject.question)
+    counts = count_by_class(options, outcomes.labels, outcomes.automated, outcomes.wrong)
+    for answer, (option, now) in zip(subject.answers, counts.items(), strict=True):
+        classes[answer] = ClassAudit(
             now=now, missed=exact_share(now.missed, now.rows), at_certification=before.get(option)
         )
     return classes

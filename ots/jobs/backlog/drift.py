@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 from scipy.special import chdtrc, rel_entr
 
-from ots.jobs.backlog.answering import Answers
 from ots.jobs.backlog.subjects import Subject
+from ots.rules.predictor import Prediction
 
 # A difference must be both large and beyond chance, or every large backlog would have a warning.
 _FEWEST_ROWS = 30
@@ -27,15 +27,15 @@ class Tally:
     def answered(self) -> int:
         return int(self.picks.sum())
 
-    def add(self, answers: Answers, place: int | str, characters: int | None) -> None:
+    def add(self, answers: Prediction, place: int | str, characters: int | None) -> None:
         if isinstance(place, str):
             self.unanswered[place.partition(" (")[0]] += 1
             return
-        self.picks[answers.picks[place]] += 1
+        self.picks[answers.decisions.picks[place]] += 1
         self.automated += bool(answers.automated[place])
         if characters:
             self._characters[characters] += 1
-        if tokens := answers.tokens[place]:
+        if answers.readouts and (tokens := answers.readouts[place].state_tokens):
             self._tokens[tokens] += 1
 
     def differences(self) -> list[str]:
@@ -60,7 +60,7 @@ class Tally:
         if not origin:
             return None
         promise = rule.threshold or rule.shortlist
-        groups = promise.certified_on_groups if promise else rule.correction.fitted_on.groups
+        groups = promise.certified_on_groups if promise else rule.fitted_on.groups
         before, now = np.array(origin.answer_shares), self.picks / self.answered
         if not _differ(before * groups, self.picks):
             return None
@@ -71,7 +71,7 @@ class Tally:
         )
 
     def _lengths(self) -> str | None:
-        origin, tokens = self.subject.origin, self.subject.rule.correction.fitted_on.document_tokens
+        origin, tokens = self.subject.origin, self.subject.rule.fitted_on.document_tokens
         before, lengths, unit = tokens.median if tokens else None, self._tokens, "tokens"
         if origin:
             before, lengths, unit = origin.median_characters, self._characters, "characters"

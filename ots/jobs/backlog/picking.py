@@ -91,7 +91,7 @@ class Picker:
             else [False] * len(chunk.rows)
             for each in subjects
         ]
-        doubts = [doubt(each.probabilities) for each in chunk.answers]
+        doubts = [doubt(each.decisions.probabilities) for each in chunk.answers]
         for at, (row, lot) in enumerate(
             zip(chunk.rows, random.random(len(chunk.rows)), strict=True)
         ):

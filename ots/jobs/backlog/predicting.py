@@ -6,13 +6,14 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ots.errors import OtsError, worded_for
-from ots.jobs.backlog.answering import Answerer, Answers, Reading
+from ots.jobs.backlog.answering import Answerer, ModelOptions
 from ots.jobs.backlog.drift import Tally
 from ots.jobs.backlog.picking import RANDOM_SHARE, Picker
 from ots.jobs.backlog.reading import Backlog
 from ots.jobs.backlog.subjects import Names, Subject, subjects_of
 from ots.questions import as_text
 from ots.rules.merging import Calibrations, load_calibrations
+from ots.rules.predictor import Prediction
 from ots.tables.cells import header_key
 from ots.tables.load import describe_left_out
 from ots.tables.rows import InputRow
@@ -37,7 +38,7 @@ def predict(
     pick: int | None = None,
     random_share: float = RANDOM_SHARE,
     seed: int = 0,
-    **reading: Unpack[Reading],
+    **reading: Unpack[ModelOptions],
 ) -> "pd.DataFrame":
     """A copy of `data` with each question's answer, probability, needs_person and reason.
 
@@ -133,17 +134,19 @@ def label_rows(
     return tallies
 
 
-def _cells(subject: Subject, answers: Answers, place: int | str) -> list[Any]:
+def _cells(subject: Subject, answers: Prediction, place: int | str) -> list[Any]:
     rule = subject.rule
     if isinstance(place, str):
-        return [None, None, True, *[None] * bool(rule.shortlist), place]
-    pick, automated = answers.picks[place], bool(answers.automated[place])
+        return [None, None, True, None, place] if rule.shortlist else [None, None, True, place]
+    decided = answers.decisions
+    pick, automated = decided.picks[place], bool(answers.automated[place])
     cells: list[Any] = [
         subject.answers[pick],
-        float(answers.probabilities[place, pick]),
+        float(decided.probabilities[place, pick]),
         not automated,
     ]
-    if answers.shortlists is not None:
-        cells.append([subject.answers[at] for at in answers.shortlists[place]])
+    if decided.shortlists is not None:
+        words = dict(zip(decided.options, subject.answers, strict=True))
+        cells.append([words[option] for option in decided.shortlists[place]])
     reason = "below the threshold" if rule.threshold else "no threshold was certified"
     return [*cells, None if automated else reason]

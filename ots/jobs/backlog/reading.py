@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from ots.errors import OtsError
-from ots.jobs.backlog.answering import Answerer, Answers, Case, needs_documents
+from ots.jobs.backlog.answering import Answerer, Case, needs_documents
 from ots.jobs.backlog.subjects import Names, Subject, state_columns
 from ots.questions import as_text
 from ots.rules.file import Calibration
+from ots.rules.predictor import Prediction
 from ots.tables.columns import locate, named
 from ots.tables.probabilities import read_probabilities
 from ots.tables.rows import InputRow, Rows, open_rows
@@ -27,7 +28,7 @@ class Chunk(NamedTuple):
     """For each subject: its answers, and for each row its place in those, or why it has none."""
 
     rows: list[InputRow]
-    answers: list[Answers]
+    answers: list[Prediction]
     places: list[list[int | str]]
 
 
@@ -120,26 +121,16 @@ def _chunks(rows: Iterable[InputRow]) -> Iterator[list[InputRow]]:
         yield chunk
 
 
-def _places(found: list[Case | str], answers: Answers) -> list[int | str]:
+def _places(found: list[Case | str], answers: Prediction) -> list[int | str]:
     places: list[int | str] = []
     at = 0
     for each in found:
         if isinstance(each, str):
             places.append(each)
             continue
-        why = answers.unreadable.get(at)
-        places.append(at if why is None else f"the document is too long ({_limit(why, each)})")
+        places.append(answers.withheld.get(at, at))
         at += 1
     return places
-
-
-def _limit(refusal: str, case: Case) -> str:
-    """A refusal names the first row with that document, which need not be this one."""
-    counts = re.search(r"\bhas ((?:at least )?[\d,]+ tokens.*?)\. ", refusal)
-    key = re.search(r"\((max_\w+)\)", refusal)
-    if not counts:
-        return refusal.removeprefix(f"{case.place}: ")
-    return counts[1] + (f": --{key[1].replace('_', '-')}" if key else "")
 
 
 @contextmanager

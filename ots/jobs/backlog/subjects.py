@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from ots.errors import OtsError
 from ots.questions import Question, Score, as_text, option_names, parse_question
 from ots.rules.file import Calibration
-from ots.rules.matching import COLUMNS, Rules
-from ots.rules.records import Correction, Origin
+from ots.rules.matching import Rules
+from ots.rules.origin import Origin
 from ots.rules.rule import Rule
+from ots.sources.kinds import kind_of
 from ots.tables.asked import Asked
 from ots.tables.cells import header_key, listed
 
@@ -56,7 +57,7 @@ def subjects_of(
         subjects = list(map(_own, calibration.corrections))
     if not subjects:
         raise OtsError("The calibration holds no correction. Use one written by ots-run.")
-    if calibration.model.backend == COLUMNS and not all(each.origin for each in subjects):
+    if kind_of(calibration.model) == "columns" and not all(each.origin for each in subjects):
         raise OtsError(
             "The calibration does not say which columns hold this question's probabilities. "
             "In Python, pass them to Calibration.load(path).apply(probabilities)."
@@ -75,14 +76,14 @@ def subjects_of(
     return [replace(each, name=name) for each, name in zip(subjects, final, strict=True)]
 
 
-def _own(correction: Correction) -> Subject:
-    if not (question := correction.own_question):
+def _own(rule: Rule) -> Subject:
+    if not (question := rule.own_question):
         raise OtsError(
-            f"The calibration does not say which {correction.type} it was fitted on. Give the "
+            f"The calibration does not say which {rule.type} it was fitted on. Give the "
             "wording with --question, and a choice's or a score's options with --option, once "
             "for each (question= in Python)."
         )
-    return _subject(question, Rule(correction), correction.origin)
+    return _subject(question, rule, rule.origin)
 
 
 def _given(calibration: Calibration, given: object, options: Sequence[str] | None) -> Subject:
@@ -96,7 +97,7 @@ def _given(calibration: Calibration, given: object, options: Sequence[str] | Non
             f"The calibration has no correction for this {question.type}. Leave the question "
             "out, to ask the one that it was fitted on."
         )
-    origin = rule.correction.origin
+    origin = rule.origin
     return _subject(question, rule, origin if origin and origin.question == question else None)
 
 

@@ -124,7 +124,7 @@ def evaluate(
         }
     else:
         with Collector(_as_source(model, revision, backend, dtype), cache_dir) as collector:
-            checks.check_head(head, collector.has_states, encoder=encoder is not None)
+            checks.check_head(head, "states" in collector.gives, encoder=encoder is not None)
             gathered = from_model(tasks, collector, orders, head)
             for evidence in _with_logits(gathered):
                 add_other_tasks(evidence, _transfer_tasks, collector)
@@ -148,7 +148,7 @@ def evaluate(
         _invocation,
     )
     finished = {key: study.run(each) for key, each in gathered.items()}
-    corrections = [correction for each in finished.values() for correction in each.corrections]
+    corrections = [rule for each in finished.values() for rule in each.rules]
     return Evaluation(
         finished,
         as_calibration(next(iter(gathered.values())), corrections),
@@ -164,7 +164,7 @@ def _as_source(
     if isinstance(model, partial):
         return model()
     if isinstance(model, Engine):
-        return LocalSource.borrowing(model._reader)
+        return model.as_source()
     checks.check_model(model)
     return LocalSource(model, revision=revision, backend=backend, dtype=dtype)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from ots.errors import OtsError
 from ots.jobs.evaluate.describe import check_can_fit
 from ots.jobs.evaluate.evidence import HeadSetting
-from ots.learn.selection import FOLDS
+from ots.learn.folds import FOLDS
 from ots.questions import Orders, parse_questions, question_fingerprint
 from ots.tables.asked import Asked, LabelsAre, Probability
 from ots.tables.examples import Task

@@ -4,12 +4,12 @@ from collections import Counter
 
 import numpy as np
 
-from ots.arrays import Indices
+from ots.arrays import Flags, Indices
 from ots.certify import curves
-from ots.learn.selection import Sample
+from ots.learn.dataset import Sample
 from ots.questions import MAX_OPTIONS, Score, as_text
 from ots.results.calibration import AnswerErrors, Classes, ConfidentError
-from ots.rules.records import ClassCount
+from ots.rules.promises import ClassCount, count_by_class
 from ots.stats import metrics
 from ots.tables.examples import Task
 
@@ -63,25 +63,17 @@ def thin_classes(task: Task) -> dict[str, int]:
     }
 
 
-def count_by_class(
-    task: Task, rows: Indices, automated: np.ndarray, wrong: np.ndarray
+def count_by_option(
+    task: Task, rows: Indices, automated: Flags, wrong: Flags
 ) -> dict[str, ClassCount]:
-    """By option, among `rows`. Where rows have their own options, the commonest labels are kept."""
-    labels = np.array([task.options[row][task.labels[row]] for row in rows], dtype=object)
-    names = (
-        task.options[0]
-        if task.only_question or task.type == "noul"
-        else [name for name, _ in Counter(labels).most_common(MAX_OPTIONS)]
-    )
-    return {
-        name: ClassCount(
-            rows=len(own),
-            automated=int(automated[own].sum()),
-            missed=int((automated & wrong)[own].sum()),
-        )
-        for name in names
-        for own in [rows[labels == name]]
-    }
+    """Among `rows`. Where rows have their own options, the commonest labels are kept."""
+    if task.only_question or task.type == "noul":
+        return count_by_class(task.options[0], task.labels[rows], automated[rows], wrong[rows])
+    labels = [task.options[row][task.labels[row]] for row in rows]
+    names = {name: at for at, (name, _) in enumerate(Counter(labels).most_common())}
+    places = np.array([names[label] for label in labels])
+    counts = count_by_class(list(names), places, automated[rows], wrong[rows])
+    return dict(list(counts.items())[:MAX_OPTIONS])
 
 
 def errors_by_answer(
@@ -109,7 +101,8 @@ def confident_errors(task: Task, sample: Sample, *, with_text: bool) -> list[Con
         text = as_text(example.document)
         if not task.only_question:
             text = f"{as_text(example.question.instructions)} | {text}"
-        text = text[:_TEXT_CHARACTERS] + "..." * (len(text) > _TEXT_CHARACTERS)
+        if len(text) > _TEXT_CHARACTERS:
+            text = text[:_TEXT_CHARACTERS] + "..."
         errors.append(
             ConfidentError(
                 place=example.place.removeprefix(f"{task.source}, "),

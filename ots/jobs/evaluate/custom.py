@@ -8,7 +8,7 @@ import numpy as np
 
 from ots.arrays import Floats, Indices, normalise
 from ots.errors import OtsError, first_line
-from ots.jobs.evaluate.methods import CORRECTIONS
+from ots.learn.learners import CORRECTIONS
 from ots.report.words import METRICS
 from ots.results.calibration import MethodScores
 

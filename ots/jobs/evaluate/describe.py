@@ -24,8 +24,9 @@ from ots.results.common import (
     TaskSummary,
     hardware,
 )
-from ots.rules.records import DocumentTokens
+from ots.rules.origin import DocumentTokens
 from ots.sources.collect import Collected, Collector
+from ots.sources.kinds import kind_of
 from ots.tables.examples import Task
 
 _HIDDEN = "(left out of this report)"
@@ -125,15 +126,15 @@ def _provenance(
 
 
 def _prompt(item: Item, answered: Answered, with_text: bool) -> str | None:
-    if answered.identity.device == "none":
+    if kind_of(answered.identity) in ("columns", "encoder"):
         return None
     state = as_text(item.document) if with_text else _HIDDEN
     if len(state) > _PROMPT_CHARACTERS:
         state = state[:_PROMPT_CHARACTERS] + " (shortened for this report)"
     if template := answered.notes.get("template"):
-        preface = (
-            item.preface if with_text else f"(examples, {_HIDDEN[1:]}\n\n" * bool(item.preface)
-        )
+        preface = item.preface
+        if preface and not with_text:
+            preface = "(examples, left out of this report)\n\n"
         return example_prompt(template, state, item.question, item.orders, item.wants, preface)
     return f"State: {state}\n\nQuestion: {item.question.model_dump_json(exclude_none=True)}"
 
@@ -149,12 +150,12 @@ def check_can_fit(task: Task, least_groups: int) -> None:
     """Refuse before the model runs."""
     rows, groups, what = len(task.examples), task.group_count, f"{task.name} ({task.label_column})"
     if groups < least_groups:
-        linked = f", which equal documents or task.group link into {groups}" * (groups < rows)
-        remedy = "Raise task.limit" if "beyond task.limit" in task.left_out else "Label more rows"
+        linked = f", in {groups} groups of rows that belong together" if groups < rows else ""
+        remedy = "Raise {limit}" if "beyond task.limit" in task.left_out else "Label more rows"
         raise OtsError(
             f"{what} has {rows:,} usable rows{linked}, and scoring a correction out of sample "
-            f"needs {least_groups} independent groups. {remedy}: certifying 5% error takes "
-            f"{fewest_rows(0.05) * 4 // 3} at the very least."
+            f"needs {least_groups} independent groups.",
+            f"{remedy}: certifying 5% error takes {fewest_rows(0.05) * 4 // 3} at the very least.",
         )
     if len(np.unique(task.labels)) < 2:
         if len({names[task.labels[0]] for names in task.options}) > 1:

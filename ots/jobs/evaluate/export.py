@@ -1,121 +1,85 @@
-"""The shipped rule as calibration.json holds it."""
-
-from typing import Any
+"""A scorer, with all that calibration.json says of where it came from."""
 
 import numpy as np
 
+from ots.arrays import Floats, Indices
 from ots.jobs.evaluate.describe import document_tokens
 from ots.jobs.evaluate.evidence import Evidence
-from ots.jobs.evaluate.shipping import Part, Shipment
-from ots.learn.heads import HeadFit
 from ots.questions import as_text
-from ots.reading.prompt import PROMPT_VERSION, wording_digest
-from ots.results.calibration import ShortlistResult, ThresholdResult
+from ots.reading.prompt import PROMPT_VERSION, is_long_list, wording_digest
 from ots.rules.file import Calibration
 from ots.rules.merging import apart
-from ots.rules.records import Correction, FittedOn, Origin, Shortlist, Threshold
-from ots.rules.stored import Array, Head, RowMarks, StoredProbe
+from ots.rules.origin import FittedOn, Origin
+from ots.rules.rule import Rule
+from ots.rules.scorer import Scorer
+from ots.rules.stored import RowMarks
+from ots.tables.examples import Task
 
-_HOLDS_TEXT = "The prompt shows labelled rows as examples, so this file holds their text."
 
-
-def as_calibration(evidence: Evidence, corrections: list[Correction]) -> Calibration:
+def as_calibration(evidence: Evidence, rules: list[Rule]) -> Calibration:
     return Calibration(
         model=evidence.answered.identity,
         prompt_version=PROMPT_VERSION,
         wording=wording_digest(),
         orders=evidence.first.orders,
-        corrections=apart(corrections),
+        corrections=apart(rules),
     )
 
 
-def as_correction(evidence: Evidence, method: str, part: Part, **promises: Any) -> Correction:
-    task, fit = evidence.task, part.fit
-    if isinstance(fit, HeadFit):
-        fields = {"head": _head(evidence, fit), "bias": fit.bias.tolist()}
-    else:
-        fields = {"knots": fit.knots, "bias": fit.bias}
-    note = ""
-    if method == "none":
-        note = "No correction helped beyond noise on held-out rows, so this one changes nothing."
-    elif fit.scale < 0:
-        note = "The slope is negative, so this turns the model's answers round. Check the labels."
-    return Correction.model_validate(
-        fields
-        | promises
-        | {
-            "type": task.type,
-            "long_list": part.long_list,
-            # A bias or a curve that was learnt on one question says nothing about another.
-            "question": task.only_question if any(fields.values()) or task.preface else None,
-            "method": method,
-            "scale": fit.scale,
-            "bias": dict(zip(task.options[0], fields["bias"], strict=True))
-            if fields["bias"]
-            else {},
-            "note": " ".join(filter(None, [note, _HOLDS_TEXT * bool(task.preface)])),
-            "preface": task.preface or None,
-            "log_zero": evidence.log_zero,
-            "fitted_on": FittedOn(
-                task=task.name,
-                rows=len(part.rows),
-                groups=len(np.unique(task.groups[part.rows])),
-                data_sha256=task.digest,
-                document_tokens=document_tokens(evidence.answered.readouts),
-            ),
-        }
+def as_rule(evidence: Evidence, scorer: Scorer, fit_rows: Indices, origin: Origin | None) -> Rule:
+    """It makes no promise yet."""
+    task, fields = evidence.task, dict(scorer)
+    fields["long_list"] = is_long_list(task.examples[fit_rows[0]].question)
+    if task.preface:  # The examples are of this question.
+        fields["question"] = task.only_question
+    return Rule(
+        **fields,
+        note=_note(scorer, task),
+        preface=task.preface or None,
+        log_zero=evidence.log_zero,
+        origin=origin,
+        fitted_on=FittedOn(
+            task=task.name,
+            rows=len(fit_rows),
+            groups=len(np.unique(task.groups[fit_rows])),
+            data_sha256=task.digest,
+            document_tokens=document_tokens(evidence.answered.readouts),
+        ),
     )
 
 
-def _head(evidence: Evidence, fit: HeadFit) -> Head:
-    probes = {
-        name: StoredProbe(**{key: Array.of(values) for key, values in probe._asdict().items()})
-        for name, probe in fit.probes.items()
-    }
-    return Head(states=evidence.states, encoder=evidence.encoder, probes=probes)
-
-
-def export(
-    evidence: Evidence,
-    shipment: Shipment,
-    threshold: ThresholdResult,
-    shortlist: ShortlistResult | None,
-    answers: np.ndarray,
-    *,
-    group: str | None,
-) -> list[Correction]:
-    """`answers` are the options that the rule picks on rows that it did not see."""
-    task, promises = evidence.task, dict[str, Any]()
-    if question := task.only_question:
-        lengths = [len(as_text(row.document)) for row in task.examples]
-        promises["origin"] = Origin(
-            question=question,
-            label=task.label_column,
-            state=list(task.state_columns),
-            answers=task.label_names or task.options[0],
-            group=group,
-            probability=task.probability_columns,
-            answer_shares=(
-                np.bincount(answers, minlength=len(task.options[0])) / len(answers)
-            ).tolist(),
-            median_characters=int(np.median(lengths)) if task.has_documents else None,
-            row_marks=RowMarks.of([*task.shown, *(row.document for row in task.examples)])
-            if task.has_documents
-            else None,
+def _note(scorer: Scorer, task: Task) -> str:
+    notes = []
+    if scorer.method == "none":
+        notes.append(
+            "No correction helped beyond noise on held-out rows, so this one changes nothing."
         )
-        common: dict[str, Any] = threshold.model_dump(include={"risk", "confidence"}) | {
-            "certified_on_groups": threshold.tested_groups
-        }
-        if threshold.exported:
-            own = threshold.model_dump(include={"min_probability", "coverage", "miss", "by_class"})
-            promises["threshold"] = Threshold(
-                question=question, tolerance=threshold.tolerance or None, **own, **common
-            )
-        if shortlist and shortlist.exported:
-            promises["shortlist"] = Shortlist(
-                min_probability=shortlist.min_probability,
-                coverage=shortlist.coverage.point,
-                size=shortlist.size.point,
-                **common,
-            )
-    return [as_correction(evidence, shipment.method, part, **promises) for part in shipment.parts]
+    elif scorer.scale < 0:
+        notes.append(
+            "The slope is negative, so this turns the model's answers round. Check the labels."
+        )
+    if task.preface:
+        notes.append("The prompt shows labelled rows as examples, so this file holds their text.")
+    return " ".join(notes)
+
+
+def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
+    """`unseen` are the rule's answers to rows that it did not see."""
+    if not (question := task.only_question):
+        return None
+    documents, characters, marks = [row.document for row in task.examples], None, None
+    if task.has_documents:
+        characters = int(np.median([len(as_text(document)) for document in documents]))
+        marks = RowMarks.of([*task.shown, *documents])
+    picks = np.bincount(unseen.argmax(axis=1), minlength=unseen.shape[1])
+    return Origin(
+        question=question,
+        label=task.label_column,
+        state=list(task.state_columns),
+        answers=task.label_names or task.options[0],
+        group=group,
+        probability=task.probability_columns,
+        answer_shares=(picks / picks.sum()).tolist(),
+        median_characters=characters,
+        row_marks=marks,
+    )

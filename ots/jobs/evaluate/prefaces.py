@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ots.certify.thresholds import FIT_SHARE
+from ots.certify.split import FIT_SHARE
 from ots.errors import OtsError
 from ots.questions import as_text
 from ots.reading.prompt import word_preface

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ots.certify.planning import MOST_LABELS, labels_needed
-from ots.certify.promises import Promise, fewest_rows
-from ots.certify.thresholds import FIT_SHARE, fitting_groups
+from ots.certify.promises import fewest_rows
+from ots.certify.split import FIT_SHARE, fitting_groups
 from ots.jobs.evaluate.classes import class_names
-from ots.learn.selection import HEAD, Sample
+from ots.learn.dataset import Sample
+from ots.learn.selection import HEAD
 from ots.report.decision import refusal_reason
 from ots.results.calibration import Cause, MethodScores, ThresholdResult
+from ots.rules.promises import Promise
 from ots.stats.metrics import FEWEST_OF_A_CLASS
 from ots.tables.examples import Task
 
@@ -28,7 +30,7 @@ def explain_refusal(
     head_options: int | None,
 ) -> ThresholdResult:
     """`best` holds the held-out answers of the method that all the rows recommend."""
-    promise = Promise(threshold.risk, threshold.miss, threshold.tolerance)
+    promise = Promise(risk=threshold.risk, miss=threshold.miss, tolerance=threshold.tolerance)
     # Only random rows can certify, or show what further ones will be like.
     drawn = best.take(~task.picked)
     groups = len(np.unique(drawn.groups))
@@ -57,7 +59,7 @@ def explain_refusal(
             class_names(task)[at]: max(math.ceil(wanted[at] - of_class[at]), 1) for at in short
         }
     if task.type == "score":
-        near = ~promise._replace(tolerance=1).wrong(best.logprobs, best.labels)
+        near = np.abs(best.logprobs.argmax(axis=1) - best.labels) <= 1
         found["within_one_level"] = float(near.mean())
     threshold = threshold.model_copy(update=found)
     return threshold.model_copy(
@@ -88,7 +90,7 @@ def _cause(
         if signal and not (needed or promise.tolerance) and best_case < _MIGHT_SERVE:
             return "too_many_errors", None
         return ("too_few_rows", 2 * fewest) if 2 * fewest <= MOST_LABELS else ("risk_too_low", None)
-    risk_alone = forecast(promise._replace(miss=None)) if promise.miss else needed
+    risk_alone = forecast(promise.model_copy(update={"miss": None})) if promise.miss else needed
     if needed:
         return ("too_few_of_class" if (risk_alone or 0) < needed else "too_few_rows"), needed
     if promise.miss and of_class.min() < _RARE_ROWS and (risk_alone or not signal):

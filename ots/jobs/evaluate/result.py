@@ -100,13 +100,13 @@ class Evaluation:
         }
         try:
             with replacing_run(folder, force=force, inputs=self._inputs) as draft:
-                for (name, each), correction in zip(
-                    self._finished.items(), self._own_corrections(), strict=True
+                for (name, each), calibration in zip(
+                    self._finished.items(), self._own_calibrations(), strict=True
                 ):
                     (own := draft / places[name]).mkdir(parents=True, exist_ok=True)
                     save_results(each.results, own)
                     pq.write_table(each.predictions, own / PREDICTIONS_FILE)
-                    correction.save(own / CALIBRATION_FILE)
+                    calibration.save(own / CALIBRATION_FILE)
                     write_document(document := run_page(each.results, folder), own)
                 if self._as_several:
                     self.calibration.save(draft / CALIBRATION_FILE)
@@ -121,10 +121,10 @@ class Evaluation:
             ) from None
         return document
 
-    def _own_corrections(self) -> list[Calibration]:
+    def _own_calibrations(self) -> list[Calibration]:
         common = dict(self.calibration) | {"format_version": 1}
         return [
-            Calibration.model_validate(common | {"corrections": each.corrections})
+            Calibration.model_validate(common | {"corrections": each.rules})
             for each in self._finished.values()
         ]
 

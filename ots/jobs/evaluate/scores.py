@@ -8,7 +8,8 @@ import numpy as np
 from ots.arrays import Floats, normalise
 from ots.jobs.evaluate.custom import Metric, as_measure
 from ots.learn import calibrators
-from ots.learn.selection import Method, Sample, cross_fit
+from ots.learn.dataset import Dataset, Sample
+from ots.learn.folds import cross_fit
 from ots.questions import QuestionType
 from ots.results.calibration import Fault, MethodScores, TagScores
 from ots.stats import metrics
@@ -23,16 +24,15 @@ _FEWER_RESAMPLES = 200
 
 def score_methods(
     answers: Mapping[str, Floats],
-    sample: Sample,
-    kind: QuestionType,
+    rows: Dataset,
     seed: int,
     recommended: str = "raw",
     custom: Mapping[str, Metric] | None = None,
 ) -> dict[str, MethodScores]:
     """Every method on the same rows and resamples, so that differences are paired."""
-    labels, groups = sample.labels, sample.groups
+    labels, groups, kind = rows.labels, rows.groups, rows.type
     bootstrap = Bootstrap(
-        groups, seed, _FEWER_RESAMPLES if sample.logprobs.size > _LARGE_CELLS else RESAMPLES
+        groups, seed, _FEWER_RESAMPLES if rows.offered.size > _LARGE_CELLS else RESAMPLES
     )
     slow = Bootstrap(groups, seed, _FEWER_RESAMPLES)
     draws = {}
@@ -77,7 +77,7 @@ def accuracy_and_loss(sample: Sample, seed: int) -> dict[str, Estimate]:
     return found
 
 
-def lead_over(own: Floats, rivals: Sequence[Floats], sample: Sample, seed: int) -> Estimate:
+def lead_over(own: Floats, rivals: Sequence[Floats], sample: Dataset, seed: int) -> Estimate:
     """Log loss minus that of the best rival, paired."""
     best = min((metrics.log_losses(each, sample.labels) for each in rivals), key=np.mean)
     bootstrap = Bootstrap(sample.groups, seed)
@@ -103,7 +103,7 @@ def diagnose(
     losses = {name: metrics.log_losses(each, sample.labels) for name, each in held_out.items()}
     statistics = {"lean": bootstrap.mean(probabilities - outcomes)}
     if kind == "noul":
-        shifted = cross_fit(Method(calibrators.fit_offset, sample.logprobs), sample, seed)
+        shifted = cross_fit(calibrators.fit_offset, sample.logprobs, sample, seed)
         offset_losses = metrics.log_losses(shifted, sample.labels)
         statistics["sharpness_gain"] = bootstrap.mean(offset_losses - losses["platt"])
         fit = calibrators.fit_platt(sample.logprobs, sample.labels)

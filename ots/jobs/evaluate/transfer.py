@@ -6,7 +6,8 @@ from dataclasses import replace
 from ots.arrays import Floats
 from ots.jobs.evaluate.evidence import Evidence, read_rows
 from ots.learn.calibrators import Fitter
-from ots.learn.selection import Method, Sample, cross_fit
+from ots.learn.dataset import Sample
+from ots.learn.folds import cross_fit
 from ots.questions import as_text
 from ots.sources.collect import Collector
 from ots.tables.examples import Task
@@ -33,7 +34,7 @@ def add_other_tasks(evidence: Evidence, others: Sequence[Task], collector: Colle
                 f"{other.name} has too few rows of its own, so no transfer is scored."
             )
             continue
-        (collected,) = read_rows([rest], collector, evidence.first.orders)
+        collected = collector.collect(rest.items(evidence.first.orders), rest.name)
         evidence.other_tasks[other.name] = Sample(collected.logprobs(), rest.labels, rest.groups)
 
 
@@ -45,11 +46,11 @@ def add_other_model(gathered: Sequence[Evidence], collector: Collector) -> None:
 
 def transferred(evidence: Evidence, fitter: Fitter, seed: int) -> dict[str, Floats]:
     """This run's rows under each correction from elsewhere, by where it came from."""
-    ours = evidence.sample
+    ours = evidence.raw
     answers = {
         name: fitter(theirs.logprobs, theirs.labels).apply(ours.logprobs)
         for name, theirs in evidence.other_tasks.items()
     }
     for name, logprobs in evidence.other_models.items():
-        answers[name] = cross_fit(Method(fitter, logprobs), ours, seed, apply_to=ours.logprobs)
+        answers[name] = cross_fit(fitter, logprobs, ours, seed, apply_to=ours.logprobs)
     return answers

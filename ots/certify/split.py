@@ -1,0 +1,76 @@
+"""The split: one part of the groups chooses and fits the rule, and the other only tests it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ots.arrays import Flags, Indices
+from ots.certify.trial import Trial
+from ots.learn.dataset import Dataset
+from ots.learn.folds import FOLDS
+from ots.learn.heads import MAX_FIT_ROWS
+from ots.learn.learner import Learner
+from ots.learn.selection import HEAD, recommend
+
+FIT_SHARE = 1 / 4  # For a correction. In simulation, a third left too few rows for the test.
+# A head leaves the test rows enough for so many errors at `risk`, and at least such a share.
+# With few options it learns quickly, and a rare class needs the rows. With many it is hungry.
+_TEST_OF_FEW_OPTIONS, _TEST_OF_MANY_OPTIONS = (15, 0.5), (10, 0.3)
+_MANY_OPTIONS = 10
+# On so few rows, the usual bar would often pass over a rule that is badly needed.
+_ONE_STANDARD_ERROR = 0.16
+_HEAD_DOUBT = 0.05
+_ISOTONIC_GROUPS = 250  # With fewer, the curve wins only by luck, and has few steps.
+
+
+class Split(NamedTuple):
+    fit_rows: Indices
+    held_rows: Indices  # Every row of the other groups.
+    test_rows: Indices  # One of each of those groups.
+
+
+def fitting_groups(groups: int, risk: float, head_options: int | None = None) -> int:
+    """From the sizes alone. `head_options` is the number of options, if a head competes."""
+    quarter = round(groups * FIT_SHARE)
+    if head_options is None:
+        return quarter
+    errors, share = _TEST_OF_MANY_OPTIONS if head_options > _MANY_OPTIONS else _TEST_OF_FEW_OPTIONS
+    tested = round(max(errors / risk, groups * share))
+    return max(quarter, min(groups - tested, MAX_FIT_ROWS))
+
+
+def split_rows(
+    groups: Indices, fit_groups: int, seed: int, fit_only: Flags | None = None
+) -> Split | None:
+    """None when there are too few groups. The groups of `fit_only` rows are the first to fit."""
+    random = np.random.default_rng([seed, 1])
+    group_of = np.unique(groups, return_inverse=True)[1]
+    ranks = random.permutation(group_of.max() + 1)
+    if fit_only is not None:
+        ranks[group_of[fit_only]] = -1
+        fit_groups = max(fit_groups, int((ranks < 0).sum()))
+        ranks = np.argsort(np.argsort(ranks, kind="stable"))
+    if not FOLDS <= fit_groups < len(ranks):
+        return None
+    fitting = ranks[group_of] < fit_groups
+    shuffled = random.permutation(np.flatnonzero(~fitting))
+    test_rows = shuffled[np.unique(group_of[shuffled], return_index=True)[1]]
+    return Split(np.flatnonzero(fitting), np.flatnonzero(~fitting), test_rows)
+
+
+def split_trial(learners: Mapping[str, Learner], rows: Dataset, split: Split, seed: int) -> Trial:
+    part = rows.take(split.fit_rows)
+    enough_for_a_curve = len(set(part.groups)) >= _ISOTONIC_GROUPS
+    fits = {
+        name: learner.fit_to_ship(part, seed)
+        for name, learner in learners.items()
+        if name != "isotonic" or enough_for_a_curve
+    }
+    held_out = {name: fit.held_out for name, fit in fits.items()}
+    name = recommend(held_out, part, seed, _ONE_STANDARD_ERROR, _HEAD_DOUBT)
+    scorer = fits[name].scorer
+    answers = scorer.logprobs(rows.features)
+    # A head is all but perfect on the rows that it was fitted on, and a correction is not.
+    expected = held_out[name] if name == HEAD else answers[split.fit_rows]
+    return Trial(scorer, answers, *split, part.answered(expected))

@@ -1,0 +1,87 @@
+"""Labelled rows, as a learner sees them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ots.arrays import FeatureName, Features, Flags, Floats, Indices
+from ots.questions import Question, QuestionType, option_names
+from ots.rules.head import EncoderUsed, StatesUsed, VectorName
+
+
+class Sample(NamedTuple):
+    """Answers to labelled rows."""
+
+    logprobs: Floats
+    labels: Indices
+    groups: Indices
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        return Sample(self.logprobs[rows], self.labels[rows], self.groups[rows])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    type: QuestionType
+    question: Question | None  # None where each row asks its own.
+    features: Features
+    labels: Indices
+    groups: Indices
+    offered: Flags  # Rows x options. A row with fewer options than the widest is padded.
+    # The vectors of each option's own name, which count as one more example of it.
+    option_features: Features = field(default_factory=dict)
+    content_free: Floats | None = None  # The model's logits for an empty document.
+    states: StatesUsed | None = None
+    encoder: EncoderUsed | None = None
+
+    @property
+    def options(self) -> list[str]:
+        """Where each row has its own, they go by position."""
+        if self.question:
+            return option_names(self.question)
+        if self.type == "noul":
+            return ["no", "yes"]
+        return list(map(str, range(self.offered.shape[1])))
+
+    @property
+    def vectors(self) -> list[VectorName]:
+        return [name for name in self.features if name != "logits"]
+
+    def answered(self, logprobs: Floats) -> Sample:
+        return Sample(logprobs, self.labels, self.groups)
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        return replace(
+            self,
+            features=_Rows.of(self.features, np.arange(len(self.labels))[rows]),
+            labels=self.labels[rows],
+            groups=self.groups[rows],
+            offered=self.offered[rows],
+        )
+
+
+class _Rows(Mapping[FeatureName, np.ndarray]):
+    """Some rows of features. Hidden states are large, so they are copied only when read."""
+
+    def __init__(self, whole: Features, rows: Indices) -> None:
+        self._whole, self._rows = whole, rows
+
+    @classmethod
+    def of(cls, features: Features, rows: Indices) -> "_Rows":
+        if isinstance(features, _Rows):
+            return cls(features._whole, features._rows[rows])
+        return cls(features, rows)
+
+    def __getitem__(self, name: FeatureName) -> np.ndarray:
+        return np.asarray(self._whole[name][self._rows])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._whole
+
+    def __iter__(self) -> Iterator[FeatureName]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)

@@ -1,0 +1,54 @@
+"""What a rule remembers of the rows that it was fitted on."""
+
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, model_validator
+
+from ots.questions import Question, option_names
+from ots.records import Record, added
+from ots.rules.promises import Fraction
+from ots.rules.stored import RowMarks
+
+_ROUNDING = 0.01
+
+
+class DocumentTokens(Record):
+    shortest: NonNegativeInt
+    median: NonNegativeInt
+    longest: NonNegativeInt
+
+
+class FittedOn(Record):
+    task: str
+    rows: NonNegativeInt
+    groups: NonNegativeInt
+    data_sha256: str
+    document_tokens: DocumentTokens | None
+
+
+class Origin(Record):
+    """The labelled table, as far as predicting and auditing need to know it."""
+
+    question: Question
+    label: str
+    state: list[str]
+    answers: list[str]  # How the label column writes each option.
+    label_type: Literal["bool", "int"] | None = added()  # Where its cells are not text.
+    group: str | None = None
+    probability: str | dict[str, str] | None = None
+    answer_shares: list[Fraction]  # Of the rule's answers, by option.
+    median_characters: NonNegativeInt | None
+    row_marks: RowMarks | None
+
+    @model_validator(mode="after")
+    def _fits_its_question(self) -> Self:
+        options = len(option_names(self.question))
+        if not len(self.answers) == len(set(self.answers)) == options:
+            raise ValueError(f"answers must name each of the {options} options once")
+        if len(self.answer_shares) != options or abs(sum(self.answer_shares) - 1) > _ROUNDING:
+            raise ValueError(f"answer_shares must be {options} shares that add up to 1")
+        if isinstance(self.probability, dict) and set(self.probability) != set(self.answers):
+            raise ValueError("probability must name a column for each of the answers")
+        if isinstance(self.probability, str) and self.question.type != "noul":
+            raise ValueError("only a noul's probability can be one column")
+        return self

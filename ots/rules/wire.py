@@ -1,0 +1,49 @@
+"""A rule's decision about one document, in the wire shape of its question's answer."""
+
+from typing import Any
+
+import numpy as np
+
+from ots.answers import (
+    Answer,
+    ChoiceAnswer,
+    NoulAnswer,
+    ScoreAnswer,
+    choice_confidence,
+    score_confidence,
+)
+from ots.questions import Choice, Noul, Question
+from ots.reading.readout import Readout
+from ots.rules.predictor import Prediction
+from ots.rules.rule import Rule
+
+
+def build_answer(question: Question, rule: Rule, prediction: Prediction) -> Answer:
+    decided = prediction.decisions
+    (readout,) = prediction.readouts or [Readout([])]
+    (shares,) = decided.probabilities
+    by_name = dict(zip(decided.options, shares.tolist(), strict=True))
+    common: dict[str, Any] = {
+        "raw_mass": readout.raw_mass,
+        "x_calibrated": rule.method != "none",
+        "x_automatable": None if decided.automatable is None else bool(decided.automatable[0]),
+    }
+    if decided.shortlists:
+        common["x_shortlist"] = decided.shortlists[0]
+    if isinstance(question, Noul):
+        return NoulAnswer(noul=by_name["yes"], **common)
+    if isinstance(question, Choice):
+        return ChoiceAnswer(
+            choice=decided.answers[0],
+            confidence=choice_confidence(shares),
+            probabilities=by_name,
+            x_order_spread=readout.order_spread,
+            **common,
+        )
+    return ScoreAnswer(
+        score=float(shares @ np.arange(len(shares))),
+        confidence=score_confidence(shares),
+        legend=dict(zip(decided.options, question.criteria, strict=True)),
+        probabilities=by_name,
+        **common,
+    )

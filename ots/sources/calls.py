@@ -73,8 +73,9 @@ class Session:
     def answered_by(self, model: str) -> None:
         if (earlier := self.notes.setdefault("answered_by", model)) != model:
             raise OtsError(
-                f"The server now answers as {model}, and the stored answers came from "
-                f"{earlier}. Set model.revision to any new name to keep them apart."
+                f"The server now answers as {model}, and the stored answers came from {earlier}.",
+                "Set {server_revision} to any new name to keep them apart.",
+                "To start afresh, give {cache_dir} another folder.",
             )
 
 
@@ -89,8 +90,15 @@ class ServerSource(Source):
     ) -> None:
         check_url(url, self.key_variable)
         url = self._base(url)
-        if concurrency < 1 or not timeout > 0:
-            raise OtsError("model.concurrency and model.timeout must be above 0.")
+        if concurrency < 1:
+            raise OtsError(
+                f"A server cannot take {concurrency} requests at once.",
+                "Set {concurrency} to 1 or more.",
+            )
+        if not timeout > 0:
+            raise OtsError(
+                f"A server cannot answer in {timeout} seconds.", "Set {timeout} above 0."
+            )
         self._url, self._concurrency, self._timeout = url, concurrency, timeout
         self.title = name or "server"
         self.determinants = {"url": url, "name": name, "revision": revision}
@@ -120,8 +128,10 @@ class ServerSource(Source):
     def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key.isascii() and key.isprintable()):
-            raise OtsError(f"{self.key_variable} holds characters that no key has. Set it again.")
-        waiting, running = list(range(len(batches)))[::-1], 0
+            raise OtsError(
+                f"{self.key_variable} holds characters that no key has.", "Set it again."
+            )
+        waiting, running = list(reversed(range(len(batches)))), 0
         done: queue.SimpleQueue[tuple[int, list[Readout] | Exception]] = queue.SimpleQueue()
         most = 1 if self.first_alone else self._concurrency
         failure: Exception | None = None
@@ -159,13 +169,15 @@ class ServerSource(Source):
         cause = " ".join((str(error).replace(key, "***") if key else str(error)).split())[:300]
         if error.too_long:
             return BudgetError(
-                f"{row} is too long for the server at {self._url} ({cause}). Shorten it, or raise "
-                "the server's limit."
+                f"{row} is too long for the server at {self._url} ({cause}).",
+                "Shorten it, or raise the server's limit.",
+                excess=f"more tokens than the server takes ({cause})",
             )
         return OtsError(
-            f"The server at {self._url} failed on {row} ({cause}). Check model.url, model.name, "
-            f"{self.key_variable}, model.timeout and that row. The answers so far are stored: "
-            "run the same command to go on."
+            f"The server at {self._url} failed on {row} ({cause}).",
+            "Check {url}, {model_name} and {timeout}.",
+            f"Check that row, {self.key_variable} and that the server is running.",
+            "The answers so far are stored: run the same command to go on.",
         )
 
 
@@ -176,9 +188,14 @@ def check_url(url: str, key_variable: str) -> None:
     except ValueError:
         usable = False
     if not usable or parts.fragment or not url.isprintable() or " " in url:
-        raise OtsError("model.url must look like http://127.0.0.1:8000.")
+        raise OtsError(
+            "The server's URL is not usable.", "Make {url} look like http://127.0.0.1:8000."
+        )
     if parts.username or parts.password or parts.query:
-        raise OtsError(f"model.url is saved, so put the key in {key_variable} instead.")
+        raise OtsError(
+            "The server's URL is saved with the results, so it may hold no key, user or query.",
+            f"Leave that out of {{url}}, and put the key in {key_variable}.",
+        )
 
 
 def _pause(error: CallError, attempt: int) -> float:

@@ -12,13 +12,14 @@ from ots.questions import Question, Score
 from ots.reading.prompt import word_question
 
 # Raise it for any change here that moves an answer. Stored readouts are tied to it.
-READING_VERSION = 2
+READING_VERSION = 3
 
 _WORD_THEM_APART = "Start each level with a word of its own, or ask the question as a choice."
 
 _MOST_LISTS = 12
 _LEAST_LEFT_OVER = 1e-6  # Below this, what a list leaves over is the rounding of its sum.
 _TIE_BREAK = 1e-6
+_SAME_LOGPROB = 0.1  # One prompt, read twice, differs by less than this.
 
 
 class Listed(NamedTuple):
@@ -26,6 +27,10 @@ class Listed(NamedTuple):
 
     tokens: Sequence[tuple[str, float]]
     ceiling: float
+
+    @property
+    def likeliest(self) -> tuple[str, float]:
+        return max(self.tokens, key=lambda entry: entry[1])
 
 
 class Shares(NamedTuple):
@@ -54,7 +59,7 @@ def read_options(question: Question, list_after: Callable[[str], Listed]) -> Sha
     unsettled = [("", 0.0, list(range(len(labels))))]
     for asked, (opening, before, options) in enumerate(unsettled):
         if asked == _MOST_LISTS:
-            raise OtsError(f"The levels of this score open alike for too long. {_WORD_THEM_APART}")
+            raise OtsError("The levels of this score open alike for too long.", _WORD_THEM_APART)
         reply, followed = list_after(opening), set[int]()
         ceilings[options] = before + reply.ceiling
         for token, value in sorted(reply.tokens, key=lambda entry: -entry[1]):
@@ -64,12 +69,29 @@ def read_options(question: Question, list_after: Callable[[str], Listed]) -> Sha
             elif own and followed.isdisjoint(own):  # Only their likeliest opening is followed.
                 followed.update(own)
                 unsettled.append((opening + token, before + value, own))
-        restarted = opening in dict(reply.tokens) and np.isinf(found[options]).all()
-        if opening and restarted and not followed:
-            raise OtsError(f"The server does not continue a begun reply. {_WORD_THEM_APART}")
+        if opening and _starts_afresh(reply, opening, [labels[at] for at in options]):
+            raise OtsError("The server does not continue a begun reply.", _WORD_THEM_APART)
     missing = np.isinf(found)
     mass = min(float(np.exp(found).sum()), 1.0)
     return Shares(np.where(missing, ceilings, found), mass, bool(missing.any()))
+
+
+def check_not_trimmed(without_space: Listed, with_space: Listed) -> None:
+    """Both are lists after one opening. They are the same where the server drops the space."""
+    (token, value), (other, other_value) = without_space.likeliest, with_space.likeliest
+    if token == other and abs(value - other_value) < _SAME_LOGPROB:
+        raise OtsError("The server drops the space that ends a begun reply.", _WORD_THEM_APART)
+
+
+def _starts_afresh(reply: Listed, opening: str, levels: Sequence[Sequence[str]]) -> bool:
+    """Whether the levels that open with `opening` are likelier to be begun again than continued."""
+    continued = begun_again = 0.0
+    for token, value in reply.tokens:
+        if token and any(_opens(opening + token, level) for level in levels):
+            continued += math.exp(value)
+        elif token.strip() == opening.strip():
+            begun_again += math.exp(value)
+    return begun_again > continued
 
 
 def _spells(text: str, spellings: Sequence[str]) -> bool:

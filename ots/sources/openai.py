@@ -1,4 +1,4 @@
-"""Any OpenAI-style server as a model: vLLM, llama.cpp, Ollama, LM Studio and the like."""
+"""An OpenAI-style server as a model, such as llama.cpp, Ollama or mlx_lm.server."""
 
 import json
 import math
@@ -9,24 +9,31 @@ from urllib.parse import urlsplit
 import numpy as np
 import openai
 from pydantic import BaseModel, Field, ValidationError
+from tokenizers.decoders import ByteLevel
 
 from ots.arrays import log_total
-from ots.errors import OtsError
+from ots.errors import BudgetError, OtsError
 from ots.questions import Question, as_text, option_names
 from ots.reading.prompt import JOINT, OPENING, PROMPT_VERSION, word_question, wording_digest
 from ots.reading.readout import Item, Readout
 from ots.reading.rotations import average_rotations, reading_orders, reorder
 from ots.sources import one_token
 from ots.sources.calls import CallError, ServerSource, Session
+from ots.sources.cut_prompts import CutPrompts
 from ots.sources.source import Batch, Bounded
 
-# The first is the most that OpenAI's protocol, and vLLM by default, allow. Some servers allow less.
+# The first is the most that OpenAI's protocol allows. Some servers allow less.
 LIST_LENGTHS: tuple[int, ...] = (20, 10, 5)
 
 _DRAWS = 8
 _UNKNOWN = -9000  # Servers write -9999, or the lowest float, for a value that they do not have.
-_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
-_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+# A server may refuse any of these groups of fields, and is then asked without it.
+_OPTIONAL: dict[str, dict[str, Any]] = {
+    "no reasoning": {"reasoning_effort": "none"},
+    "no thinking": {"chat_template_kwargs": {"enable_thinking": False}},
+    "continue": {"continue_final_message": True, "add_generation_prompt": False},
+    "greedy": {"temperature": 0},
+}
 _THINKING = re.compile(r"\W*[<\[◁].*(think|thought|reason|channel)", re.IGNORECASE)
 _FEWER_OPTIONS = "Ask among fewer options, or use a local model."
 
@@ -34,6 +41,18 @@ _FEWER_OPTIONS = "Ask among fewer options, or use a local model."
 class _Token(BaseModel):
     token: str
     logprob: float | None = Field(None, le=1e-3)
+    bytes: Any = None
+
+    @property
+    def text(self) -> str:
+        """mlx_lm.server lists the vocabulary's own pieces, such as `Ġfall` and `▁fall`."""
+        if self.bytes is not None:
+            return self.token
+        decoded: str = ByteLevel().decode([self.token])
+        # A letter such as é or č in plain text decodes to no text at all.
+        if "\ufffd" not in decoded and decoded.replace("\n", "").isprintable():
+            return decoded.replace("▁", " ")
+        return self.token.replace("▁", " ")
 
 
 class _Position(_Token):
@@ -49,11 +68,41 @@ class _Choice(BaseModel):
     logprobs: _Logprobs | None = None
 
 
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+
+
 class _Reply(BaseModel):
     """The `openai` package checks nothing that it receives."""
 
     model: str | None = None
     choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        return self.usage.prompt_tokens if self.usage else None
+
+    @property
+    def positions(self) -> list[_Position]:
+        logprobs = self.choices[0].logprobs
+        return logprobs.content if logprobs and logprobs.content else []
+
+    @property
+    def content(self) -> str:
+        return str((self.choices[0].message or {}).get("content") or "")
+
+    @property
+    def thoughts(self) -> str:
+        message = self.choices[0].message or {}
+        return str(message.get("reasoning_content") or message.get("reasoning") or "").strip()
+
+    @property
+    def lost_its_list(self) -> bool:
+        """Ollama lists nothing with the end of a turn, nor llama.cpp with part of a character."""
+        if self.positions or self.thoughts:
+            return False
+        return not self.content or "\ufffd" in self.content
 
 
 class OpenAiSource(ServerSource):
@@ -71,7 +120,9 @@ class OpenAiSource(ServerSource):
         timeout: float = 60,
     ) -> None:
         if not name:
-            raise OtsError("Set model.name to the server's name for the model.")
+            raise OtsError(
+                "The server's name for the model is missing.", "Give it as {model_name}."
+            )
         super().__init__(url, name, revision, concurrency, timeout)
         self.determinants |= {
             "backend": self.backend,
@@ -80,7 +131,9 @@ class OpenAiSource(ServerSource):
             "reading_version": one_token.READING_VERSION,
         }
         # What the server turns out to take, and to give.
-        self._lengths, self._takes_extras, self._longest_list = LIST_LENGTHS, True, 0
+        self._lengths, self._longest_list = LIST_LENGTHS, 0
+        self._refused: set[str] = set()
+        self._cut_prompts = CutPrompts()
 
     @staticmethod
     def _base(url: str) -> str:
@@ -93,7 +146,8 @@ class OpenAiSource(ServerSource):
             if options > LIST_LENGTHS[0]:
                 raise OtsError(
                     f"{item.name} has {options} options, and an OpenAI-style server lists at most "
-                    f"{LIST_LENGTHS[0]} tokens. {_FEWER_OPTIONS}"
+                    f"{LIST_LENGTHS[0]} tokens.",
+                    _FEWER_OPTIONS,
                 )
 
     def _client(self, key: str) -> openai.OpenAI:
@@ -126,65 +180,116 @@ class OpenAiSource(ServerSource):
     def _ask(self, session: Session, item: Item, question: Question) -> one_token.Shares:
         wording = word_question(question)
         prompt = item.preface + OPENING + as_text(item.document) + JOINT + wording.body
+        options = len(wording.labels)
         replies: list[tuple[str, one_token.Listed]] = []
 
-        def list_after(opening: str) -> one_token.Listed:
-            # llama.cpp drops the list when it happens to sample part of a character.
+        def reply_after(opening: str, tokens: int = 1) -> _Reply:
+            prefill = wording.prefill + opening
+            reply = self._reply(session, prompt, prefill, tokens)
+            self._check_read_whole(session, item, prompt, prefill, reply)
             for _ in range(_DRAWS):
-                reply = self._reply(session, prompt, wording.prefill + opening)
-                if reply.choices[0].logprobs or "\ufffd" not in str(reply.choices[0].message):
-                    break
-            tokens = self._tokens(reply.choices[0], len(wording.labels))
-            replies.append((reply.model or self.title, tokens))
-            return tokens
+                if reply.lost_its_list:
+                    reply = self._reply(session, prompt, prefill, tokens, greedy=False)
+            return reply
+
+        def list_after(opening: str) -> one_token.Listed:
+            # A template may trim the begun reply, so the model writes a last space for itself.
+            trimmed = opening.rstrip()
+            spaces = opening[len(trimmed) :]
+            reply = reply_after(trimmed, tokens=len(spaces) + 1)
+            listed = self._listed(reply, 0, options)
+            replies.append((reply.model or self.title, listed))
+            if not spaces:
+                return listed
+            for at in range(1, len(reply.positions)):
+                if "".join(position.text for position in reply.positions[:at]) == spaces:
+                    return self._listed(reply, at, options)
+            with_spaces = self._listed(reply_after(opening), 0, options)
+            one_token.check_not_trimmed(listed, with_spaces)
+            return with_spaces
 
         shares = one_token.read_options(question, list_after)
         model, first = replies[0]
         if not shares.mass and "answered_by" not in session.notes:
-            likeliest = max(first.tokens, key=lambda token: token[1])[0]
             raise OtsError(
-                f"{self.title} opens its first reply, to {item.name}, with {likeliest!r}, and no "
-                "offered answer is among its likeliest tokens. It may be thinking first. Use an "
-                "instruction-tuned model, with thinking turned off in the server."
+                f"{self.title} opens its first reply, to {item.name}, with {first.likeliest[0]!r}, "
+                "and no offered answer is among its likeliest tokens. It may be thinking first.",
+                "Use an instruction-tuned model, with thinking turned off in the server.",
             )
         session.answered_by(model)
         return shares
 
-    def _reply(self, session: Session, prompt: str, prefill: str) -> _Reply:
-        messages = [{"role": "user", "content": prompt}]
-        messages += [{"role": "assistant", "content": prefill}] if prefill else []
-        extras = {**_NO_THINKING, **(_CONTINUE if prefill else {})}
-        while True:
-            lengths, with_extras = self._lengths, self._takes_extras
+    def _check_read_whole(
+        self, session: Session, item: Item, prompt: str, prefill: str, reply: _Reply
+    ) -> None:
+        def count(other: str) -> int | None:
             try:
-                return self._send(session, messages, lengths[0], extras if with_extras else {})
+                return self._reply(session, other, prefill).prompt_tokens
             except CallError as error:
-                refusal = str(error) if error.status in (400, 422) else ""
-                if with_extras and any(field in refusal for field in extras):
-                    self._takes_extras = False  # They are no part of OpenAI's own protocol.
-                elif "logprobs" in refusal.lower() and len(lengths) > 1:
+                if error.too_long:  # It refuses what it cannot hold, and so cuts nothing.
+                    return None
+                raise
+
+        tokens = reply.prompt_tokens
+        if tokens and self._cut_prompts.was_cut(prompt, prefill, tokens, count):
+            excess = f"{len(prompt):,} characters, and the server read only {tokens:,} tokens"
+            raise BudgetError(
+                f"{item.name} is too long for the server at {self._url}, which cut it short: the "
+                f"prompt has {excess}.",
+                "Shorten it, or raise the server's context (in Ollama, OLLAMA_CONTEXT_LENGTH).",
+                excess=excess,
+            )
+
+    def _reply(
+        self, session: Session, prompt: str, prefill: str, tokens: int = 1, *, greedy: bool = True
+    ) -> _Reply:
+        messages = [{"role": "user", "content": prompt}]
+        wanted = ["no reasoning", "no thinking"]
+        if prefill:
+            messages.append({"role": "assistant", "content": prefill})
+            wanted.append("continue")
+        if greedy:
+            wanted.append("greedy")
+        while True:
+            lengths = self._lengths
+            groups = [group for group in wanted if group not in self._refused]
+            # A server's own defaults for sampling may bend the probabilities that it lists.
+            fields = {
+                "max_tokens": tokens,
+                "top_logprobs": lengths[0],
+                "temperature": 1,
+                "top_p": 1,
+            }
+            for group in groups:
+                fields |= _OPTIONAL[group]
+            try:
+                return self._send(session, messages, fields)
+            except CallError as error:
+                if error.status not in (400, 422):
+                    raise
+                refusal = str(error).lower()
+                named = [g for g in groups if any(field in refusal for field in _OPTIONAL[g])]
+                if named:
+                    self._refused.add(named[0])
+                elif "logprobs" in refusal and len(lengths) > 1:
                     self._lengths = lengths[1:]
+                elif "no reasoning" in groups and not error.too_long:
+                    self._refused.add("no reasoning")  # Its value is refused in many wordings.
                 else:
                     raise
 
     def _send(
-        self, session: Session, messages: list[dict[str, str]], length: int, extras: dict[str, Any]
+        self, session: Session, messages: list[dict[str, str]], fields: dict[str, Any]
     ) -> _Reply:
         def request() -> bytes:
             try:
                 response = session.client.chat.completions.with_raw_response.create(
-                    model=self.title,
-                    messages=messages,
-                    max_tokens=1,
-                    logprobs=True,
-                    top_logprobs=length,
-                    # Some servers report probabilities after sampling's settings have bent them.
-                    temperature=1,
-                    top_p=1,
-                    extra_body=extras,
+                    model=self.title, messages=messages, logprobs=True, extra_body=fields
                 )
             except openai.APIStatusError as error:
-                raise CallError(str(error), error.status_code, error.response.headers) from None
+                # Its own text leaves out a reason that is not in OpenAI's form, as mlx_lm's is not.
+                cause = f"status {error.status_code}: {error.body or error.response.reason_phrase}"
+                raise CallError(cause, error.status_code, error.response.headers) from None
             except openai.APIError as error:
                 raise CallError(str(error)) from None
             return bytes(response.content)
@@ -198,28 +303,34 @@ class OpenAiSource(ServerSource):
         except ValueError:
             raise CallError("its reply is not JSON") from None
 
-    def _tokens(self, choice: _Choice, options: int) -> one_token.Listed:
-        first = choice.logprobs.content[0] if choice.logprobs and choice.logprobs.content else None
-        entries = (first and first.top_logprobs) or []
-        known = [(e.token, e.logprob) for e in entries if e.logprob is not None]
+    def _listed(self, reply: _Reply, at: int, options: int) -> one_token.Listed:
+        """What was listed for the reply's token number `at`."""
+        entries = (reply.positions[at].top_logprobs or []) if reply.positions else []
+        known = [(e.text, e.logprob) for e in entries if e.logprob is not None]
         known = [(token, value) for token, value in known if value > _UNKNOWN]
-        message = choice.message or {}
-        opening = max(known, key=lambda token: token[1])[0] if known else message.get("content")
-        thoughts = message.get("reasoning_content") or message.get("reasoning") or ""
-        if str(thoughts).strip() or _THINKING.match(str(opening)):
+        opening = max(known, key=lambda token: token[1])[0] if known else reply.content
+        if reply.thoughts or _THINKING.match(opening):
             raise OtsError(
-                f"{self.title} starts by thinking, so its first token is no answer. Turn thinking "
-                "off in the server, or use a model that answers at once."
+                f"{self.title} starts by thinking, so its first token is no answer.",
+                "Turn thinking off in the server, or use a model that answers at once.",
             )
-        if not first or not known:
+        if reply.lost_its_list:
+            raise OtsError(
+                f"{self.title} keeps replying with no text, and the server at {self._url} then "
+                "sends no log-probabilities.",
+                "Check the model's chat template, or use llama.cpp or a local model.",
+            )
+        if not known:
             raise OtsError(
                 f"The server at {self._url} sends no log-probabilities (top_logprobs) for "
-                f"{self.title}. Turn them on, or use vLLM, llama.cpp or a local model."
+                f"{self.title}.",
+                "Turn them on, or use llama.cpp, Ollama or a local model.",
             )
         self._longest_list = max(self._longest_list, len(entries))
         if self._longest_list < options:
             raise OtsError(
                 f"The question has {options} options, and the server at {self._url} lists only "
-                f"{self._longest_list} tokens (top_logprobs). {_FEWER_OPTIONS}"
+                f"{self._longest_list} tokens (top_logprobs).",
+                _FEWER_OPTIONS,
             )
-        return one_token.listed(known, first.token)
+        return one_token.listed(known, reply.positions[at].text)

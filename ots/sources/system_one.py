@@ -40,8 +40,9 @@ class HttpSource(ServerSource):
     def check(self, batch: Batch) -> None:
         if any(item.preface for item in batch):
             raise OtsError(
-                "A System One server writes its own prompt, so it cannot be shown examples. Set "
-                "readout.examples=0, or use a local model or model=openai."
+                "A System One server writes its own prompt, so it cannot be shown examples.",
+                "Set {examples=0}.",
+                "A local model or an OpenAI-style server can be shown them.",
             )
 
     def _client(self, key: str) -> sdk.TypeSafeClient:
@@ -55,7 +56,7 @@ class HttpSource(ServerSource):
                 compression=False,  # Not every compatible server reads zstd.
             )
         except sdk.TypeSafeError as error:
-            raise OtsError(f"{error} Check {self.key_variable}.") from None
+            raise OtsError(str(error), f"Check {self.key_variable}.") from None
 
     def _read_batch(self, session: Session, batch: Batch) -> list[Readout]:
         views = [

@@ -1,24 +1,24 @@
 import math
 import re
-import shutil
 
 import numpy as np
 import pytest
 
 from ots import Calibration, Choice, Noul, OtsError, Score
-from ots.backends.models import ModelIdentity, find_model
-from ots.questions import parse_questions
+from ots.backends.models import ModelIdentity
+from ots.backends.tree import shared_length
+from ots.errors import BudgetError
 from ots.reading.prompt import example_prompt
 from ots.reading.readout import Item
 from ots.sources.choosing import source_for
 from ots.sources.collect import Collector
 from ots.sources.local import LocalSource
 from ots.sources.openai import OpenAiSource
-from tests.sources.gguf_model import llama_server, write_gguf
 from tests.sources.servers import json_server
-from tests.support import QUESTIONS, SMOL, STATE, write_rows
+from tests.support import write_rows
 
 NOUL = Noul(instructions="Hot?")
+CHOICE = Choice(criteria=dict.fromkeys("xy"))
 YES_NO = {"Yes": 0.5, " yes": 0.1, "No": 0.2, "The": 0.05}
 
 
@@ -37,10 +37,10 @@ def completion(shares, **message):
 def ask(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
-    def call(server, question=NOUL, texts=("a",)):
-        items = [Item(text, question, name=f"row {text}") for text in texts]
+    def call(server, question=NOUL, texts=("a",), **options):
+        items = [Item(text, question, name=f"row {text[:9]}") for text in texts]
         with Collector(OpenAiSource(f"{server.url}/v1", name="m"), tmp_path) as collector:
-            return collector.collect(items, "rows")
+            return collector.collect(items, "rows", **options)
 
     return call
 
@@ -151,12 +151,181 @@ def test_a_strict_server_gets_only_what_it_takes(ask):
         if "chat_template_kwargs" in request:
             return 400, {"error": {"message": "Unrecognized argument: chat_template_kwargs"}}, {}
         if request["top_logprobs"] > 5:
-            return 400, {"error": {"message": "top_logprobs must be at most 5"}}, {}
+            return 400, {"error": "top_logprobs must be at most 5"}, {}
         return completion(YES_NO)
 
     with json_server(reply) as server:
         assert ask(server, texts="abc").computed == 3
     assert len(server.requests) == 3 + 3
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "refusal"),
+    [
+        ("reasoning_effort", "none", "Unrecognized request argument supplied: reasoning_effort"),
+        ("reasoning_effort", "none", "invalid value: 'none' (must be high, medium or low)"),
+        ("temperature", 0, "`temperature` must be strictly positive"),
+    ],
+)
+def test_a_refused_field_costs_no_other(ask, field, value, refusal):
+    def reply(request):
+        if request.get(field) == value:
+            return 400, {"error": {"message": refusal}}, {}
+        return completion({"A": 0.6, "B": 0.3})
+
+    with json_server(reply) as server:
+        assert ask(server, CHOICE, "ab").computed == 2
+    first, *later = server.requests
+    assert (first["reasoning_effort"], first["temperature"]) == ("none", 0)
+    assert len(later) == 4
+    for request in later:
+        assert request["continue_final_message"]
+        assert request["chat_template_kwargs"] == {"enable_thinking": False}
+
+
+def test_a_reply_that_ends_at_once_is_drawn_again(ask):
+    def reply(request):
+        return completion(YES_NO) if request["temperature"] else completion({}, content="")
+
+    with json_server(reply) as server:
+        assert np.exp(ask(server).logprobs()[0]) == pytest.approx([0.2, 0.6])
+    with (
+        json_server(lambda _: completion({}, content="")) as server,
+        pytest.raises(OtsError, match="keeps replying with no text"),
+    ):
+        ask(server)
+
+
+@pytest.mark.parametrize(
+    ("levels", "pieces"),
+    [
+        (["rise", "fall"], ["Ġrise", "Ġfall"]),
+        (["rise", "fall"], ["▁rise", "▁fall"]),
+        (["élevé", "低"], ["ĠÃ©lev", "ä½İ"]),
+        (["élevé", "často"], ["é", "č"]),
+    ],
+)
+def test_raw_pieces_are_read_as_their_text(ask, levels, pieces):
+    shares = {"The": 0.05, pieces[0]: 0.2, pieces[1]: 0.7}
+    with json_server(lambda _: completion(shares)) as server:
+        assert np.exp(ask(server, Score(criteria=levels)).logprobs()[0]) == pytest.approx(
+            [0.2, 0.7]
+        )
+
+
+def writing(lists, trims):
+    """A server that continues a begun reply with its likeliest tokens."""
+
+    def reply(request):
+        text, positions = request["messages"][1]["content"].partition('"')[2], []
+        text = text.rstrip() if trims else text
+        while len(positions) < request["max_tokens"] and text in lists:
+            positions += completion(lists[text])["choices"][0]["logprobs"]["content"]
+            text += positions[-1]["token"]
+        return {"choices": [{"logprobs": {"content": positions}}]}
+
+    return reply
+
+
+@pytest.mark.parametrize("trims", [False, True])
+@pytest.mark.parametrize("space", [0.9, 0.3])
+def test_levels_that_part_after_a_space_are_read_rightly_or_not_at_all(ask, trims, space):
+    after_level = {" ": space, "s": 0.98 - space, "1": 0.01, "2": 0.001}
+    lists = {
+        "": {"level": 0.8, "The": 0.1, "A": 0.01},
+        "level": dict(sorted(after_level.items(), key=lambda entry: -entry[1])),
+        "level ": {"3": 0.89, "1": 0.09, "2": 0.02},
+    }
+    levels = Score(criteria=["level 1", "level 2", "level 3"])
+    with json_server(writing(lists, trims)) as server:
+        if trims and space < 0.5:  # Neither we nor the model can then write the space.
+            with pytest.raises(OtsError, match=r"drops the space.*as a choice"):
+                ask(server, levels)
+        else:
+            shares = np.exp(ask(server, levels).logprobs()[0])
+            assert shares == pytest.approx(0.8 * space * np.array([0.09, 0.02, 0.89]))
+
+
+def test_a_reply_begun_afresh_is_refused_though_it_lists_a_continuation(ask):
+    with (
+        json_server(lambda _: completion({"very": 0.5, " low": 0.001})) as server,
+        pytest.raises(OtsError, match="does not continue"),
+    ):
+        ask(server, Score(criteria=["very low", "very high"]))
+
+
+def counting(count):
+    """A server whose tokens are words, and that reports `count` of a prompt's words."""
+
+    def reply(request):
+        words = " ".join(message["content"] for message in request["messages"]).split()
+        counted = count(words)
+        if isinstance(counted, tuple):
+            return counted
+        shares = YES_NO | {"A": 0.05, "B": 0.05}
+        return completion(shares) | {"usage": {"prompt_tokens": counted}}
+
+    return reply
+
+
+@pytest.mark.parametrize("question", [NOUL, CHOICE])
+@pytest.mark.parametrize("left", [1, 252, 500], ids=["dropped", "halved", "cut to the context"])
+def test_a_prompt_that_the_server_cut_is_that_rows_error(ask, question, left):
+    def count(words):
+        return len(words) if len(words) <= 500 else left
+
+    around = len(example_prompt("{message} ", "", question, "balanced").split())
+    texts = ["word " * (words - around) for words in (40, 252, 499, 501, 5000, 60)]
+    with json_server(counting(count)) as server:
+        for computed in (4, 0):
+            collected = ask(server, question, texts, skip_unreadable=True)
+            assert (list(collected.unreadable), collected.computed) == ([3, 4], computed)
+        with pytest.raises(BudgetError, match=r"cut it short.*OLLAMA_CONTEXT_LENGTH") as error:
+            ask(server, question, texts)
+    assert error.value.excess.endswith(f"the server read only {left} tokens")
+
+
+def only_uncached():
+    earlier = []
+
+    def count(words):
+        shared = shared_length(earlier, words)
+        earlier[:] = words
+        return max(len(words) - shared, 1)
+
+    return count
+
+
+@pytest.mark.parametrize(
+    "count",
+    [len, only_uncached(), lambda _: None, lambda _: 0, lambda _: 50],
+    ids=["all", "only uncached", "none", "zero", "a placeholder"],
+)
+def test_a_whole_prompt_is_never_taken_for_a_cut_one(ask, tmp_path, count):
+    with json_server(counting(count)) as server:
+        for text in ["a", "=" * 50_000, "word " * 300 + "a", "word " * 300 + "b"]:
+            assert ask(server, CHOICE, [text]).computed == 1
+
+
+def test_a_prompt_that_just_fits_a_server_that_refuses_longer_ones_is_answered(ask):
+    fits = len(example_prompt("{message} ", "a", NOUL, "balanced").split())
+    refusal = 400, {"error": {"message": "exceeds the available context size"}}, {}
+    with json_server(counting(lambda w: len(w) if len(w) <= fits else refusal)) as server:
+        assert ask(server).computed == 1
+
+
+def test_a_count_is_checked_only_once(ask):
+    with json_server(counting(len)) as server:
+        ask(server, texts="abcdefgh")
+    assert len(server.requests) == 8 + 1
+
+
+def test_answers_from_before_cuts_were_noticed_are_read_again(ask, monkeypatch):
+    with json_server(lambda _: completion(YES_NO)) as server:
+        with monkeypatch.context() as earlier:
+            earlier.setattr("ots.sources.one_token.READING_VERSION", 2)
+            ask(server)
+        assert ask(server).computed == 1
 
 
 def test_a_busy_server_and_half_a_character_are_tried_again(ask):
@@ -206,23 +375,3 @@ def test_a_source_is_rebuilt_from_its_identity(tiny_model):
     assert source_for(local.identity).determinants == local.determinants
     with pytest.raises(OtsError, match="Leave out the URL"):
         source_for(local.identity, url=url)
-
-
-@pytest.mark.slow
-@pytest.mark.download
-@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on PATH")
-def test_llama_cpp_agrees_with_the_local_engine(tmp_path, monkeypatch):
-    pytest.importorskip("gguf")
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    items = [Item(STATE, question) for question in parse_questions(QUESTIONS).values()]
-    items.append(Item(STATE, Score(criteria=["very calm", "very angry", "sad"])))
-    with Collector(LocalSource(SMOL, dtype="float32"), tmp_path) as collector:
-        local = collector.collect(items, "rows")
-    path = write_gguf(find_model(SMOL).folder, tmp_path / "model.gguf")
-    with llama_server(path, "--ctx-size", "512", "--parallel", "1", "--threads", "1") as url:
-        served = Collector(OpenAiSource(url, name="smol"), tmp_path).collect(
-            [*items, Item("word " * 600, NOUL)], "rows", skip_unreadable=True
-        )
-    path.unlink()
-    assert np.exp(served.logprobs()[:4]) == pytest.approx(np.exp(local.logprobs()), abs=0.01)
-    assert "too long" in served.unreadable[4]

@@ -1,5 +1,6 @@
 import math
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ from ots.reading.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.system_one import HttpSource
 from tests.sources.servers import json_server
-from tests.support import ROOT, free_port, scripted_server, wait_until, write_rows
+from tests.support import ROOT, scripted_server, wait_until, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
 
@@ -67,8 +68,9 @@ def test_answers_of_two_models_are_not_mixed(remote):
 
 def test_a_server_that_is_down_or_talks_nonsense_is_explained(remote, monkeypatch):
     monkeypatch.setattr("ots.sources.calls.RETRIES", 0)
-    with pytest.raises(SystemExit, match=r"Check model\.url"):
-        remote(f"http://127.0.0.1:{free_port()}")
+    with socket.socket() as down, pytest.raises(SystemExit, match=r"Check model\.url"):
+        down.bind(("127.0.0.1", 0))
+        remote(f"http://127.0.0.1:{down.getsockname()[1]}")
     with scripted_server(lambda *_: [0, 7]) as server, pytest.raises(SystemExit, match="failed on"):
         remote(server.url)
 
@@ -119,8 +121,9 @@ def test_a_long_retry_after_is_cut_short_with_a_notice(tmp_path, monkeypatch, ca
 def test_a_document_too_long_for_the_server_can_be_skipped(tmp_path):
     refusal = 422, {"detail": [{"msg": "Shorten it, or raise the limit (max_state_tokens)."}]}, {}
     with json_server(lambda r: refusal if r["state"] == "b" else noul_reply(r)) as server:
-        with pytest.raises(OtsError, match="b is too long"):
+        with pytest.raises(OtsError, match="b is too long") as error:
             collect(server.url, tmp_path, "b")
+        assert error.value.excess.startswith("more tokens than the server takes")
         collected = collect(server.url, tmp_path, "a", "b", "c", skip_unreadable=True)
     assert (list(collected.unreadable), collected.computed) == ([1], 2)
 
@@ -129,8 +132,9 @@ def test_a_document_too_long_for_the_server_can_be_skipped(tmp_path):
     "url", ["localhost", "ftp://127.0.0.1", "http://[", "http://127.0.0.1:x", "http://:k@127.0.0.1"]
 )
 def test_a_source_checks_its_url(url):
-    with pytest.raises(OtsError, match=r"model\.url"):
+    with pytest.raises(OtsError, match="server's URL") as refusal:
         HttpSource(url)
+    assert refusal.value.settings == ["url"]
 
 
 @pytest.mark.slow

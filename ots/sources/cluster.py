@@ -2,10 +2,13 @@
 
 import importlib.util
 import logging
+import math
 import os
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from numbers import Integral, Real
 from os import PathLike
 from typing import Any, ClassVar
 
@@ -15,23 +18,59 @@ from ots.sources.local import LocalSource
 from ots.sources.source import Batch, Results
 
 _RESTARTS = 3
-_LOCAL_ONLY = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On every system, this binds Ray to loopback.
-    # Even with usage statistics off, Ray asks the clouds' metadata services where it is running.
-    # A proxy on a closed loopback port keeps that question on this machine.
-    "http_proxy": "http://127.0.0.1:9",
-    "no_proxy": "127.0.0.1,localhost",
-}
+_RESOURCE_STEPS = 10_000  # Ray counts a CPU or a GPU in so many parts.
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """Without an `address`, Ray is started on this machine."""
+    """Spreads a local model's work over Ray workers, each with its own copy of the model.
+
+    `Cluster(workers=4)` starts Ray on this machine, and `Cluster("auto", gpus_per_worker=1)` joins
+    a Ray that is running. Every node needs the same ots and the same model files.
+
+    Attributes:
+        address: What `ray.init` takes. Without one, Ray is started on this machine.
+        workers: How many copies of the model run. The nodes must have room for all at once.
+        cpus_per_worker: By default the workers share this machine's CPUs evenly, and take one each
+            on a cluster.
+        gpus_per_worker: A whole number, or a fraction below 1 for workers that share a GPU.
+    """
 
     address: str | None = None
     workers: int = 2
     cpus_per_worker: int | None = None
     gpus_per_worker: float = 0
+
+    def __post_init__(self) -> None:
+        address, cpus, gpus = self.address, self.cpus_per_worker, self.gpus_per_worker
+        if address is not None and not (isinstance(address, str) and address.strip()):
+            raise OtsError(
+                f"{address!r} is no address of Ray.",
+                "Set {address} to HOST:PORT or auto, or leave it out.",
+            )
+        if not _is_count(self.workers):
+            raise OtsError(
+                f"Ray cannot run {self.workers!r} workers.",
+                "Set {workers} to a whole number, 1 or more.",
+            )
+        if cpus is not None and not _is_count(cpus):
+            raise OtsError(
+                f"A Ray worker cannot have {cpus!r} CPUs.",
+                "Set {cpus_per_worker} to a whole number, 1 or more.",
+            )
+        if not (isinstance(gpus, Real) and _is_gpu_share(float(gpus))):
+            raise OtsError(
+                f"A Ray worker cannot have {gpus!r} GPUs.",
+                "Set {gpus_per_worker} to 0, a fraction below 1, or a whole number.",
+            )
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _is_gpu_share(gpus: float) -> bool:
+    return 1 / _RESOURCE_STEPS <= gpus < 1 or (gpus >= 0 and gpus.is_integer())
 
 
 class Worker:
@@ -46,9 +85,9 @@ class Worker:
             expected = self._expected
             if differing := [key for key in own | expected if own.get(key) != expected.get(key)]:
                 return OtsError(
-                    f"A Ray worker differs from this machine in: {', '.join(differing)}. Give "
-                    "every node the same ots, model files and kind of device (see "
-                    "ray.gpus_per_worker)."
+                    f"A Ray worker differs from this machine in: {', '.join(differing)}.",
+                    "Give every node the same ots, model files and kind of device.",
+                    "A worker sees a GPU only if {gpus_per_worker} is above 0.",
                 )
             return next(self._source.read([batch], {}))[1]
         except OtsError as error:
@@ -63,7 +102,7 @@ class RaySource(LocalSource):
 
     def __init__(self, model: str | PathLike[str], *, cluster: Cluster, **arguments: Any) -> None:
         if importlib.util.find_spec("ray") is None:
-            raise OtsError('executor=ray needs Ray. Run: pip install "typesafe-local[ray]"')
+            raise OtsError("Ray is not installed.", 'Run: pip install "typesafe-local[ray]"')
         super().__init__(model, **arguments)
         # Workers must not decide `auto` for themselves, nor resolve a path from their own folder.
         self._arguments = self.identity.model_dump(include={"backend", "dtype", "revision"})
@@ -75,7 +114,7 @@ class RaySource(LocalSource):
     def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
         notes["template"] = self._reader.template
         ray = self._start()
-        idle, waiting = list(self._actors), list(range(len(batches)))[::-1]
+        idle, waiting = list(self._actors), list(reversed(range(len(batches))))
         running: dict[Any, tuple[int, Any]] = {}
         try:
             while waiting or running:
@@ -91,9 +130,9 @@ class RaySource(LocalSource):
                 yield index, result
         except ray.exceptions.RayError as error:
             raise OtsError(
-                f"A Ray worker kept failing ({first_line(error)}). The answers read so far are "
-                "stored. Check the workers' memory and that ots is installed there, then run the "
-                "same command."
+                f"A Ray worker kept failing ({first_line(error)}).",
+                "The answers read so far are stored. Check the workers' memory and that ots is "
+                "installed there, then run the same command.",
             ) from None
         finally:
             if running:  # Nobody waits for their work any more.
@@ -142,33 +181,65 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _connected(cluster: Cluster) -> Iterator[tuple[Any, int]]:
+def _connected(cluster: Cluster) -> Iterator[tuple[Any, float]]:
     """Ray, and the CPUs to give each worker. A connection that the caller made is left open."""
-    local = cluster.address is None
-    with _environment({"RAY_USAGE_STATS_ENABLED": "0"} | (_LOCAL_ONLY if local else {})):
-        import ray
+    variables, options = {"RAY_USAGE_STATS_ENABLED": "0"}, {}
+    with ExitStack() as stack:
+        if cluster.address is None:
+            # Even with usage statistics off, Ray asks the clouds' metadata services where it runs.
+            # A proxy on a port that we hold, and never listen on, keeps that on this machine.
+            dead_end = stack.enter_context(socket.socket())
+            dead_end.bind(("127.0.0.1", 0))
+            variables |= {
+                "http_proxy": f"http://127.0.0.1:{dead_end.getsockname()[1]}",
+                "no_proxy": "127.0.0.1,localhost",
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, binds Ray to loopback.
+            }
+            options = {"include_dashboard": False}
+        with _environment(variables):
+            import ray
 
-        share = max((os.cpu_count() or 1) // cluster.workers, 1) if local else 1
-        cpus = cluster.cpus_per_worker or share
-        own: Any = {"num_cpus": cpus * cluster.workers, "include_dashboard": False} if local else {}
-        borrowed = ray.is_initialized()
-        try:
-            if not borrowed:
-                ray.init(cluster.address or "local", logging_level=logging.ERROR, **own)
-        except (ConnectionError, ValueError) as error:
-            raise OtsError(
-                f"Cannot connect to Ray ({first_line(error)}). Check ray.address."
-            ) from None
-    try:
-        offered = ray.cluster_resources()
-        for name, each in (("CPU", cpus), ("GPU", cluster.gpus_per_worker)):
-            if offered.get(name, 0) < each * cluster.workers:
-                raise OtsError(
-                    f"{cluster.workers} workers need {each * cluster.workers:g} {name}s, and "
-                    f"Ray has {offered.get(name, 0):g}. Lower ray.workers or "
-                    f"ray.{name.lower()}s_per_worker."
-                )
-        yield ray, cpus
-    finally:
-        if not borrowed:
-            ray.shutdown()
+            if not ray.is_initialized():
+                stack.callback(ray.shutdown)
+                try:
+                    ray.init(cluster.address or "local", logging_level=logging.ERROR, **options)
+                except (ConnectionError, ValueError) as error:
+                    raise OtsError(
+                        f"Cannot connect to Ray ({first_line(error)}).", "Check {address}."
+                    ) from None
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        yield ray, cpus_for_each(cluster, nodes)
+
+
+def cpus_for_each(cluster: Cluster, nodes: Sequence[Mapping[str, float]]) -> float:
+    """A worker's CPUs. Ray would wait for ever for a worker that no node has room for."""
+    cpus: float = cluster.cpus_per_worker or 1
+    if cluster.cpus_per_worker is None and cluster.address is None and len(nodes) == 1:
+        # Ray's count heeds a container's limit. A share is whole, or else below 1.
+        share = max(nodes[0].get("CPU", 0), 1) / cluster.workers
+        cpus = math.floor(share) or math.floor(share * _RESOURCE_STEPS) / _RESOURCE_STEPS
+    gpus = cluster.gpus_per_worker
+    room = sum(_room(node, cpus, gpus) for node in nodes)
+    if room < cluster.workers:
+        sizes = sorted({(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes}, reverse=True)
+        offered = "; ".join(f"{cpu:g} CPUs and {gpu:g} GPUs" for cpu, gpu in sizes)
+        raise OtsError(
+            f"Ray has room for {room} of {cluster.workers} workers. Each needs {cpus:g} CPUs and "
+            f"{gpus:g} GPUs on one node, and the nodes have {offered}.",
+            "Lower {workers}, {cpus_per_worker} or {gpus_per_worker}.",
+        )
+    return cpus
+
+
+def _room(node: Mapping[str, float], cpus: float, gpus: float) -> int:
+    """How many workers the node holds. A fraction of a GPU cannot span two."""
+
+    def fitting(offered: float, each: float) -> int:
+        return round(offered * _RESOURCE_STEPS) // round(each * _RESOURCE_STEPS)
+
+    by_cpus, offered_gpus = fitting(node.get("CPU", 0), cpus), node.get("GPU", 0)
+    if not gpus:
+        return by_cpus
+    if gpus < 1:
+        return min(by_cpus, int(offered_gpus) * fitting(1, gpus))
+    return min(by_cpus, fitting(offered_gpus, gpus))

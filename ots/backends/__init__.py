@@ -40,8 +40,9 @@ def load_backend(
         other = "torch" if model.identity.backend == "mlx" else "mlx"
         raise OtsError(
             f"The {model.identity.backend} backend cannot load {model.identity.name} "
-            f"({first_line(error)}). Check that it is a complete causal language model, "
-            f"or try model.backend={other}."
+            f"({first_line(error)}).",
+            "Check that it is a complete causal language model.",
+            f"Or try {{backend={other}}}.",
         ) from error
 
 

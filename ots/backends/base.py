@@ -14,8 +14,11 @@ from ots.backends.tree import Pack, PrefixTree, Query, StatesQuery, Tokens, trun
 from ots.errors import CancelledError, OtsError
 
 NO_STATES = (
-    "The hidden states of this architecture cannot be read. Use head=never, or another model."
+    "The hidden states of this architecture cannot be read.",
+    "Use {head=never}.",
+    "Another model may show them.",
 )
+OVERFLOWED = ("The model's logits overflowed.", "Use {dtype=bfloat16} or {dtype=float32}.")
 
 
 class Step(NamedTuple):
@@ -54,7 +57,8 @@ class Backend(ABC):
         """As `score`, and from the same passes each probe's states."""
         logprobs = np.zeros(len(queries))
         states: dict[int, States] = {}
-        for self._long in (False, True):
+        for is_long in (False, True):
+            self._long = is_long
             asked, probed = self._in_this_tree(queries), self._in_this_tree(probes)
             if asked or probed:
                 tree = PrefixTree([queries[i] for i in asked], [probes[i] for i in probed])
@@ -81,7 +85,7 @@ class Backend(ABC):
                 sums[:, pooling.pools] += step.sums
         logprobs = tree.totals(np.concatenate(parts))
         if not (np.isfinite(logprobs).all() and np.isfinite(sums).all()):
-            raise OtsError("The model's logits overflowed. Use dtype bfloat16 or float32.")
+            raise OtsError(*OVERFLOWED)
         return logprobs, [state_blocks(sums, *pools) for pools in enumerate(tree.document_pools)]
 
     def memory_meter(self) -> MemoryMeter:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ots.arrays import Floats, Indices
-from ots.backends.base import Backend, PackedBackend, Step
+from ots.backends.base import OVERFLOWED, Backend, PackedBackend, Step
 from ots.backends.states import Pooling, States, Sums, state_blocks
 from ots.backends.tree import Block, Pack, PrefixTree, Query, StatesQuery, Tokens
 from ots.errors import OtsError
@@ -59,7 +59,7 @@ def read_jointly(backend: Backend, parts: Sequence[Part]) -> list[Found]:
     """As `Backend.read` for each of `parts`, which have the same trunk."""
     steps = _steps(backend, parts)
     if not all(np.isfinite(x).all() for step in steps for x in step if x is not None):
-        raise OtsError("The model's logits overflowed. Use dtype bfloat16 or float32.")
+        raise OtsError(*OVERFLOWED)
     return [part.found(step) for part, step in zip(parts, steps, strict=True)]
 
 

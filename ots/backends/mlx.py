@@ -46,8 +46,8 @@ def load(
 def _refuse(model: LocalModel, setting: str | None) -> None:
     if setting:
         raise OtsError(
-            f"MLX would ignore the {setting} of {model.identity.name}, and so give wrong answers. "
-            "Use model.backend=torch."
+            f"MLX would ignore the {setting} of {model.identity.name}, and so give wrong answers.",
+            "Use {backend=torch}.",
         )
 
 

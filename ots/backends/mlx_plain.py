@@ -38,7 +38,9 @@ class MlxPlain(PlainBackend):
         if self._window and (longest := int(tree.depths.max()) + 1) > self._window:
             raise BudgetError(
                 f"A prompt has {longest:,} tokens, and MLX would ignore this model's sliding "
-                f"window of {self._window:,}. Shorten the state, or use model.backend=torch.",
+                f"window of {self._window:,}.",
+                "Shorten the state, or use {backend=torch}.",
+                excess=f"{longest:,} tokens, and the model's window is {self._window:,}",
                 location=("state",),
             )
         return super()._walk(tree, preamble)
@@ -58,7 +60,7 @@ class MlxPlain(PlainBackend):
     def _sums(self, pooling: Pooling) -> list[mx.array]:
         streams, shape = self._streams, (1, pooling.members.shape[1])
         if len(streams) != len(EIGHTHS) or any(x.shape[:-1] != shape for x in streams):
-            raise NoStatesError(NO_STATES)
+            raise NoStatesError(*NO_STATES)
         return [mx.array(pooling.members) @ stream[0].astype(mx.float32) for stream in streams]
 
 
@@ -67,7 +69,8 @@ def _record(layer: Any, streams: list[mx.array], inputs: int, output: bool) -> N
     original = type(layer).__call__
 
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        streams.extend(arguments[:1] * inputs)
+        if arguments:
+            streams.extend([arguments[0]] * inputs)
         result = original(self, *arguments, **keywords)
         if output:
             streams.append(result[0] if isinstance(result, tuple) else result)

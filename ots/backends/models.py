@@ -1,6 +1,6 @@
 """Find a model's files and say exactly what it is, without loading it."""
 
-import ctypes.util
+import ctypes
 import importlib.util
 import platform
 import re
@@ -67,7 +67,7 @@ def find_model(
     """Resolve a hub id or a folder, downloading only what the cache lacks."""
     for setting, value, allowed in (("backend", backend, BACKENDS), ("dtype", dtype, DTYPES)):
         if value not in allowed:
-            raise OtsError(f"Unknown {setting} {value!r}. Use one of: {', '.join(allowed)}.")
+            raise OtsError(f"Unknown {setting} {value!r}.", f"Use one of: {', '.join(allowed)}.")
     folder, revision = locate(name, revision, _DOWNLOADS, ["*/*"], _missing_file)
     if missing := _missing_file(folder):
         raise OtsError(f"The model {name} has no {missing}. Use a Hugging Face or MLX checkpoint.")
@@ -140,7 +140,9 @@ def _choose_backend(backend: str, config: dict[str, Any], name: str) -> str:
     if backend == "auto":
         backend = "mlx" if needs_mlx or _on_apple_silicon() else "torch"
     if needs_mlx and backend == "torch":
-        raise OtsError(f"{name} is quantised for MLX, and PyTorch cannot run it. Use backend mlx.")
+        raise OtsError(
+            f"{name} is quantised for MLX, and PyTorch cannot run it.", "Use {backend=mlx}."
+        )
     if importlib.util.find_spec("mlx_lm" if backend == "mlx" else "torch") is None:
         raise OtsError(
             f'The {backend} backend is not installed. Run: pip install "typesafe-local[{backend}]"'
@@ -152,11 +154,20 @@ def _device(backend: str) -> str:
     if backend == "mlx":
         return "metal" if _on_apple_silicon() else "cpu"
     # Importing torch takes seconds, and a rerun from the store has no other use for it.
-    if ctypes.util.find_library("cuda") is None:
+    if "torch" not in sys.modules and not _has_gpu_driver():
         return "cpu"
     import torch
 
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _has_gpu_driver() -> bool:
+    """NVIDIA's is loaded by name, as CUDA itself does, so it is found wherever CUDA finds it."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return Path("/dev/kfd").exists()  # AMD's, which PyTorch also calls cuda.
+    return True
 
 
 def _choose_dtype(device: str, backend: str, config: dict[str, Any]) -> str:

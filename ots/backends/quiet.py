@@ -21,6 +21,21 @@ def without_torch_notice() -> Iterator[None]:
 
 
 @contextmanager
+def without_load_report() -> Iterator[None]:
+    """For a caller that judges the missing weights itself."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.funcName != "log_state_dict_report"
+
+    logger = logging.getLogger("transformers.modeling_utils")
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
+
+
+@contextmanager
 def without_progress_bars() -> Iterator[None]:
     from transformers.utils.logging import set_tqdm_hook
 

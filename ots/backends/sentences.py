@@ -1,12 +1,13 @@
 """A sentence encoder, through sentence-transformers: texts -> one vector each."""
 
-import importlib.util
+import copy
 import json
+import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +15,16 @@ from pydantic import BaseModel, ConfigDict
 
 from ots.backends.allocator import release_memory
 from ots.backends.files import digest, locate
-from ots.backends.quiet import without_progress_bars
+from ots.backends.quiet import without_load_report, without_progress_bars
 from ots.backends.states import unit_scale
 from ots.errors import OtsError, first_line
 
+# Raise it when stored vectors must go unused. Before 2, missing weights were filled at random.
+ENCODING_VERSION = 2
+
+# With padding. A CPU is no faster on more, and larger batches hold more padding.
+_CPU_BATCH_TOKENS = 1024
+_GPU_BATCH_TOKENS = 16_384
 _DOWNLOADS = ["*.json", "*.safetensors", "*.txt", "*.model"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 # In each module's folder, what decides the output.
@@ -45,24 +52,25 @@ class EncoderIdentity(BaseModel):
     weights: str
 
 
+class _Window(NamedTuple):
+    text: str
+    tokens: int
+
+
 class SentenceEncoder:
     """`name` is a hub id or a folder. The model is loaded by the first `encode`."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        if importlib.util.find_spec("sentence_transformers") is None:
-            raise OtsError(
-                "A sentence encoder needs sentence-transformers. "
-                'Run: pip install "typesafe-local[encoder]"'
-            )
         folder, revision = locate(name, revision, _DOWNLOADS, _OTHER_RUNTIMES, _missing_file)
         if missing := _missing_file(folder):
             raise OtsError(
-                f"The encoder {name} has no {missing}. Use a sentence-transformers model with "
-                "safetensors weights, such as sentence-transformers/all-MiniLM-L6-v2."
+                f"The encoder {name} has no {missing}.",
+                "Use a sentence-transformers model with safetensors weights, such as "
+                "sentence-transformers/all-MiniLM-L6-v2.",
             )
         files = {
             path
-            for module in [folder, *_modules(folder)]
+            for module in [folder, *(module for module, _ in _modules(folder))]
             for names in _DECIDING
             for path in module.glob(names)
         }
@@ -83,12 +91,10 @@ class SentenceEncoder:
                 self._model = self._load()
             if not len(texts):
                 return np.zeros((0, self._model.get_embedding_dimension()), dtype=np.float16)
-            split = [self._windows(text) for text in texts]
+            split = self._windows(texts)
             windows = [window for text in split for window in text]
-            vectors = self._model.encode(
-                windows, show_progress_bar=False, normalize_embeddings=True
-            )
-        weights = np.array([[max(len(window), 1)] for window in windows], dtype=np.float32)
+            vectors = self._vectors(windows)
+        weights = np.array([[max(len(window.text), 1)] for window in windows], dtype=np.float32)
         starts = np.cumsum([0, *map(len, split[:-1])])
         return unit_scale(np.add.reduceat(vectors * weights, starts))
 
@@ -104,30 +110,92 @@ class SentenceEncoder:
         try:
             from sentence_transformers import SentenceTransformer
 
-            with without_progress_bars():
-                return SentenceTransformer(
+            with without_progress_bars(), without_load_report():
+                model = SentenceTransformer(
                     str(self._folder), local_files_only=True, model_kwargs={"dtype": "float32"}
                 )
+                missing = _spoil_missing_weights(model, self._folder)
+            needs_them = (
+                missing and np.isnan(model.encode("A text.", show_progress_bar=False)).any()
+            )
         except Exception as error:  # A bad checkpoint fails in many ways.
             raise OtsError(
-                f"Cannot load the encoder {self.identity.name} ({first_line(error)}). "
-                "Fetch it again, or choose another."
+                f"Cannot load the encoder {self.identity.name} ({first_line(error)}).",
+                "Fetch it again, or choose another.",
             ) from error
+        if needs_them:
+            raise OtsError(
+                f"The encoder {self.identity.name} lacks weights that decide its vectors, such as "
+                f"{missing[0]}. It is incomplete, or needs code of its own, which is never run.",
+                "Choose another, such as sentence-transformers/all-MiniLM-L6-v2.",
+            )
+        return model
 
-    def _windows(self, text: str) -> list[str]:
-        """The text in even pieces that fit, with the special tokens and any default prompt."""
+    def _windows(self, texts: Sequence[str]) -> list[list[_Window]]:
+        """Each text in even pieces that fit, with the special tokens and any default prompt."""
         model = self._model
         limit = model.max_seq_length
         if limit is None or not np.isfinite(float(limit)):
-            return [text]
+            return [[_Window(text, 1)] for text in texts]  # A static model, which pads nothing.
         prompt = model.prompts.get(model.default_prompt_name) or ""
-        tokens = len(model.tokenizer(prompt + text, verbose=False).input_ids)
-        if tokens <= limit or len(text) < 2:
-            return [text]
-        count = -(-tokens // limit)
-        cuts = [0, *(_word_start(text, len(text) * n // count) for n in range(1, count)), len(text)]
-        # Equal numbers of characters are unequal numbers of tokens, so each piece is tried again.
-        return [part for start, stop in pairwise(cuts) for part in self._windows(text[start:stop])]
+        ids = model.tokenizer([prompt + text for text in texts], verbose=False).input_ids
+        split = []
+        for text, tokens in zip(texts, map(len, ids), strict=True):
+            if tokens <= limit or len(text) < 2:
+                split.append([_Window(text, tokens)])
+            else:
+                # Equal numbers of characters are unequal numbers of tokens, so each is tried again.
+                pieces = self._windows(_even_pieces(text, math.ceil(tokens / limit)))
+                split.append([window for piece in pieces for window in piece])
+        return split
+
+    def _vectors(self, windows: Sequence[_Window]) -> NDArray[np.float32]:
+        most = _CPU_BATCH_TOKENS if self._model.device.type == "cpu" else _GPU_BATCH_TOKENS
+        vectors = {}
+        for batch in _batches([window.tokens for window in windows], most):
+            found = self._model.encode(
+                [windows[at].text for at in batch],
+                batch_size=len(batch),
+                show_progress_bar=False,
+                normalize_embeddings=True,
+            )
+            vectors.update(zip(batch, found, strict=True))
+        return np.array([vectors[at] for at in range(len(windows))])
+
+
+def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
+    """Indices, longest first. No text is padded to more than twice its length."""
+    batch: list[int] = []
+    for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
+        if batch:
+            padded = lengths[batch[0]]
+            if padded * (len(batch) + 1) > most_tokens or padded > 2 * lengths[at]:
+                yield batch
+                batch = []
+        batch.append(at)
+    yield batch
+
+
+def _spoil_missing_weights(model: Any, folder: Path) -> list[str]:
+    """Set to NaN what transformers filled at random, so that a vector shows if it is used."""
+    names = []
+    for (path, kind), step in zip(_modules(folder), model, strict=True):
+        if kind == "Transformer":
+            # sentence-transformers does not pass on what transformers found missing.
+            network = step.auto_model
+            _, report = type(network).from_pretrained(
+                path, config=copy.deepcopy(network.config), dtype="auto", output_loading_info=True
+            )
+            for name, weights in network.named_parameters():
+                if name in report["missing_keys"]:
+                    weights.data.fill_(math.nan)
+                    names.append(name)
+    return names
+
+
+def _even_pieces(text: str, count: int) -> list[str]:
+    cuts = [0, *(_word_start(text, len(text) * n // count) for n in range(1, count)), len(text)]
+    return [text[start:stop] for start, stop in pairwise(cuts)]
 
 
 def _word_start(text: str, near: int) -> int:
@@ -136,12 +204,12 @@ def _word_start(text: str, near: int) -> int:
     return space if space > 0 else near
 
 
-def _modules(folder: Path) -> dict[Path, str]:
+def _modules(folder: Path) -> list[tuple[Path, str]]:
     """The folder and the class name of each of the encoder's steps."""
     try:
         listed = json.loads((folder / "modules.json").read_bytes())
-        modules = {folder / step["path"]: step["type"].rpartition(".")[2] for step in listed}
-        if not all(module.is_relative_to(folder) for module in modules):
+        modules = [(folder / step["path"], step["type"].rpartition(".")[2]) for step in listed]
+        if not all(module.is_relative_to(folder) for module, _ in modules):
             raise ValueError("a module is outside its folder")
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise OtsError(
@@ -159,7 +227,7 @@ def _missing_file(folder: Path) -> str | None:
         "Dense": ["config.json", "model.safetensors"],
         "StaticEmbedding": ["tokenizer.json", "model.safetensors"],
     }
-    for module, kind in _modules(folder).items():
+    for module, kind in _modules(folder):
         for names in needed.get(kind, []):
             if not any(module.glob(names)):
                 return (module / names.replace("*", "")).relative_to(folder).as_posix()

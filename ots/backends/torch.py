@@ -100,7 +100,7 @@ class TorchPlain(PlainBackend):
             if isinstance(module, torch.nn.ModuleList) and len(module) == count
         )
         if (layers := next(stacks, None)) is None:
-            raise NoStatesError(NO_STATES)
+            raise NoStatesError(*NO_STATES)
         streams: list[torch.Tensor] = []
 
         def before(_: Any, arguments: Any, keywords: Any) -> None:
@@ -120,7 +120,7 @@ class TorchPlain(PlainBackend):
 
 def _sums(streams: list[torch.Tensor], pooling: Pooling) -> Sums:
     if len(streams) != len(EIGHTHS) or any(stream.ndim != 3 for stream in streams):
-        raise NoStatesError(NO_STATES)
+        raise NoStatesError(*NO_STATES)
     members = torch.from_numpy(pooling.members).to(streams[0].device)
     newest = torch.stack([stream[0, -members.shape[1] :].float() for stream in streams])
     return (members @ newest).cpu().numpy()

@@ -165,7 +165,7 @@ def test_longrope_on_the_plain_path_follows_the_whole_prompt(tmp_path):
 @pytest.mark.parametrize("setting", REFUSED_BY_MLX)
 def test_what_mlx_would_ignore_is_refused_and_pytorch_is_right(tmp_path, setting):
     folder = save(tmp_path, *REFUSED_BY_MLX[setting])
-    with pytest.raises(OtsError, match=rf"{setting}.*model\.backend=torch"):
+    with pytest.raises(OtsError, match=f'{setting}.*backend="torch"'):
         load(folder, "mlx").score(QUERIES)
     assert find_model(str(folder), backend="mlx").reading_fix
     expected = forward_pass_scores(folder, QUERIES)

@@ -159,7 +159,7 @@ def test_a_quantised_model_equals_its_own_forward_pass(tmp_path, tied, plain):
 
     assert load(small, "auto", plain=plain).score(queries) == pytest.approx(expected, abs=TOLERANCE)
     assert "4-bit" in find_model(str(small)).identity.quantisation
-    with pytest.raises(OtsError, match="Use backend mlx"):
+    with pytest.raises(OtsError, match='Use backend="mlx"'):
         find_model(str(small), backend="torch")
 
 

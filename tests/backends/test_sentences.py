@@ -1,3 +1,4 @@
+import logging
 import shutil
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from ots import OtsError
 from ots.backends.sentences import SentenceEncoder
@@ -43,7 +45,7 @@ def test_no_part_of_a_long_text_is_dropped(folder, filler):
     first, second, short = encoder.encode([text + "lost", text + "found again", TEXTS[0]])
     assert np.abs(first - second).max() > 2e-3
     assert short == pytest.approx(encoder.encode(TEXTS[:1])[0], abs=3e-3)
-    windows = encoder._windows(text)
+    windows = [window.text for window in encoder._windows([text])[0]]
     assert "".join(windows) == text
     assert max(map(len, encoder._model.tokenizer(windows).input_ids)) <= 32
 
@@ -57,7 +59,7 @@ def test_the_identity_follows_what_decides_the_vectors(folder, tmp_path):
     assert SentenceEncoder(str(copy)).identity.weights != expected
 
 
-def test_faults_are_explained(folder, tmp_path, monkeypatch):
+def test_faults_are_explained(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / "model.safetensors").write_text("half a download")
     with pytest.raises(OtsError, match="Cannot load the encoder"):
@@ -68,9 +70,45 @@ def test_faults_are_explained(folder, tmp_path, monkeypatch):
     (copy / "modules.json").write_text("[1]")
     with pytest.raises(OtsError, match="is damaged"):
         SentenceEncoder(str(copy))
-    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(OtsError, match=r'pip install "typesafe-local\[encoder\]"'):
-        SentenceEncoder(str(folder))
+
+
+def without_weights(folder, copy, part):
+    path = shutil.copytree(folder, copy) / "model.safetensors"
+    weights = load_file(path)
+    kept = {name: values for name, values in weights.items() if part not in name}
+    assert len(kept) < len(weights)
+    save_file(kept, path, {"format": "pt"})
+    return SentenceEncoder(str(copy))
+
+
+@pytest.mark.parametrize("part", ["position_embeddings", "intermediate", "output.LayerNorm.bias"])
+def test_an_encoder_that_lacks_weights_is_refused(folder, tmp_path, part):
+    encoder = without_weights(folder, tmp_path / "copy", part)
+    for _ in range(2):
+        with pytest.raises(OtsError, match=f"lacks weights that decide its vectors.*{part}"):
+            encoder.encode(TEXTS)
+
+
+def test_an_unused_pooler_may_be_missing(folder, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    found = without_weights(folder, tmp_path / "copy", "pooler").encode(TEXTS)
+    assert (found == SentenceEncoder(str(folder)).encode(TEXTS)).all()
+    assert not caplog.text
+
+
+def test_batches_are_bounded_in_tokens_and_keep_the_order(folder, monkeypatch):
+    monkeypatch.setattr("ots.backends.sentences._CPU_BATCH_TOKENS", 128)
+    encoder = SentenceEncoder(str(folder))
+    texts = ["a", "the card " * 7, "b", "my card is lost"] * 20
+    alone = np.concatenate([encoder.encode([text]) for text in texts[:4]] * 20)
+    masks = []
+    encoder._model.register_forward_pre_hook(
+        lambda _, given: masks.append(given[0]["attention_mask"])
+    )
+    assert encoder.encode(texts) == pytest.approx(alone, abs=3e-3)
+    assert max(mask.numel() for mask in masks) <= 128
+    assert max(map(len, masks)) > 32
+    assert min(mask.float().mean(dim=1).min() for mask in masks) >= 0.5
 
 
 def test_making_one_imports_no_torch(folder):

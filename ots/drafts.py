@@ -91,7 +91,7 @@ class Outputs:
                 "To replace it, add {force}.",
             )
 
-    def publish(self, draft: Path, stale: Iterable[Path] = (), index: str | None = None) -> None:
+    def publish(self, draft: Path, stale: Collection[Path] = (), index: str | None = None) -> None:
         """Move the draft's files into place, and remove those of `stale` that are ours.
 
         An old file named `index` goes first and a new one comes last, so that it is never found
@@ -108,20 +108,20 @@ class Outputs:
         self._record([(path, path.parent) for path in self.inherited])
         self._record([(draft / name, self.folder / name.parent) for name in names])
 
-        stale = [
+        unwanted = [
             path
             for path in stale
             if path not in targets and self._owns(path) and not self._is_input(path)
         ]
-        for path in [*targets, *stale]:
+        for path in [*targets, *unwanted]:
             if path.name == index:
                 path.unlink(missing_ok=True)
-        for path in stale:
+        for path in unwanted:
             path.unlink(missing_ok=True)
         for name in names:
             (draft / name).replace(self.folder / name)
-        for path in stale:
-            self._remove_empty_folders(path)
+        for folder in {path.parent for path in stale}:
+            self._remove_if_empty(folder)
 
     def _record(self, files: Sequence[tuple[Path, Path]]) -> None:
         """Each file, in the folder beside it. Inner folders go first: the outer vouch for them."""
@@ -129,13 +129,14 @@ class Outputs:
             folder.mkdir(parents=True, exist_ok=True)
             record(folder, [entry_for(file, self.writer) for file, to in files if to == folder])
 
-    def _remove_empty_folders(self, removed: Path) -> None:
-        with suppress(OSError):
-            for parent in removed.relative_to(self.folder).parents[:-1]:
-                folder = self.folder / parent
+    def _remove_if_empty(self, folder: Path) -> None:
+        """An inner folder's record goes with the last file that it names."""
+        while self.folder in folder.parents:
+            with suppress(OSError):
                 if not any((folder / entry.name).exists() for entry in recorded(folder)):
                     (folder / RECORD_FILE).unlink(missing_ok=True)
                 folder.rmdir()
+            folder = folder.parent
 
     def _owns(self, path: Path) -> bool:
         return path in self.inherited or is_untouched(path, self.writer)

@@ -10,6 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from ots.report.document import Document, Plot, Plots, Table
+from ots.tables.escaping import escape_formula
 
 
 def markdown_text(text: str) -> str:
@@ -37,7 +38,9 @@ def _fenced(text: str) -> str:
 
 def write_document(document: Document, folder: Path) -> None:
     pictures = _draw(document, ("png", "pdf", "svg"))
-    (folder / "plots" if pictures else folder).mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    if pictures:
+        (folder / "plots").mkdir(exist_ok=True)
     for name, content in pictures.items():
         (folder / "plots" / name).write_bytes(content)
     pages = {name: _render(document, name, pictures) for name in ("report.html", "report.md")}
@@ -111,6 +114,4 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _no_formula(cell: object) -> object:
-    if isinstance(cell, str) and re.match(r"[=@]|[-+](?![\d.]+$)", cell):
-        return "'" + cell
-    return cell
+    return escape_formula(cell) if isinstance(cell, str) else cell

@@ -1,4 +1,4 @@
-"""Recognise the files of version 0.1.0, which kept no record of what it wrote."""
+"""Recognise the files of version 0.1.0, which kept no record, and copies that lack theirs."""
 
 import re
 from pathlib import Path
@@ -10,17 +10,17 @@ from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, RESULTS_FILE
 # What each file had near its start.
 _PAGE = rb"\A<!doctype html>.*--ink: #1c2430; --soft: #5b6675"
 RUN_SIGNS = {
-    RESULTS_FILE: rb'\A\{\s*"format_version": ?1,\s*"study":',
-    CALIBRATION_FILE: rb'\A\{\s*"format_version": ?[12],\s*"model":',
+    RESULTS_FILE: rb'\A\{\s*"format_version": ?\d+,\s*"study":',
+    CALIBRATION_FILE: rb'\A\{\s*"format_version": ?\d+,',
     PREDICTIONS_FILE: rb"\APAR1",
-    "table.csv": rb"\A[^\n]*method,metric,value,low,high",
+    "table.csv": rb"\A[^\n]*method,(metric,value,low,high|accuracy,)",
     "table.tex": rb"\A% Needs \\usepackage\{booktabs\}",
     "report.html": _PAGE,
     "report.md": rb"\A# (Calibration:|Option order:|Document length:|Comparison of) "
     rb".*Brackets hold 95% intervals",
 }
 AUDIT_SIGNS = {
-    AUDIT_FILE: rb'\A\{\s*"format_version": ?1,\s*"verdict":',
+    AUDIT_FILE: rb'\A\{\s*"format_version": ?\d+,\s*"verdict":',
     "report.html": _PAGE,
     "report.md": rb"\A# Audit of .*Brackets hold 95% intervals",
 }

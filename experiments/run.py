@@ -17,7 +17,6 @@ from omegaconf import DictConfig, OmegaConf
 from experiments import config, hydra_files, quoting, sweep
 from experiments.resources import CONF_DIR
 from ots.cli.console import command, say
-from ots.cli.forcing import FORCE_HELP
 from ots.errors import worded_for
 
 # The rest of Hydra's flags.
@@ -107,7 +106,6 @@ def main() -> None:
     with command("key"), _hydra_help_allowed(), config.explained_errors():
         if sys.argv[1:] in (["--help"], ["-h"]):
             print(config.plain_help())
-            print(f"--force: {FORCE_HELP}")
             return
         arguments = parse_arguments(sys.argv[1:])
         ours = [hydra_files.LEAVE_NOTES_TO_US]

@@ -151,7 +151,7 @@ class SentenceEncoder:
 
     def _vectors(self, windows: Sequence[_Window]) -> NDArray[np.float32]:
         most = _CPU_BATCH_TOKENS if self._model.device.type == "cpu" else _GPU_BATCH_TOKENS
-        vectors = {}
+        vectors: dict[int, NDArray[np.float32]] = {}
         for batch in _batches([window.tokens for window in windows], most):
             found = self._model.encode(
                 [windows[at].text for at in batch],

@@ -183,7 +183,8 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 @contextmanager
 def _connected(cluster: Cluster) -> Iterator[tuple[Any, float]]:
     """Ray, and the CPUs to give each worker. A connection that the caller made is left open."""
-    variables, options = {"RAY_USAGE_STATS_ENABLED": "0"}, {}
+    variables = {"RAY_USAGE_STATS_ENABLED": "0"}
+    options: dict[str, Any] = {}
     with ExitStack() as stack:
         if cluster.address is None:
             # Even with usage statistics off, Ray asks the clouds' metadata services where it runs.

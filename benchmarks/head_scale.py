@@ -35,8 +35,8 @@ def prepare(folder: Path, rows: int) -> list[str]:
     overrides += ["task.question=Which", "transfer.tasks=[]"]
     settings = load_settings(overrides)
     items = settings.task.load(0)["label"].items("balanced")
-    source = settings.model.source(settings.budget.limits(), None)
-    store = Store(folder / settings.cache.dir, source.determinants)
+    source = settings.model_of(settings.model).source()
+    store = Store(folder / settings.cache_dir, source.determinants)
     store.prepare()
     noise, lean = random.normal(size=(997, *_SHAPE)), 0.02 * random.normal(size=(2, *_SHAPE))
     for key, label in zip(

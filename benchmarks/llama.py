@@ -34,14 +34,14 @@ class Prompt(NamedTuple):
     yes: list[int]
 
 
-class Settings(NamedTuple):
+class RunSettings(NamedTuple):
     together: int  # Prompts in one batch.
     flash_attention: bool
     pass_tokens: int = 512
 
 
 class Session:
-    def __init__(self, path: Path, threads: int, settings: Settings) -> None:
+    def __init__(self, path: Path, threads: int, settings: RunSettings) -> None:
         import llama_cpp as api
 
         logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL + 1)
@@ -114,7 +114,7 @@ def _contender(
     sizes = [size for size in BATCH_SIZES if size <= trial]
     sessions = {
         settings: Session(path, threads, settings)
-        for settings in (Settings(*each) for each in product(sizes, (False, True)))
+        for settings in (RunSettings(*each) for each in product(sizes, (False, True)))
     }
     best = fastest(sessions, lambda each: partial(sessions[each].read, prompts[:trial], preamble))
     remark = (

@@ -8,7 +8,6 @@ import sys
 import numpy as np
 
 from experiments.config import load_settings
-from experiments.pipeline import source_of
 from ots.arrays import log_odds
 from ots.cli.console import command
 from ots.jobs.evaluate.evidence import read_rows
@@ -19,10 +18,8 @@ def main() -> None:
     settings = load_settings(sys.argv[1:])
     tasks, odds = list(settings.task.load(settings.seed).values()), []
     for model in (settings.model.model_copy(update={"dtype": "float32"}), settings.model):
-        with Collector(source_of(model, settings), settings.cache.dir) as collector:
-            odds.append(
-                log_odds(read_rows(tasks, collector, settings.readout.orders)[0].logprobs())
-            )
+        with Collector(settings.model_of(model).source(), settings.cache_dir) as collector:
+            odds.append(log_odds(read_rows(tasks, collector, settings.orders)[0].logprobs()))
     exact, fast = odds
     offered = np.isfinite(exact)
     errors = np.abs(fast[offered] - exact[offered])

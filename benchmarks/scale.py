@@ -36,8 +36,8 @@ def prepare(folder: Path, rows: int, kind: str, options: int) -> list[str]:
     settings = load_settings(overrides)
     items = [row.item("balanced") for row in settings.task.load(0)["label"].examples]
     items.append(items[0]._replace(document=CONTENT_FREE_STATE))
-    source = settings.model.source(settings.budget.limits(), None)
-    store = Store(folder / settings.cache.dir, source.determinants)
+    source = settings.model_of(settings.model).source()
+    store = Store(folder / settings.cache_dir, source.determinants)
     store.prepare()
     store.add(source.keys(items), [Readout(row, 1.0, None, 150) for row in logprobs.tolist()])
     store.flush()

@@ -66,7 +66,7 @@ risk: 0.05
 miss: auto
 tolerance: 0
 head: auto
-encoder: null
+encoder: auto
 seed: 0
 cache:
   dir: .ots_cache

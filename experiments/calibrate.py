@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from experiments.config import load_settings
-from experiments.pipeline import source_of
 from ots.cli.console import command
 from ots.cli.forcing import FORCE_HELP
 from ots.drafts import Outputs, draft_in
@@ -50,7 +49,7 @@ def main() -> None:
         tasks = {
             one.task.title: task for one in each for task in one.task.load(first.seed).values()
         }
-        if first.readout.examples:
+        if first.examples:
             raise OtsError("Examples belong to a task of your own. Use ots-run for them.")
         for task in tasks.values():
             check_can_fit(task, FOLDS)
@@ -58,8 +57,8 @@ def main() -> None:
         outputs = Outputs(path.parent, _writer(arguments.overrides), arguments.force)
         if not _unrecorded(path):
             outputs.check([path.name])
-        with Collector(source_of(first.model, first), first.cache.dir) as collector:
-            gathered = list(from_model(tasks, collector, first.readout.orders, "never").values())
+        with Collector(first.model_of(first.model).source(), first.cache_dir) as collector:
+            gathered = list(from_model(tasks, collector, first.orders, "never").values())
         corrections = [_fit(evidence, first.seed, table) for evidence in gathered]
         print(as_plain_text(table))
         _save(as_calibration(gathered[0], corrections), path, outputs)

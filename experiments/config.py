@@ -16,18 +16,20 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from experiments.quoting import check_file, check_overrides
 from experiments.resources import CONF_DIR
 from ots.errors import OtsError, first_line
+from ots.naming import SETTINGS
 
 if TYPE_CHECKING:
-    from experiments.settings import Settings
+    from experiments.settings import RunSettings
 
 HYDRA_VERSION = "1.3"
 
 
-def to_settings(config: DictConfig) -> "Settings":
+def to_settings(config: DictConfig) -> "RunSettings":
     """Call while Hydra is initialised: the transfer tasks and models are composed by name."""
     from pydantic import ValidationError
 
-    from experiments.settings import Settings
+    from experiments.settings import RunSettings
+    from ots.jobs.settings import Settings
 
     with explained_errors():
         plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
@@ -39,13 +41,19 @@ def to_settings(config: DictConfig) -> "Settings":
         transfer["tasks"] = _compose_each("task", transfer["tasks"], {})
         transfer["models"] = _compose_each("model", transfer["models"], inherited)
     try:
-        return Settings.model_validate(plain)
+        return RunSettings.model_validate(plain)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(str(part) for part in first["loc"] if part != "[key]")
-        if first["type"] in ("extra_forbidden", "invalid_key"):
+        if first["type"] in ("extra_forbidden", "invalid_key", "unexpected_keyword_argument"):
             raise _unknown_setting(key) from None
-        raise OtsError(f"Setting {key}: {first['msg'].removeprefix('Value error, ')}.") from None
+        cause = first["msg"].removeprefix("Value error, ")
+        if not key:
+            raise OtsError(f"{cause}.") from None
+        name = str(first["loc"][0])
+        if name in Settings.model_fields:
+            key = str(SETTINGS[name].key)
+        raise OtsError(f"Setting {key}: {cause}.") from None
 
 
 def _unknown_setting(key: str) -> OtsError:
@@ -67,7 +75,7 @@ def _compose_each(group: str, entries: Any, inherited: dict[str, Any]) -> list[A
     return composed
 
 
-def load_settings(overrides: Sequence[str]) -> "Settings":
+def load_settings(overrides: Sequence[str]) -> "RunSettings":
     """Compose settings outside a Hydra application."""
     check_overrides(overrides)
     with explained_errors(), initialize_config_dir(str(CONF_DIR), version_base=HYDRA_VERSION):

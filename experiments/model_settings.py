@@ -1,24 +1,22 @@
 """The `model` section of the settings, and the source of readouts that it names."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from experiments.fields import Section, Text
 from ots.errors import OtsError
 from ots.reading.budget import Budget
-
-if TYPE_CHECKING:
-    from ots.sources.cluster import Cluster
-    from ots.sources.source import Source
+from ots.sources.choosing import Checkpoint, Server
+from ots.sources.cluster import Cluster
 
 _GIVE_ONE = "give either model=custom model.repo=ID_OR_FOLDER or model=http model.url=URL"
 
 
 class ModelSettings(Section):
     # With `auto`, a repo is a local model, and a URL is a System One server.
-    kind: Literal["auto", "openai", "columns"] = "auto"
+    kind: Literal["auto", "openai", "columns", "none"] = "auto"
     name: Text | None
     repo: Text | None
     revision: Text | None
@@ -30,9 +28,11 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _names_one_model(self) -> Self:
-        if self.is_columns:
+        if self.kind in ("columns", "none"):
             if self.repo or self.url:
-                raise ValueError("model=columns runs no model. Leave out model.repo and model.url")
+                raise ValueError(
+                    f"model={self.kind} runs no model. Leave out model.repo and model.url"
+                )
         elif self.kind == "openai" and (self.repo or not (self.url and self.name)):
             raise ValueError(
                 "model=openai needs model.url=http://HOST:PORT/v1 and model.name=NAME, the "
@@ -42,27 +42,23 @@ class ModelSettings(Section):
             raise ValueError(_GIVE_ONE)
         elif self.url:  # A server's source only checks its arguments, and sends nothing.
             try:
-                self.source(Budget(), None)
+                self.named(Budget(), None).source()
             except OtsError as error:
                 raise ValueError(error.worded("key").removesuffix(".")) from None
         return self
 
     @property
-    def is_columns(self) -> bool:
-        """The probabilities are in the task's own columns, and there is no source."""
-        return self.kind == "columns"
-
-    @property
     def title(self) -> str:
         return self.name or Path(self.repo or "server").name
 
-    def source(self, budget: Budget, cluster: "Cluster | None") -> "Source":
-        from ots.sources.choosing import SERVERS, local_source
-
+    def named(self, budget: Budget, cluster: Cluster | None) -> Checkpoint | Server:
         if self.url:
-            own = self.model_dump(include={"name", "revision", "concurrency", "timeout"})
-            return SERVERS["http" if self.kind == "auto" else self.kind](self.url, **own)
+            protocol: Literal["openai", "http"] = "openai" if self.kind == "openai" else "http"
+            return Server(
+                self.url, self.name, protocol, self.revision, self.concurrency, self.timeout
+            )
         if not self.repo:
-            raise OtsError(f"This needs a model, and model=columns has none: {_GIVE_ONE}.")
-        own = self.model_dump(include={"name", "revision", "backend", "dtype"})
-        return local_source(self.repo, cluster, budget=budget, **own)
+            raise OtsError(f"This needs a model, and model={self.kind} has none: {_GIVE_ONE}.")
+        return Checkpoint(
+            self.repo, self.name, self.revision, self.backend, self.dtype, budget, cluster
+        )

@@ -15,6 +15,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from ots.errors import OtsError
+from ots.naming import SETTINGS
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _LEAF = re.compile(rf"\s*(?:{_QUOTED})\s*(?=[\]}},]|$)|(?:\\.|\$\{{.*?\}}|[^\[\]{{}},])*")
@@ -175,11 +176,14 @@ def _holds_text(path: Sequence[str], *, is_key: bool) -> bool:
 @cache
 def _text_settings() -> dict[str, bool]:
     """The name of every setting, and whether it takes text alone."""
-    from experiments.settings import Settings
+    from experiments.settings import RunSettings
+    from ots.jobs.settings import Settings
 
-    schema, takes_text = Settings.model_json_schema(), dict[str, bool]()
+    schema, takes_text = RunSettings.model_json_schema(), dict[str, bool]()
     for section in (schema, *schema["$defs"].values()):
         for name, field in section.get("properties", {}).items():
             kinds = set(re.findall(r'"type": "(\w+)"', json.dumps(field)))
+            if name in Settings.model_fields:
+                name = str(SETTINGS[name].key).rpartition(".")[2]
             takes_text[name] = "string" in kinds and not kinds & {"integer", "number", "boolean"}
     return takes_text

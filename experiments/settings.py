@@ -1,18 +1,17 @@
 """The typed settings of a run. Their defaults are in conf/config.yaml."""
 
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    PositiveInt,
-)
+from pydantic import Field, model_validator
 
-from experiments.fields import Section, Text
+from experiments.fields import Section
 from experiments.model_settings import ModelSettings
 from experiments.task_settings import TaskSettings
-from ots.questions import Orders
+from ots.jobs.settings import Settings
+from ots.naming import SETTINGS
 from ots.reading.budget import Budget
+from ots.sources.choosing import Checkpoint, Server
+from ots.sources.cluster import Cluster
 
 
 class StudySettings(Section):
@@ -21,55 +20,38 @@ class StudySettings(Section):
     lengths: list[Annotated[int, Field(ge=1, le=1_000_000)]] = Field(default_factory=list)
 
 
-class ReadoutSettings(Section):
-    orders: Orders
-    examples: int = Field(ge=0)
-
-
 class TransferSettings(Section):
     tasks: list[TaskSettings]
     models: list[ModelSettings]
 
 
-class BudgetSettings(Section):
-    max_state_tokens: PositiveInt
-    max_question_tokens: PositiveInt
-    max_resident_tokens: PositiveInt
-    max_total_tokens: PositiveInt
+class RunSettings(Settings):
+    """The library's settings, and those that only the command has."""
 
-    def limits(self) -> Budget:
-        return Budget(**self.model_dump())
-
-
-class ReportSettings(Section):
-    text: bool
-
-
-class CacheSettings(Section):
-    dir: Path
-
-
-class RaySettings(Section):
-    address: str | None
-    workers: PositiveInt
-    cpus_per_worker: PositiveInt | None
-    gpus_per_worker: float = Field(ge=0)
-
-
-class Settings(Section):
     model: ModelSettings
     task: TaskSettings
     study: StudySettings
-    readout: ReadoutSettings
     transfer: TransferSettings
-    budget: BudgetSettings
-    report: ReportSettings
-    risk: float = Field(gt=0, lt=1)
-    miss: Annotated[float, Field(gt=0, le=1)] | Literal["auto"]
-    tolerance: int = Field(ge=0)
-    head: Literal["auto", "always", "only", "never"]
-    encoder: Text | None
-    seed: int = Field(ge=0)
-    cache: CacheSettings
+    budget: Budget
     executor: Literal["local", "ray"]
-    ray: RaySettings
+    ray: Cluster
+
+    def model_of(self, model: ModelSettings) -> Checkpoint | Server:
+        return model.named(self.budget, self.ray if self.executor == "ray" else None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_sections(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """A key such as `readout.orders` is a setting of the library's, under another name."""
+        names = {SETTINGS[name].key: name for name in Settings.model_fields}
+        sections = {str(key).partition(".")[0] for key in names if "." in str(key)}
+        flat = {key: value for key, value in config.items() if key not in sections}
+        for key, name in names.items():
+            if key != name and name in config:
+                raise ValueError(f"{name} is no key. Use {key}")
+        for section in sections:
+            if not isinstance(config[section], dict):
+                raise ValueError(f"{section} holds several keys. Set one of them")
+            for key, value in config[section].items():
+                flat[names.get(f"{section}.{key}", f"{section}.{key}")] = value
+        return flat

@@ -96,6 +96,10 @@ class TaskSettings(Section):
     def title(self) -> str:
         return self.name or self.repo or Path(self.path or "").stem
 
+    @property
+    def fields(self) -> Fields:
+        return Fields(self.state, self.group, self.id, self.tag, self.sheet, self.encoding)
+
     def data(self) -> Path | HubDataset:
         if self.path is None:
             # With task=boolq task.repo=OTHER, the bundled task's revision no longer applies.
@@ -141,7 +145,7 @@ class TaskSettings(Section):
         return load_tasks(
             self.data(),
             self.asked(),
-            Fields(self.state, self.group, self.id, self.tag, self.sheet, self.encoding),
+            self.fields,
             limit=self.limit,
             seed=seed,
             name=self.title,

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     ("page", "printed"),
     [
         ("docs/python.md", r"dirichlet +macro_f1 +0\.\d+"),
-        ("README.md", "automated"),
+        ("README.md", r"\d+% of answers can be automated"),
         ("docs/serving.md", r"0\.\d+ (billing|shipping)"),
     ],
 )

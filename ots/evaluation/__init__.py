@@ -5,5 +5,8 @@ from ots.jobs.backlog.auditing import audit
 from ots.jobs.backlog.predicting import predict
 from ots.jobs.evaluate.api import evaluate
 from ots.jobs.evaluate.result import Evaluation
+from ots.reading.budget import Budget
+from ots.sources.choosing import Server
+from ots.sources.cluster import Cluster
 
-__all__ = ["Audit", "Evaluation", "audit", "evaluate", "predict"]
+__all__ = ["Audit", "Budget", "Cluster", "Evaluation", "Server", "audit", "evaluate", "predict"]

@@ -1,5 +1,6 @@
 """What a rule remembers of the rows that it was fitted on."""
 
+import re
 from typing import Literal, Self
 
 from pydantic import NonNegativeInt, model_validator
@@ -10,6 +11,7 @@ from ots.rules.promises import Fraction
 from ots.rules.stored import RowMarks
 
 _ROUNDING = 0.01
+_SPELLINGS = {"bool": re.compile("true|false"), "int": re.compile(r"-?(0|[1-9]\d*)")}
 
 
 class DocumentTokens(Record):
@@ -51,4 +53,6 @@ class Origin(Record):
             raise ValueError("probability must name a column for each of the answers")
         if isinstance(self.probability, str) and self.question.type != "noul":
             raise ValueError("only a noul's probability can be one column")
+        if self.label_type and not all(map(_SPELLINGS[self.label_type].fullmatch, self.answers)):
+            raise ValueError(f"with this label_type, each answer must be a JSON {self.label_type}")
         return self

@@ -1,37 +1,65 @@
-"""Choose a source. Each is imported when it is chosen, since the clients are slow to import."""
+"""The models that a user can name. A source is made only on request, since that may download."""
 
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Literal
 
 from ots.backends.models import ModelIdentity
 from ots.errors import OtsError
 from ots.reading.budget import Budget
 from ots.sources.cluster import Cluster, RaySource
+from ots.sources.kinds import kind_of
 from ots.sources.local import DEFAULT_BUDGET, LocalSource
 from ots.sources.source import Source
 
 
-def local_source(model: str | PathLike[str], cluster: Cluster | None, **arguments: Any) -> Source:
-    """In this process, or on Ray where there is a cluster."""
-    if cluster:
-        return RaySource(model, cluster=cluster, **arguments)
-    return LocalSource(model, **arguments)
+@dataclass(frozen=True)
+class Checkpoint:
+    """A hub id or a folder, read in this process, or on Ray where there is a cluster."""
+
+    repo: str | PathLike[str]
+    name: str | None = None
+    revision: str | None = None
+    backend: str = "auto"
+    dtype: str = "auto"
+    budget: Budget = DEFAULT_BUDGET
+    cluster: Cluster | None = None
+
+    def source(self) -> Source:
+        own = {key: value for key, value in vars(self).items() if key not in ("repo", "cluster")}
+        if self.cluster:
+            return RaySource(self.repo, cluster=self.cluster, **own)
+        return LocalSource(self.repo, **own)
 
 
-def _http(url: str, **arguments: Any) -> Source:
-    from ots.sources.system_one import HttpSource
+@dataclass(frozen=True)
+class Server:
+    """A server as the model: `Server("http://127.0.0.1:8080/v1", "my-model")`.
 
-    return HttpSource(url, **arguments)
+    `name` is the server's name for the model. `protocol` is "openai" for a chat-completions server,
+    or "http" for a System One server. A key is read from OPENAI_API_KEY or TYPESAFE_API_KEY. Stored
+    answers are reused, so give `revision` any new name when the server has changed.
+    """
 
+    url: str
+    name: str | None = None
+    protocol: Literal["openai", "http"] = "openai"
+    revision: str | None = None
+    concurrency: int = 4
+    timeout: float = 60
 
-def _openai(url: str, **arguments: Any) -> Source:
-    from ots.sources.openai import OpenAiSource
+    def source(self) -> Source:
+        """It only checks its arguments, and sends nothing. The clients are slow to import."""
+        own = {key: value for key, value in vars(self).items() if key not in ("protocol", "name")}
+        if self.protocol == "http":
+            from ots.sources.system_one import HttpSource
 
-    return OpenAiSource(url, **arguments)
+            return HttpSource(name=self.name or "jev-latest", **own)
+        if self.protocol == "openai":
+            from ots.sources.openai import OpenAiSource
 
-
-# By the `backend` of their identities. Each takes a URL, name, revision, concurrency and timeout.
-SERVERS = {"http": _http, "openai": _openai}
+            return OpenAiSource(name=self.name or "", **own)
+        raise OtsError(f"There is no protocol {self.protocol!r}. Use openai or http.")
 
 
 def source_for(
@@ -43,7 +71,6 @@ def source_for(
     dtype: str = "auto",
     budget: Budget = DEFAULT_BUDGET,
     cluster: Cluster | None = None,
-    tune_process: bool = True,
     concurrency: int = 4,
     timeout: float = 60,
 ) -> Source:
@@ -52,31 +79,21 @@ def source_for(
     `model` is where a local model is now, or a server's name for it. A server needs its `url`
     given: a file that came from somebody else must not decide where documents and a key are sent.
     """
-    if identity.backend in SERVERS:
+    if kind_of(identity) == "server":
         name, _, fitted_at = identity.name.rpartition(" at ")
         if not url:
             raise OtsError(
                 f"The calibration was fitted on {name}, from the server at {fitted_at}.",
                 "Give that server's URL with {url}.",
             )
-        return SERVERS[identity.backend](
-            url,
-            name=str(model or name),
-            revision=identity.revision,
-            concurrency=concurrency,
-            timeout=timeout,
-        )
+        protocol: Literal["openai", "http"] = "http" if identity.backend == "http" else "openai"
+        name = str(model or name)
+        return Server(url, name, protocol, identity.revision, concurrency, timeout).source()
     if url:
         raise OtsError(
             f"The calibration was fitted on the local model {identity.name}, and does not hold "
             "for a server's answers. Leave out the URL, or fit one on that server."
         )
-    return local_source(
-        model or identity.name,
-        cluster,
-        revision=identity.revision if model in (None, identity.name) else None,
-        backend=backend,
-        dtype=dtype,
-        budget=budget,
-        tune_process=tune_process,
-    )
+    revision = identity.revision if model in (None, identity.name) else None
+    repo = model or identity.name
+    return Checkpoint(repo, None, revision, backend, dtype, budget, cluster).source()

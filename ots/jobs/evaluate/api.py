@@ -1,35 +1,26 @@
-"""`evaluate`: the one path from labelled rows to results, for Python and for the command."""
+"""`evaluate`: Python's keywords to a job."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from os import PathLike
-from pathlib import Path
-from typing import Any, Literal
+from os import PathLike, fspath
+from typing import Any, Literal, get_args
 
 from ots.engine import Engine
 from ots.errors import OtsError, worded_for
-from ots.jobs.evaluate import checks
 from ots.jobs.evaluate.custom import Calibrator, Metric, check_custom
-from ots.jobs.evaluate.describe import Invocation
-from ots.jobs.evaluate.evidence import Evidence, HeadSetting, add_encoder, from_columns, from_model
-from ots.jobs.evaluate.export import as_calibration
-from ots.jobs.evaluate.prefaces import with_examples
+from ots.jobs.evaluate.job import Job, OpenSource
 from ots.jobs.evaluate.result import Evaluation
-from ots.jobs.evaluate.study import Study
-from ots.jobs.evaluate.transfer import add_other_model, add_other_tasks
-from ots.questions import Orders
-from ots.sources.collect import Collector
-from ots.sources.encoder import EncoderSource
-from ots.sources.local import LocalSource
-from ots.sources.source import Source
-from ots.tables.asked import Asked, LabelsAre, Probability
-from ots.tables.examples import Task
+from ots.jobs.evaluate.running import run
+from ots.jobs.settings import HeadSetting, Settings
+from ots.questions import Orders, parse_questions
+from ots.reading.budget import Budget
+from ots.sources.choosing import Checkpoint, Server
+from ots.sources.cluster import Cluster
+from ots.sources.kinds import NO_MODEL
+from ots.sources.local import DEFAULT_BUDGET
+from ots.tables.asked import Asked, LabelsAre
 from ots.tables.fields import Fields
-from ots.tables.load import load_tasks
 
 Folder = str | PathLike[str]
-# Finding a model may download it, so the command leaves that until the rows have been checked.
-OpenSource = partial[Source]
 
 
 @worded_for("evaluate")
@@ -38,12 +29,14 @@ def evaluate(
     questions: Mapping[str, object],
     *,
     state: str | Sequence[str] | None = "text",
-    model: Folder | Engine | OpenSource | None = None,
-    probabilities: Mapping[str, Probability] | None = None,
+    model: Folder | Engine | Server | None = None,
+    probabilities: Mapping[str, Any] | None = None,
+    options: Mapping[str, Sequence[object]] | None = None,
     group: str | None = None,
     id: str | None = None,
     tag: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     limit: int | None = None,
     labels_are: LabelsAre = "auto",
     name: str | None = None,
@@ -52,132 +45,119 @@ def evaluate(
     miss: float | Literal["auto"] = "auto",
     tolerance: int = 0,
     head: HeadSetting = "auto",
-    encoder: Folder | None = None,
+    encoder: Folder | None = "auto",
     examples: int = 0,
     seed: int = 0,
     orders: Orders | None = None,
     revision: str | None = None,
     backend: str = "auto",
     dtype: str = "auto",
+    budget: Budget = DEFAULT_BUDGET,
+    cluster: Cluster | None = None,
     text: bool = True,
     cache_dir: Folder = ".ots_cache",
     calibrators: Mapping[str, Calibrator] | None = None,
     metrics: Mapping[str, Metric] | None = None,
-    _transfer_tasks: Sequence[Task] = (),
-    _transfer_models: Sequence[OpenSource] = (),
-    _invocation: Invocation | None = None,
-    _as_several: bool = False,
 ) -> Evaluation:
-    """Measure the answers to each question, correct them, and certify what can be automated.
+    """Measure the answers to each question, learn from the labels, and certify a threshold.
 
     `data` is a DataFrame, a file's path or a `datasets.Dataset`. `questions` maps each label column
-    to a `Noul`, `Choice` or `Score`. The answers come from `model` (a hub id, a folder or an
-    `Engine`) reading the column `state`, or from `probabilities`, which maps each label column to
-    a noul's P(yes) column or to each option's column. The other keywords are the config keys of
-    the same names; those that start with an underscore are the command's own. Only the store in
-    `cache_dir` is written. Whatever the caller can put right raises `OtsError`.
+    to a `Noul`, `Choice` or `Score`. The answers come from one of these:
+
+    - `model`, which reads the column `state`: a hub id, a folder, an `Engine` or a `Server`;
+    - `probabilities`, which maps each label column to a noul's P(yes) column, to each option's
+      column, or to an array;
+    - with neither, the sentence encoder `encoder` alone.
+
+    `options` names a noul's two labels where they are not yes and no: `{"refund": ["nein", "ja"]}`.
+    The other keywords are the config keys of the same names. Only the store in `cache_dir` is
+    written. Whatever the caller can put right raises `OtsError`.
+
+    Example:
+        >>> from ots import Noul
+        >>> questions = {"refund": Noul(instructions="Does the customer ask for money back?")}
+        >>> result = evaluate("data/tickets.csv", questions, state="message")
+        >>> print(result.verdict)  # How much can be automated at 5% error.
+        >>> result.save("outputs/refund")  # The report, and calibration.json for `predict`.
     """
-    checks.check_values(
+    settings = Settings.of_keywords(
         risk=risk,
         miss=miss,
         tolerance=tolerance,
         head=head,
+        encoder=fspath(encoder) if isinstance(encoder, PathLike) else encoder,
         examples=examples,
+        orders=orders or _usual_orders(model),
         seed=seed,
-        orders=orders,
-        limit=limit,
-        labels_are=labels_are,
+        text=bool(text),
+        cache_dir=fspath(cache_dir) if isinstance(cache_dir, PathLike) else cache_dir,
     )
     check_custom("calibrator", calibrators or {})
     check_custom("metric", metrics or {})
-    asked = checks.as_asked(questions, probabilities, labels_are)
-    checks.check_source(asked, has_model=model is not None, head=head, encoder=encoder is not None)
-    tasks = load_tasks(
+    source: OpenSource | Literal["columns", "none"]
+    if model is None or model == NO_MODEL:
+        source = "columns" if probabilities is not None and model is None else "none"
+    elif isinstance(model, Engine):
+        source = model.as_source
+    elif isinstance(model, Server):
+        source = model.source
+    elif isinstance(model, str | PathLike):
+        source = Checkpoint(model, None, revision, backend, dtype, budget, cluster).source
+    else:
+        raise OtsError(
+            f"model is a {type(model).__name__}. Pass a hub id, a folder, an Engine or a Server."
+        )
+    job = Job(
         data,
-        asked,
-        Fields(state, group, id, tag, sheet),
+        _asked(
+            questions, {} if probabilities is None else probabilities, options or {}, labels_are
+        ),
+        Fields(state, group, id, tag, sheet, encoding),
+        source,
+        settings,
         limit=limit,
-        seed=seed,
         name=name,
         credit=credit,
-        need_state=model is not None or encoder is not None,
+        calibrators=calibrators or {},
+        metrics=metrics or {},
     )
-    if examples and model is None:
-        raise OtsError("Examples are shown to a model, and there is none. Leave them at 0.")
-    tasks = {key: with_examples(task, examples, seed) for key, task in tasks.items()}
-    orders = orders or (model.orders if isinstance(model, Engine) else "balanced")
-    checks.check_tasks(
-        tasks,
-        orders if model is not None else None,
-        miss=miss,
-        tolerance=tolerance,
-        head=head,
-        encoder=encoder is not None,
-        calibrators=bool(calibrators),
-    )
-
-    embedder = None if encoder is None else EncoderSource(_findable(encoder))
-    others = [] if head == "only" else [each() for each in _transfer_models]
-    if model is None:
-        gathered = {
-            key: from_columns(task, _title(asked[key]), orders) for key, task in tasks.items()
-        }
-    else:
-        with Collector(_as_source(model, revision, backend, dtype), cache_dir) as collector:
-            checks.check_head(head, "states" in collector.gives, encoder=encoder is not None)
-            gathered = from_model(tasks, collector, orders, head)
-            for evidence in _with_logits(gathered):
-                add_other_tasks(evidence, _transfer_tasks, collector)
-    for other in others:
-        with Collector(other, cache_dir) as collector:
-            add_other_model(_with_logits(gathered), collector)
-    if embedder:
-        with Collector(embedder, cache_dir) as collector:
-            add_encoder(list(gathered.values()), collector)
-
-    study = Study(
-        risk,
-        miss,
-        tolerance,
-        head,
-        seed,
-        text,
-        group,
-        calibrators or {},
-        metrics or {},
-        _invocation,
-    )
-    finished = {key: study.run(each) for key, each in gathered.items()}
-    corrections = [rule for each in finished.values() for rule in each.rules]
-    return Evaluation(
-        finished,
-        as_calibration(next(iter(gathered.values())), corrections),
-        index=data.index if hasattr(data, "iloc") else None,
-        source=Path(data).expanduser() if isinstance(data, str | PathLike) else None,
-        as_several=_as_several or len(finished) > 1,
-    )
+    return run(job)
 
 
-def _as_source(
-    model: Folder | Engine | OpenSource, revision: str | None, backend: str, dtype: str
-) -> Source:
-    if isinstance(model, partial):
-        return model()
+def _usual_orders(model: object) -> Orders:
     if isinstance(model, Engine):
-        return model.as_source()
-    checks.check_model(model)
-    return LocalSource(model, revision=revision, backend=backend, dtype=dtype)
+        return model.orders
+    # A System One server is measured as it serves.
+    return "written" if isinstance(model, Server) and model.protocol == "http" else "balanced"
 
 
-def _with_logits(gathered: Mapping[str, Evidence]) -> list[Evidence]:
-    return [each for each in gathered.values() if each.has_logits]
-
-
-def _title(asked: Asked) -> str:
-    return f"column {asked.probability}" if isinstance(asked.probability, str) else "columns"
-
-
-def _findable(encoder: Folder) -> str:
-    """A head loads its encoder by this name, from wherever it is served."""
-    folder = Path(encoder).expanduser()
-    return str(folder.resolve() if folder.is_dir() else encoder)
+def _asked(
+    questions: Mapping[str, object],
+    probabilities: Mapping[str, Any],
+    options: Mapping[str, Sequence[object]],
+    labels_are: LabelsAre,
+) -> dict[str, Asked]:
+    parsed = parse_questions(questions)
+    if labels_are not in get_args(LabelsAre):
+        allowed = ", ".join(map(repr, get_args(LabelsAre)))
+        raise OtsError(f"labels_are is {labels_are!r}. It should be one of {allowed}.")
+    if not isinstance(probabilities, Mapping) or probabilities.keys() - parsed.keys():
+        raise OtsError(
+            f"probabilities maps the label columns {list(parsed)} to a noul's P(yes) column, or to "
+            'each option\'s column: {"refund": "p_refund", "team": {"billing": "p_billing", ...}}.'
+        )
+    if not isinstance(options, Mapping) or options.keys() - parsed.keys():
+        raise OtsError(
+            f"options maps the label columns {list(parsed)} to a noul's two labels, the one for no "
+            'first: {"refund": ["nein", "ja"]}.'
+        )
+    return {
+        name: Asked.of(
+            question,
+            name,
+            probabilities.get(name),
+            labels_are=labels_are,
+            options=options.get(name),
+        )
+        for name, question in parsed.items()
+    }

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from ots.arrays import Features, Floats
 from ots.errors import NoStatesError, OtsError
 from ots.jobs.evaluate.describe import Answered
+from ots.jobs.settings import HeadSetting
 from ots.learn.dataset import Dataset, Sample
 from ots.questions import Choice, Orders
 from ots.reading.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
@@ -25,7 +26,6 @@ from ots.tables.examples import Task
 
 _log = logging.getLogger(__name__)
 
-HeadSetting = Literal["auto", "always", "only", "never"]
 
 _STATES: dict[HeadSetting, StatesWanted] = {
     "auto": "new",

@@ -77,6 +77,7 @@ def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
         label=task.label_column,
         state=list(task.state_columns),
         answers=task.label_names or task.options[0],
+        label_type=task.label_type,
         group=group,
         probability=task.probability_columns,
         answer_shares=(picks / picks.sum()).tolist(),

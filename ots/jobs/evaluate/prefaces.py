@@ -21,7 +21,8 @@ def with_examples(task: Task, count: int, seed: int) -> Task:
     if 2 * count > task.group_count:
         raise OtsError(
             f"{count} examples would take over half of the {task.group_count} independent rows of "
-            f"{task.name}. Lower readout.examples (examples= in Python)."
+            f"{task.name}.",
+            "Lower {examples}.",
         )
     of_group: dict[int, Example] = {}
     for at in sample_order(len(task.examples), seed):

@@ -1,0 +1,3 @@
+# No language model: a head on the sentence encoder alone.
+kind: none
+name: none

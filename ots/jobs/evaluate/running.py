@@ -1,0 +1,84 @@
+"""The one path from labelled rows to results, for Python and for the command."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+from ots.jobs.evaluate import checks
+from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_columns, from_encoder, from_model
+from ots.jobs.evaluate.export import as_calibration
+from ots.jobs.evaluate.job import Job
+from ots.jobs.evaluate.prefaces import with_examples
+from ots.jobs.evaluate.result import Evaluation
+from ots.jobs.evaluate.study import study
+from ots.jobs.evaluate.transfer import add_other_model, add_other_tasks
+from ots.sources.collect import Collector
+from ots.sources.encoder import EncoderSource
+from ots.tables.asked import Asked
+from ots.tables.examples import Task
+from ots.tables.load import load_tasks
+
+
+def run(job: Job) -> Evaluation:
+    settings = job.settings
+    checks.check_job(job)
+    tasks = load_tasks(
+        job.data,
+        job.asked,
+        job.fields,
+        limit=job.limit,
+        seed=settings.seed,
+        name=job.name,
+        credit=job.credit,
+        need_state=job.has_model or job.encoder is not None,
+    )
+    tasks = {
+        key: with_examples(task, settings.examples, settings.seed) for key, task in tasks.items()
+    }
+    checks.check_tasks(job, tasks)
+
+    gathered = _gather(job, tasks)
+    finished = {key: study(evidence, job) for key, evidence in gathered.items()}
+    rules = [rule for each in finished.values() for rule in each.rules]
+    return Evaluation(
+        finished,
+        as_calibration(next(iter(gathered.values())), rules),
+        index=job.data.index if hasattr(job.data, "iloc") else None,
+        source=Path(job.data).expanduser() if isinstance(job.data, str | PathLike) else None,
+        as_several=job.as_several or len(finished) > 1,
+    )
+
+
+def _gather(job: Job, tasks: Mapping[str, Task]) -> dict[str, Evidence]:
+    """Every model is found before any works, and only one is in memory at a time."""
+    head, orders, cache_dir = job.settings.head, job.settings.orders, job.settings.cache_dir
+    encoder = EncoderSource(job.encoder) if job.encoder else None
+    others = [] if head == "only" else [each() for each in job.transfer_models]
+    if callable(job.model):
+        with Collector(job.model(), cache_dir) as collector:
+            checks.check_head(job, has_states="states" in collector.gives)
+            gathered = from_model(tasks, collector, orders, head)
+            for evidence in _with_logits(gathered):
+                add_other_tasks(evidence, job.transfer_tasks, collector)
+    elif encoder and job.model == "none":
+        with Collector(encoder, cache_dir) as collector:
+            return from_encoder(tasks, collector, orders)
+    else:
+        gathered = {
+            key: from_columns(task, _title(job.asked[key]), orders) for key, task in tasks.items()
+        }
+    for other in others:
+        with Collector(other, cache_dir) as collector:
+            add_other_model(_with_logits(gathered), collector)
+    if encoder:
+        with Collector(encoder, cache_dir) as collector:
+            add_encoder(list(gathered.values()), collector)
+    return gathered
+
+
+def _with_logits(gathered: Mapping[str, Evidence]) -> list[Evidence]:
+    return [each for each in gathered.values() if each.has_logits]
+
+
+def _title(asked: Asked) -> str:
+    return f"column {asked.probability}" if isinstance(asked.probability, str) else "columns"

@@ -32,15 +32,19 @@ def study_document(
 
 
 def _caveats(results: Results) -> list[str]:
-    rounded, bounded = results.run.rows_rounded, results.run.rows_bounded
-    return [
-        f"A probability was rounded to 0 or 1 in {rounded:,} answers. Each 0 counts as half the "
-        "smallest probability that was reported (0.005 at most). Log loss depends on that choice, "
-        "and rounded answers tie."
-    ] * bool(rounded) + [
-        f"In {bounded:,} answers an option was missing from the server's list of likeliest tokens. "
-        "It counts as the most that it could have had."
-    ] * bool(bounded)
+    caveats = []
+    if rounded := results.run.rows_rounded:
+        caveats.append(
+            f"A probability was rounded to 0 or 1 in {rounded:,} answers. Each 0 counts as half "
+            "the smallest probability that was reported (0.005 at most). Log loss depends on that "
+            "choice, and rounded answers tie."
+        )
+    if bounded := results.run.rows_bounded:
+        caveats.append(
+            f"In {bounded:,} answers an option was missing from the server's list of likeliest "
+            "tokens. It counts as the most that it could have had."
+        )
+    return caveats
 
 
 def _provenance(results: Results) -> Table:
@@ -53,7 +57,8 @@ def _provenance(results: Results) -> Table:
         "Weights": local
         and f"{model.quantisation or 'unquantised'}, fingerprint {model.weights[:16]}",
         "Backend": local and f"{model.backend}, {model.dtype}, {model.device}",
-        "Prompt": f"version {origin.prompt_version}, " * local + f"{origin.orders} option orders",
+        "Prompt": local and f"version {origin.prompt_version}",
+        "Option orders": kind_of(model) in ("local", "server") and origin.orders,
         "Data": f"{task.source}, fingerprint {task.data_sha256[:16]}",
         "Credit": task.credit,
         "Readouts": kind_of(model) != "columns"

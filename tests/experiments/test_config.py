@@ -32,7 +32,7 @@ def offline(monkeypatch):
         (["model=qwen"], "smollm2-360m"),
         (["risk=5"], "risk: Input should be less than 1"),
         (["model=http"], "model.url=URL"),
-        (["model=http", "model.url=localhost"], "must look like http"),
+        (["model=http", "model.url=localhost"], "Make model.url look like http"),
         (["model=custom"], "model.repo="),
         (["model.revision=1234e56"], "Put it in quotes"),
         (["task.options={a:x,a:y}"], "a is named twice"),
@@ -136,7 +136,7 @@ def test_a_mapping_can_be_given_where_the_default_is_null():
     several = "task.questions={refund:{type:noul,question:'Money back?'},b:{question:B}}"
     assert load_settings([*FILE[:2], several]).task.questions["refund"].question == "Money back?"
     columns = load_settings([*FILE, "model=columns", "task.probability={a:p_a,b:p_b}"])
-    assert (columns.model.is_columns, columns.task.probability) == (True, {"a": "p_a", "b": "p_b"})
+    assert (columns.model.kind, columns.task.probability) == ("columns", {"a": "p_a", "b": "p_b"})
     replaced = load_settings(
         [*FILE, "task.options={a:x}", "task.options=null", "task.options={b:y}"]
     )

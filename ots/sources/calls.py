@@ -189,7 +189,8 @@ def check_url(url: str, key_variable: str) -> None:
         usable = False
     if not usable or parts.fragment or not url.isprintable() or " " in url:
         raise OtsError(
-            "The server's URL is not usable.", "Make {url} look like http://127.0.0.1:8000."
+            "The server's URL is not usable.",
+            "The value of {url} must look like http://127.0.0.1:8000.",
         )
     if parts.username or parts.password or parts.query:
         raise OtsError(

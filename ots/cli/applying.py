@@ -41,8 +41,14 @@ def parser_for(name: str, description: str) -> argparse.ArgumentParser:
         help="the label column: chooses among the questions, or, given for each, renames them",
     )
     add("--sheet", metavar="NAME", help="the sheet of a workbook, if several have the columns")
+    add("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: utf-8)")
     add("--question", metavar="TEXT", help="the wording, where the calibration lacks it")
-    add("--option", action="append", metavar="NAME", help="with --question: each option in turn")
+    add(
+        "--option",
+        action="append",
+        metavar="NAME",
+        help="a noul's label for no, then again for yes; with --question, each option in turn",
+    )
 
     add = parser.add_argument_group("the model (default: the calibration's)").add_argument
     add("--model", metavar="M", help="a hub id or a folder; with --url, the server's name for it")

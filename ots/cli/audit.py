@@ -15,14 +15,14 @@ def _audit(given: argparse.Namespace) -> str:
     from ots.cli.printing import print_report
     from ots.jobs.backlog.audit_result import check_folder
     from ots.jobs.backlog.auditing import audit_rows
+    from ots.tables.fields import Fields
 
     fitted, subjects, reading = chosen(given)
     folder = given.output.expanduser()
     inputs = [Path(each).expanduser() for each in [given.file, *given.calibration]]
     check_folder(folder, force=given.force, inputs=inputs)
-    audit = audit_rows(
-        given.file, fitted, subjects, given.state, given.group, given.sheet, given.seed, reading
-    )
+    fields = Fields(given.state, given.group, sheet=given.sheet, encoding=given.encoding)
+    audit = audit_rows(given.file, fitted, subjects, fields, given.seed, reading)
     print_report(audit.publish(folder, force=given.force, inputs=inputs), folder)
     return audit.verdict
 

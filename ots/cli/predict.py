@@ -15,11 +15,13 @@ def _predict(given: argparse.Namespace) -> None:
     from ots.jobs.backlog.reading import Backlog
     from ots.tables.cells import listed
     from ots.tables.examples import PICKED, SAMPLE_COLUMN
+    from ots.tables.fields import Fields
     from ots.tables.write import Destination
 
     fitted, subjects, reading = chosen(given)
-    backlog = Backlog(given.file, fitted, subjects, given.state, given.sheet)
-    output = Destination(given.output, force=given.force)
+    fields = Fields(given.state, sheet=given.sheet, encoding=given.encoding)
+    backlog = Backlog(given.file, fitted, subjects, fields)
+    output = Destination(given.output, force=given.force, verbatim=given.verbatim)
 
     def start() -> Answerer:
         return Answerer(fitted, subjects, reading)
@@ -33,8 +35,8 @@ def _predict(given: argparse.Namespace) -> None:
             f"your labelled rows with the column {SAMPLE_COLUMN}, and run again."
         )
     else:
-        rows = backlog.rows.count
         for tally in predict_file(backlog, start, output):
+            rows = tally.rows
             print(
                 f"{tally.subject.name}: {tally.automated:,} of {rows:,} rows automated "
                 f"({tally.automated / max(rows, 1):.0%}), {rows - tally.automated:,} for a person."
@@ -49,6 +51,11 @@ def main() -> None:
         "--output", type=Path, required=True, metavar="OUT", help=".csv, .xlsx, .jsonl or .parquet"
     )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
+    parser.add_argument(
+        "--verbatim",
+        action="store_true",
+        help="write CSV text exactly as it is, for a program: a spreadsheet may run or misread it",
+    )
     parser.add_argument(
         "--pick", type=int, metavar="N", help="write N rows to label next, in place of the answers"
     )

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,12 +14,13 @@ from ots.tables.cells import INTEGER, cell_text, folded, is_blank, label_key, la
 from ots.tables.columns import Column
 from ots.tables.examples import LabelType
 from ots.tables.inference import options_from_labels
+from ots.tables.labels import label_type
 from ots.tables.numbering import Labelled, first_number, numbers_count_too
 from ots.tables.probabilities import column_order, read_probabilities
 from ots.tables.row_options import row_options
+from ots.tables.rows import Row
 from ots.tables.scheme import Options, Scheme, means_yes_or_no
 from ots.tables.source import Table
-from ots.tables.table import Row
 
 _log = logging.getLogger(__name__)
 _FIRST = {"indices": 0, "positions": 1}
@@ -48,19 +49,19 @@ def read_answers(
         labels, asked = _with_class_names(labels, asked, class_names)
     if asked.options_at.names:
         in_quotes = not source.is_grid and all(
-            isinstance(row.cells.get(asked.label_at), str | None) for row in rows
+            isinstance(row.values.get(asked.label_at), str | None) for row in rows
         )
         schemes = _own_schemes(rows, labels, asked, asked.options_at, in_quotes)
     else:
         schemes = [_shared_scheme(rows, labels, asked)] * len(rows)
 
-    given = read_probabilities(rows, asked, asked.probabilities_at, schemes)
+    given = read_probabilities(rows, asked, schemes)
     questions: dict[tuple[str, Scheme], Question] = {}
     answers = []
     for row, label, scheme, probabilities in zip(rows, labels, schemes, given, strict=True):
         question = asked.ready
         if question is None:
-            key = (_instructions(row.cells.get(asked.question_at), asked, row.place), scheme)
+            key = (_instructions(row.values.get(asked.question_at), asked, row.place), scheme)
             if key not in questions:
                 questions[key] = scheme.question(key[0], row.place)
             question = questions[key]
@@ -76,19 +77,9 @@ def read_answers(
         probability = {name: columns[at] for name, at in zip(names, order, strict=True)}
     if asked.array is not None and asked.array.shape[1] > 1:
         _check_array_order(answers, names, asked.label[0])
-    cells = [row.cells.get(asked.label_at) for row in rows]
-    return answers, Written(names, label_type(cells, names), probability)
-
-
-def label_type(cells: Iterable[object], names: list[str]) -> LabelType | None:
-    """The type that the filled cells share, if it is not text and can hold every name."""
-    kinds = {type(cell) for cell in cells if not is_blank(cell)}
-    if kinds == {bool} and set(names) == {"false", "true"}:
-        return "bool"
-    # pandas turns whole numbers into floats when one is missing.
-    if kinds and kinds <= {int, float} and all(map(INTEGER.fullmatch, names)):
-        return "int"
-    return None
+    cells = (row.values.get(asked.label_at) for row in rows)
+    types = {type(cell) for cell in cells if not is_blank(cell)}
+    return answers, Written(names, label_type(types, names), probability)
 
 
 def _check_array_order(answers: list[RowAnswer], names: list[str], label: str) -> None:
@@ -139,7 +130,7 @@ def _stated_scheme(options: Options, asked: Asked) -> Scheme:
 def _own_schemes(
     rows: Sequence[Row], labels: list[str], asked: Asked, column: Column, in_quotes: bool
 ) -> list[Scheme]:
-    texts = [cell_text(row.cells.get(column)) for row in rows]
+    texts = [cell_text(row.values.get(column)) for row in rows]
     sets: dict[str, Labelled] = {}
     for row, label, text in zip(rows, labels, texts, strict=True):
         if text not in sets:

@@ -8,6 +8,7 @@ from typing import Any
 from ots.tables.cells import cell_text, header_key, is_blank
 from ots.tables.source import Table
 
+EMPTY = "blank"
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|count)( result| rows)?:?", re.I)
 _FIGURE = re.compile(r"[-+($€£]*\s?\d[\d.,\s]*[%)$€£]?")
 
@@ -23,7 +24,7 @@ def marked_records(source: Table) -> Iterator[tuple[str, list[Any], str | None]]
         if index < extra:
             yield place, cells, "continuing the header"
         elif all(map(is_blank, cells)):
-            yield place, cells, "blank" if source.is_grid else None
+            yield place, cells, EMPTY if source.is_grid else None
         elif all(_could_be(cell, key) for cell, key in zip(cells, keys, strict=True)):
             yield place, cells, "repeating the header"
         else:

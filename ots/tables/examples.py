@@ -47,7 +47,7 @@ class Task:
     label_column: str = "label"
     state_columns: tuple[str, ...] = ("text",)
     label_names: list[str] | None = None  # How the label column writes one question's options.
-    label_type: LabelType | None = None  # If set, each of `label_names` is JSON for such a value.
+    label_type: LabelType | None = None  # Where the label column does not hold text.
     probability_columns: str | dict[str, str] | None = None  # By `label_names`.
     has_documents: bool = True
     preface: str = ""  # Rows that the prompt shows as examples, and their documents.

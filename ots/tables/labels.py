@@ -11,8 +11,9 @@ from ots.errors import Message, OtsError
 from ots.tables.asked import Asked
 from ots.tables.cells import INTEGER, cell_text, folded, label_key, label_text, listed, quoted
 from ots.tables.columns import LABEL_STUDIO_REMEDY
+from ots.tables.examples import LabelType
 from ots.tables.row_options import row_options
-from ots.tables.table import Row
+from ots.tables.rows import Row
 
 _log = logging.getLogger(__name__)
 KEEP_AS_OPTION = "If it is an option, list every option in {options}."
@@ -31,13 +32,13 @@ def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None
     def is_option(label: str, row: Row) -> bool:
         if not options_column.names:
             return folded(label) in declared
-        options = row_options(cell_text(row.cells.get(options_column)), row.place)
+        options = row_options(cell_text(row.values.get(options_column)), row.place)
         return folded(label) in map(label_key, options.written)
 
-    labels = [label_text(row.cells.get(column)) for row in rows]
+    labels = [label_text(row.values.get(column)) for row in rows]
     for at, (label, row) in enumerate(zip(labels, rows, strict=True)):
         if label.startswith(("[", "{")) and not is_option(label, row):
-            labels[at] = _only_item(row.cells[column], label, row.place)
+            labels[at] = _only_item(row.values[column], label, row.place)
     keys = {folded(label) for label in labels if label}
     if keys == {"-1"} and not is_option("-1", first := rows[labels.index("-1")]):
         raise OtsError(
@@ -68,6 +69,25 @@ def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None
             )
         )
     return ["" if at in marked else label for at, label in enumerate(labels)]
+
+
+def label_type(types: set[type], names: list[str]) -> LabelType | None:
+    """Of a label column whose cells have these types, if it is not text and holds every name."""
+    if types == {bool} and set(map(folded, names)) == {"false", "true"}:
+        return "bool"
+    # pandas turns whole numbers into floats when one is missing.
+    if types and types <= {int, float} and all(map(INTEGER.fullmatch, names)):
+        return "int"
+    return None
+
+
+def typed_labels(names: list[str], kind: LabelType | None) -> list[Any]:
+    """Names that do not spell such values stay text."""
+    if kind == "bool" and label_type({bool}, names):
+        return [folded(name) == "true" for name in names]
+    if kind == "int" and label_type({int}, names):
+        return list(map(int, names))
+    return names
 
 
 def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:

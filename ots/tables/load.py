@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -14,14 +15,13 @@ from ots.questions import as_text
 from ots.tables.answers import read_answers
 from ots.tables.asked import Asked
 from ots.tables.cells import cell_text, header_key, label_key, label_text
-from ots.tables.columns import Column, named
+from ots.tables.columns import Column
 from ots.tables.examples import BEYOND_LIMIT, PICKED, SAMPLE_COLUMN, Example, Task
-from ots.tables.fields import Fields, as_list
+from ots.tables.fields import Fields
 from ots.tables.groups import link_rows, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
-from ots.tables.source import Table, Wanted
-from ots.tables.table import Row, document, has_document, name_found, open_table, read_rows
+from ots.tables.rows import NOT_TEXT, Row, Rows
 
 _log = logging.getLogger(__name__)
 _SAMPLE = Column("sample", (SAMPLE_COLUMN,))
@@ -42,33 +42,45 @@ def load_tasks(
 ) -> dict[str, Task]:
     """`data` is a path, a DataFrame, an Arrow table, a `datasets.Dataset` or a `HubDataset`."""
     if not asked:
-        raise OtsError("There are no questions. Map each label column to its question.")
+        raise OtsError("There are no questions.", "Map each label column to its question.")
     if limit is not None and limit < 1:
-        raise OtsError(f"The limit is {limit}. Give a number of rows, 1 or more.")
-    state = as_list(fields.document)
-    states = [Column("state", (column,)) for column in state]
-    groups_at = named("group", fields.group)
-    ids_at, tags_at = named("id", fields.id), named("tag", fields.tag)
-    columns = [*states, *(c for one in asked.values() for c in one.columns)]
-    columns = [c for c in dict.fromkeys([*columns, groups_at, ids_at, tags_at]) if c.names]
-    extra = [_SAMPLE]
-    if not any(header_key(name) == "answer" for column in columns for name in column.names):
-        extra.append(_REVIEW)
-    optional = [*extra]
-    if not need_state:
-        optional += states
+        raise OtsError(f"The limit is {limit}.", "Give a number of rows, 1 or more.")
+    optional = [] if need_state else fields.document_at
     if not need_labels:
         optional += [one.label_at for one in asked.values()]
-    source = open_table(data, Wanted(columns + extra, optional, fields.sheet, fields.encoding))
-    states = [column for column in states if column in source.positions]
+    columns = [column for one in asked.values() for column in one.columns]
+    source = open_labelled(data, fields, columns, optional)
+    tasks = read_tasks(
+        source, asked, limit=limit, seed=seed, need_labels=need_labels, need_state=need_state
+    )
+    name = name or _title(data)
+    return {key: replace(task, name=name, credit=credit) for key, task in tasks.items()}
 
-    rows, labels, unused = _usable(source, states if need_state else [], asked, need_labels)
-    documents = [document(row.cells, states, row.place) for row in rows]
-    links = [[same_text(as_text(one)) for one in documents], _group_names(rows, groups_at)]
-    if not state:  # Then a row's own question and options are all that the model reads.
-        links += [[_own_question(row, one) for row in rows] for one in asked.values()]
-    groups = link_rows(len(rows), links)
+
+def open_labelled(
+    data: Any, fields: Fields, columns: Sequence[Column], optional: Collection[Column]
+) -> Rows:
+    """With the columns that say how a row came by its label."""
+    used = [*columns, *fields.columns]
+    extra = [_SAMPLE]
+    if not any(header_key(name) in _REVIEW.names for column in used for name in column.names):
+        extra.append(_REVIEW)
+    return Rows(data, fields, [*columns, *extra], [*optional, *extra])
+
+
+def read_tasks(
+    source: Rows,
+    asked: Mapping[str, Asked],
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    need_labels: bool = True,
+    need_state: bool = True,
+) -> dict[str, Task]:
+    rows, labels, unused = _usable(source, asked, need_labels, need_state)
+    groups = _groups(source, rows, asked)
     chosen = set(sample_order(len(rows), seed)[:limit] if limit else range(len(rows)))
+    ids_at, tags_at = source.fields.id_at, source.fields.tag_at
 
     tasks = {}
     for key, one in asked.items():
@@ -78,7 +90,7 @@ def load_tasks(
         if not kept:
             raise _no_rows(subject, left_out)
         answers, written = read_answers(
-            [rows[at] for at in kept], [labels[key][at] for at in kept], one, source
+            [rows[at] for at in kept], [labels[key][at] for at in kept], one, source.table
         )
         examples, beyond = [], 0
         for index, answer in zip(kept, answers, strict=True):
@@ -90,16 +102,16 @@ def load_tasks(
             else:
                 examples.append(
                     Example(
-                        id=label_text(row.cells.get(ids_at)) or str(index),
+                        id=label_text(row.values.get(ids_at)) or str(index),
                         group=groups[index],
-                        document=documents[index],
+                        document=row.document or "",
                         question=answer.question,
                         label=answer.label,
                         place=row.place,
-                        tag=label_key(row.cells.get(tags_at)) or None,
+                        tag=label_key(row.values.get(tags_at)) or None,
                         row=row.position,
                         probabilities=answer.probabilities,
-                        picked=label_key(row.cells.get(_SAMPLE)) == PICKED,
+                        picked=label_key(row.values.get(_SAMPLE)) == PICKED,
                     )
                 )
         reasons = describe_left_out(+left_out)
@@ -110,18 +122,17 @@ def load_tasks(
             _log.warning("Rows of %s left out: %s.", subject, reasons)
         fixed = all(example.question is examples[0].question for example in examples)
         tasks[key] = Task(
-            name or _title(data),
+            source.name,
             one.type,
             examples,
             source.name,
-            credit,
-            dict(+left_out),
-            label_column=name_found(source, one.label_at),
-            state_columns=tuple(column.names[0] for column in states),
+            left_out=dict(+left_out),
+            label_column=source.name_found(one.label_at),
+            state_columns=tuple(column.names[0] for column in source.document_at),
             label_names=written.labels if fixed else None,
             label_type=written.label_type if fixed else None,
             probability_columns=written.probability,
-            has_documents=bool(states),
+            has_documents=bool(source.document_at),
         )
     return tasks
 
@@ -136,25 +147,25 @@ def sample_order(count: int, seed: int) -> list[int]:
 
 
 def _usable(
-    source: Table,
-    states: Sequence[Column],
-    asked: Mapping[str, Asked],
-    need_labels: bool,
+    source: Rows, asked: Mapping[str, Asked], need_labels: bool, need_state: bool
 ) -> tuple[list[Row], dict[str, list[str]], Counter[str]]:
     """The rows that any question can use, each question's labels, and why the rest are unused."""
-    rows, unused = read_rows(source)
-    for key, one in asked.items():
-        _add_array(rows, source.count, one, key)
-    reviews = {label_key(row.cells.get(_REVIEW)) for row in rows}
-    if reviews <= {"accept", "reject", "ignore", ""}:
-        count = len(rows)
-        rows = [row for row in rows if label_key(row.cells.get(_REVIEW)) in ("accept", "")]
-        unused["rejected or ignored in the column 'answer'"] = count - len(rows)
-    if states:
-        count, rows = len(rows), [row for row in rows if has_document(row.cells, states)]
+    rows = list(source)
+    for one in asked.values():
+        _add_array(rows, one)
+    unused = source.table.left_out.copy()
+    unused.update(row.aside for row in rows if row.aside)
+    rows = [row for row in rows if not row.aside]
+    reviews = [label_key(row.values.get(_REVIEW)) for row in rows]
+    if set(reviews) <= {"accept", "reject", "ignore", ""}:
+        accepted = [review in ("accept", "") for review in reviews]
+        unused["rejected or ignored in the column 'answer'"] = accepted.count(False)
+        rows = list(compress(rows, accepted))
+    if need_state and source.document_at:
+        count, rows = len(rows), [row for row in rows if row.document != ""]
         unused["without a document"] = count - len(rows)
     labels = {
-        key: read_labels(rows, one, source.class_names.get(one.label_at))
+        key: read_labels(rows, one, source.table.class_names.get(one.label_at))
         for key, one in asked.items()
     }
     if need_labels:
@@ -164,21 +175,24 @@ def _usable(
         labels = {key: list(compress(column, usable)) for key, column in labels.items()}
     if not rows:
         raise _no_rows(source.name, unused)
+    for row in rows:
+        if row.document is None:
+            raise OtsError(f"{row.place}: {NOT_TEXT}.", "Convert or remove that value.")
     return rows, labels, unused
 
 
-def _add_array(rows: Sequence[Row], count: int, asked: Asked, key: str) -> None:
-    """Put probabilities that came as an array among the cells of the table's `count` rows."""
+def _add_array(rows: Sequence[Row], asked: Asked) -> None:
+    """Put probabilities that came as an array among the rows' values."""
     if asked.array is None:
         return
-    if len(asked.array) != count:
+    if len(asked.array) != len(rows):
         raise OtsError(
-            f"The probabilities of {key!r} have {len(asked.array):,} rows, and the data {count:,}.",
+            f"The probabilities of {asked.label[0]!r} have {len(asked.array):,} rows, and the data "
+            f"{len(rows):,}.",
             "Give one for each row, in the same order.",
         )
-    for row in rows:
-        values = asked.array[row.position].tolist()
-        row.cells.update(zip(asked.probabilities_at, values, strict=True))
+    for row, values in zip(rows, asked.array.tolist(), strict=True):
+        row.values.update(zip(asked.probabilities_at, values, strict=True))
 
 
 def _no_rows(source: str, left_out: Counter[str]) -> OtsError:
@@ -195,9 +209,10 @@ def _title(data: object) -> str:
     return Path(data).stem if isinstance(data, str | PathLike) else "data"
 
 
-def _group_names(rows: Sequence[Row], column: Column) -> list[str]:
-    names = [label_key(row.cells.get(column)) for row in rows]
-    if column.names and "" in names:
+def _groups(source: Rows, rows: Sequence[Row], asked: Mapping[str, Asked]) -> list[int]:
+    column = source.fields.group_at
+    names = [label_key(row.values.get(column)) for row in rows]
+    if source.has(column) and "" in names:
         _log.warning(
             "The column %r is blank in %s of the rows, from %s on. Each counts as a group of its "
             "own, so fill it in where rows belong together.",
@@ -205,9 +220,12 @@ def _group_names(rows: Sequence[Row], column: Column) -> list[str]:
             f"{names.count(''):,}",
             rows[names.index("")].place,
         )
-    return names
+    links = [[same_text(as_text(row.document)) for row in rows], names]
+    if not source.fields.document_at:  # Then a row's question and options are all that is read.
+        links += [[_own_question(row, one) for row in rows] for one in asked.values()]
+    return link_rows(len(rows), links)
 
 
 def _own_question(row: Row, asked: Asked) -> str:
-    parts = (row.cells.get(asked.question_at), row.cells.get(asked.options_at))
+    parts = (row.values.get(asked.question_at), row.values.get(asked.options_at))
     return same_text(" ".join(map(cell_text, parts)))

@@ -6,25 +6,25 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 
+import numpy as np
+
 from ots.errors import OtsError
+from ots.sources.columns import sum_to_one
 from ots.tables.asked import Asked
 from ots.tables.cells import cell_text, folded, listed, quoted
-from ots.tables.columns import Column
+from ots.tables.rows import Row
 from ots.tables.scheme import Scheme
-from ots.tables.table import Row
 
-_LEAST_SLACK = Decimal("0.01")  # A softmax in half precision is off by nearly this much.
-_MOST_SLACK = Decimal("0.2")
 # A spreadsheet's errors in any language, and what programs and people write for no value.
 _MISSING = re.compile(r"#.+|err:\d+|-?nan|<?n[./]?a\.?>?|null|none|\\n|[-?.\u2010-\u2015]*")
 
 
 def read_probabilities(
-    rows: Sequence[Row], asked: Asked, columns: Sequence[Column], schemes: Sequence[Scheme]
+    rows: Sequence[Row], asked: Asked, schemes: Sequence[Scheme]
 ) -> list[tuple[float, ...] | None]:
     """In the order of each row's options, and None where any is missing."""
     given: list[tuple[float, ...] | None] = [None] * len(rows)
-    if not columns:
+    if not (columns := asked.probabilities_at):
         return given
     if not isinstance(asked.probability, Mapping) and asked.type != "noul":
         raise OtsError(
@@ -32,22 +32,32 @@ def read_probabilities(
             "In {probability}, map each option to its column.",
         )
     parsed = {
-        index: [_parse(row.cells[column], column.names[0], row.place) for column in columns]
+        index: [_parse(row.values[column], column.names[0], row.place) for column in columns]
         for index, row in enumerate(rows)
         if not any(
-            _MISSING.fullmatch(folded(cell_text(row.cells.get(column)))) for column in columns
+            _MISSING.fullmatch(folded(cell_text(row.values.get(column)))) for column in columns
         )
     }
-    step = _rounding_step(list(parsed.values()))
-    orders: dict[Scheme, list[int]] = {}
-    for index, values in parsed.items():
-        if isinstance(asked.probability, Mapping):
-            if (scheme := schemes[index]) not in orders:
-                orders[scheme] = column_order(list(asked.probability), scheme)
-            ordered = [values[at] for at in orders[scheme]]
-            given[index] = _normalised(ordered, step, rows[index].place)
-        else:
-            given[index] = float(1 - values[0]), float(values[0])
+    if not isinstance(asked.probability, Mapping):
+        for index, (yes,) in parsed.items():
+            given[index] = float(1 - yes), float(yes)
+        return given
+    orders = {
+        scheme: column_order(list(asked.probability), scheme)
+        for scheme in dict.fromkeys(schemes[index] for index in parsed)
+    }
+    add_up = sum_to_one(np.array(list(parsed.values()), float).reshape(-1, len(columns)))
+    for (index, values), adds_up in zip(parsed.items(), add_up, strict=True):
+        total = sum(values, Decimal(0))
+        if not adds_up:
+            raise OtsError(
+                f"{rows[index].place}: the options' probabilities add up to {float(total):g}, not "
+                "to 1.",
+                "Correct the row.",
+                "Or check that {probability} names each option's own column.",
+            )
+        scale = Decimal(1) if math.isclose(total, 1) else total
+        given[index] = tuple(float(values[at] / scale) for at in orders[schemes[index]])
     return given
 
 
@@ -66,7 +76,7 @@ def column_order(keys: list[str], scheme: Scheme) -> list[int]:
 
 
 def _parse(cell: object, column: str, place: str) -> Decimal:
-    """Exact, so that the number of its digits still shows how it was rounded."""
+    """Exact, so that 1 - 0.93 is 0.07."""
     text = folded(cell_text(cell))
     try:
         value = Decimal(text.removesuffix("%").replace(",", "."))
@@ -78,22 +88,3 @@ def _parse(cell: object, column: str, place: str) -> Decimal:
         f"{place}: {quoted(cell)} in the column {column!r} is not a probability. "
         "Write a number from 0 to 1, or a percentage such as 93%."
     )
-
-
-def _rounding_step(rows: Sequence[Sequence[Decimal]]) -> Decimal:
-    """The last digit that any of the probabilities was given to."""
-    exponents = (int(value.as_tuple().exponent) for row in rows for value in row)
-    return Decimal(1).scaleb(max(min(min(exponents, default=-1), -1), -20))
-
-
-def _normalised(values: Sequence[Decimal], step: Decimal, place: str) -> tuple[float, ...]:
-    total = sum(values, Decimal(0))
-    if abs(total - 1) >= min(max(len(values) * step / 2, _LEAST_SLACK), _MOST_SLACK):
-        raise OtsError(
-            f"{place}: the options' probabilities add up to {float(total):g}, not to 1.",
-            "Correct the row.",
-            "Or check that {probability} names each option's own column.",
-        )
-    if math.isclose(total, 1):
-        return tuple(map(float, values))
-    return tuple(float(value / total) for value in values)

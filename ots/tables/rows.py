@@ -1,64 +1,131 @@
-"""Every row and column of a table as it stands, streamed, with each row's document."""
+"""Any kind of data as one stream of rows, for loading, predicting, picking and auditing."""
 
-from collections.abc import Iterator, Sequence
+import json
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ots.errors import OtsError
-from ots.questions import Content
+from ots.questions import Content, as_text, clean_state, is_blank_document
+from ots.tables.arrow import open_stream
 from ots.tables.asides import marked_records
+from ots.tables.cells import cell_text, header_key
 from ots.tables.columns import Column, locate
+from ots.tables.fields import Fields
+from ots.tables.formats import open_file
 from ots.tables.formats.output import as_written, excel_length
-from ots.tables.source import Wanted
-from ots.tables.table import document, open_table
+from ots.tables.frames import open_frame
+from ots.tables.hub import HubDataset, open_dataset, open_hub
+from ots.tables.source import Table, Wanted
+
+NOT_TEXT = "the document is not Unicode text or JSON"
 
 
-class InputRow(NamedTuple):
-    position: int  # Among the input's data rows, from 0, as in `Example.row`.
-    place: str
-    cells: list[Any]  # One for each of the header's.
-    document: Content | None
-    reason: str | None  # Why there is no document.
+class Row(NamedTuple):
+    position: int  # Among the input's data rows, from 0.
+    place: str  # Where the user will find it, such as "tickets.csv, row 12".
+    values: dict[Column, Any]  # Of the wanted columns.
+    cells: list[Any]  # One for each of the header's, if the table is read whole.
+    document: Content | None  # Empty if it is blank, and None if it is `NOT_TEXT`.
+    aside: str | None  # Why the row holds no data, if it does not.
 
 
 class Rows:
-    """Read through once when opened, so that a fault stops a job before it starts."""
+    """It can be iterated more than once. `columns` are wanted besides those of `fields`.
 
-    def __init__(self, data: Any, state: Sequence[str], sheet: str | None) -> None:
-        self._states = [Column("state", (name,)) for name in state]
+    A table that is `whole` is passed on with all its columns. It is read through once here, so that
+    a fault stops a job before it starts.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        fields: Fields,
+        columns: Sequence[Column] = (),
+        optional: Collection[Column] = (),
+        *,
+        whole: bool = False,
+    ) -> None:
+        columns = [each for each in dict.fromkeys([*fields.columns, *columns]) if each.names]
         self.path = Path(data).expanduser() if isinstance(data, str | PathLike) else None
-        self.source = open_table(data, Wanted(self._states, sheet=sheet, whole=True))
-        self.name, self.header = self.source.name, self.source.header
+        self.table = _open(self.path or data, Wanted(columns, optional, fields, whole))
+        self.fields, self.name, self.header = fields, self.table.name, self.table.header
+        self.document_at = list(filter(self.has, fields.document_at))
+        self._whole = whole
         self.count, self.longest_text = 0, (0, "")
-        for place, cells in self.source.records():
+        self._types: set[tuple[int, type]] = set()
+        if whole:
+            self._read_through()
+
+    def __iter__(self) -> Iterator[Row]:
+        for position, (place, cells, aside) in enumerate(marked_records(self.table)):
+            values = self.table.pick(cells)
+            document = "" if aside else _document(values, self.document_at)
+            kept = cells if self._whole else []
+            yield Row(position, f"{self.name}, {place}", values, kept, document, aside)
+
+    def has(self, column: Column) -> bool:
+        return column in self.table.positions
+
+    def name_found(self, column: Column) -> str:
+        """Which of the column's names the table has, or else the first."""
+        keys = set(map(header_key, self.header))
+        return next((name for name in column.names if header_key(name) in keys), column.names[0])
+
+    def find(self, name: str) -> int | None:
+        """Where a column stands in a whole table's header, in any case or spacing."""
+        column = Column("label", (name,))
+        return locate(self.header, [column], self.name, optional=[column]).get(column)
+
+    def types_in(self, name: str) -> set[type]:
+        """Those of a whole table's values in that column."""
+        wanted = self.find(name)
+        return {kind for at, kind in self._types if at == wanted} - {type(None)}
+
+    def _read_through(self) -> None:
+        for place, cells in self.table.records():
             self.count += 1
+            self._types.update(enumerate(map(type, cells)))
             for cell in cells:
                 text = as_written(cell) if isinstance(cell, dict | list | bytes) else cell
                 if isinstance(text, str) and 2 * len(text) > self.longest_text[0]:
                     found = excel_length(text), f"{self.name}, {place}"
                     self.longest_text = max(self.longest_text, found, key=lambda pair: pair[0])
 
-    def __iter__(self) -> Iterator[InputRow]:
-        for position, (place, cells, aside) in enumerate(marked_records(self.source)):
-            place, state, reason = f"{self.name}, {place}", None, None
-            if aside and aside != "blank":
-                reason = f"a row {aside}"
-            else:
-                try:
-                    state = document(self.source.pick(cells), self._states, place)
-                except OtsError:
-                    reason = "the document is not Unicode text or JSON"
-                if state == "":
-                    state, reason = None, "the document is blank"
-            yield InputRow(position, place, cells, state, reason)
 
-    def find(self, name: str) -> int | None:
-        """Where a column stands in the header, in any case or spacing."""
-        column = Column("label", (name,))
-        return locate(self.header, [column], self.name, [column]).get(column)
+def _open(data: Any, wanted: Wanted) -> Table:
+    if isinstance(data, Path):
+        return open_file(data, wanted)
+    if isinstance(data, HubDataset):
+        return open_hub(data, wanted)
+    if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
+        return open_frame(data, "data", wanted)
+    if "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset):
+        return open_dataset(data, "data", wanted)
+    if hasattr(data, "__arrow_c_stream__"):
+        return open_stream(data, "data", wanted)
+    raise OtsError(
+        f"Cannot read rows from a {type(data).__name__}.",
+        "Pass a file's path, a DataFrame of pandas or polars, an Arrow table, or one split of a "
+        "dataset, as a datasets.Dataset.",
+    )
 
 
-def open_rows(data: Any, state_columns: Sequence[str], sheet: str | None = None) -> Rows:
-    """`data` is anything that `load_tasks` takes. The result can be iterated more than once."""
-    return Rows(data, [state_columns] if isinstance(state_columns, str) else state_columns, sheet)
+def _document(values: Mapping[Column, Any], columns: Sequence[Column]) -> Content | None:
+    """One column is the document itself. Several make an object with their names as keys."""
+
+    def content(cell: object) -> Content:
+        text = cell_text(cell)
+        return clean_state(json.loads(text)) if isinstance(cell, dict | list) else text
+
+    try:
+        parts = {column.names[0]: content(values[column]) for column in columns}
+        if is_blank_document(parts):
+            return ""
+        document: Content = parts if len(parts) > 1 else next(iter(parts.values()))
+        as_text(document)
+    except OtsError:
+        return None
+    return document

@@ -1,27 +1,28 @@
 """What every format's reader is asked for, and what it gives: a header and a stream of rows."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ots.errors import OtsError
 from ots.tables.cells import is_blank
 from ots.tables.columns import Column, locate
+from ots.tables.fields import Fields
 
 MAX_ROWS = 1_000_000
 MAX_FILE_BYTES = 250_000_000
 BATCH_ROWS = 1024
 
+_Item = TypeVar("_Item")
 PlacedCells = tuple[str, list[Any]]  # A place such as "row 12", and a cell for each column.
 
 
 class Wanted(NamedTuple):
     columns: Sequence[Column]
-    optional: Collection[Column] = ()  # Those of the columns that may be absent.
-    sheet: str | None = None
-    encoding: str | None = None
-    whole: bool = False  # Every column is needed, and the rows are passed on, not held.
+    optional: Collection[Column]  # Those of the columns that may be absent.
+    fields: Fields
+    whole: bool  # Every column is needed, and the rows are passed on, not held.
 
     def locate(self, header: Sequence[object], name: str) -> dict[Column, int]:
         return locate(header, self.columns, name, self.optional)
@@ -39,13 +40,12 @@ class Table:
     header: list[Any]
     positions: dict[Column, list[int]]  # Several, where JSON objects spell a key differently.
     records: Callable[[], Iterator[PlacedCells]]  # Each call starts from the first row.
-    left_out: Counter[str] = field(default_factory=Counter)  # Lines that are no rows.
+    left_out: Counter[str] = field(default_factory=Counter)  # Lines that are no rows, once read.
     is_grid: bool = False  # Typed by hand: rows may be spacers, and "1" is no different from 1.
     class_names: dict[Column, list[str]] = field(default_factory=dict)
     arrow_types: dict[int, Any] = field(default_factory=dict)
     arrow_metadata: dict[bytes, bytes] | None = None
     has_bom: bool = False
-    count: int = 0  # Its records, once they have been read through.
 
     def pick(self, cells: Sequence[Any]) -> dict[Column, Any]:
         """The wanted columns' values."""
@@ -59,6 +59,21 @@ class Table:
 
 def one_each(positions: dict[Column, int]) -> dict[Column, list[int]]:
     return {column: [at] for column, at in positions.items()}
+
+
+def in_blocks(
+    items: Iterable[_Item], size: Callable[[_Item], int], most: int
+) -> Iterator[list[_Item]]:
+    """Each block ends once its items' sizes add up to `most`."""
+    block, total = [], 0
+    for item in items:
+        block.append(item)
+        total += size(item)
+        if total >= most:
+            yield block
+            block, total = [], 0
+    if block:
+        yield block
 
 
 def count_above(rows: Sequence[Sequence[Any]]) -> Counter[str]:

@@ -1,12 +1,12 @@
 """Write an input's rows with more columns, so that the file appears whole or not at all."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_args
 from zipfile import ZipFile, is_zipfile
 
 from ots.drafts import Outputs, draft_in
@@ -14,37 +14,32 @@ from ots.errors import OtsError
 from ots.ownership import writers_of
 from ots.tables.cells import header_key, is_blank
 from ots.tables.examples import SAMPLE_COLUMN
+from ots.tables.fields import Fields
 from ots.tables.formats import FORMATS
 from ots.tables.formats.output import Layout, WriteRow
-from ots.tables.rows import Rows, open_rows
+from ots.tables.rows import Rows
 
 
-@dataclass(frozen=True)
-class Destination:
-    """A path, with leave to replace a file there that is not an untouched output."""
-
+class Destination(NamedTuple):
     path: Path
-    force: bool
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
+    force: bool = False  # It may replace a file that is not an untouched output.
+    verbatim: bool = False  # A CSV or TSV file gets no apostrophes or BOM for a spreadsheet's sake.
 
 
 @contextmanager
 def write_rows(
-    path: str | os.PathLike[str], rows: Rows, added: Mapping[str, type], count: int | None = None
+    output: Destination, rows: Rows, added: Mapping[str, Any], count: int | None = None
 ) -> Iterator[WriteRow]:
     """Gives a function that takes one row: the input's cells, then the added ones.
 
-    An added column is of str, int, float, bool or list (of text). `count` is the number of rows,
-    if only some of the input's will be written.
+    An added column is of str, int, float or bool, or of a list such as `list[str]`. `count` is the
+    number of rows, if only some of the input's will be written.
     """
-    force = isinstance(path, Destination) and path.force
-    path = Path(path).expanduser()
+    path, force = output.path.expanduser(), output.force
     writers = {suffix: form.write for suffix, form in FORMATS.items() if form.write}
     if path.suffix.lower() not in writers:
         raise OtsError(f"Cannot write {path.name}. End its name with one of {', '.join(writers)}.")
-    layout = _layout(rows, added, count)
+    layout = _layout(rows, added, count, output.verbatim)
 
     def checked(cells: Sequence[Any]) -> None:
         if len(cells) != len(layout.header):
@@ -75,7 +70,7 @@ def write_rows(
             raise _cannot_write(path, error) from None
 
 
-def _looks_unrecorded(path: Path, layout: Layout, added: Mapping[str, type]) -> bool:
+def _looks_unrecorded(path: Path, layout: Layout, added: Iterable[str]) -> bool:
     """Whether this may be the same job's output from version 0.1.0, which kept no record.
 
     Only the finished job can tell for sure, and its readouts are stored if it is the same.
@@ -83,7 +78,7 @@ def _looks_unrecorded(path: Path, layout: Layout, added: Mapping[str, type]) -> 
     if not path.is_file() or writers_of(path):
         return False
     try:
-        old = open_rows(path, [])
+        old = Rows(path, Fields(None), whole=True)
     except OtsError:
         return False
     if old.header != layout.header or old.count != layout.row_count:
@@ -99,7 +94,9 @@ def _same_content(old: Path, new: Path) -> bool:
     if new.suffix.lower() == ".xlsx":  # Its cells do not show notes, or other sheets.
         return is_zipfile(old) and _workbook_parts(old) == _workbook_parts(new)
     # As text, because NaN is not equal to itself.
-    before, after = ((repr(row.cells) for row in open_rows(path, [])) for path in (old, new))
+    before, after = (
+        (repr(row.cells) for row in Rows(path, Fields(None), whole=True)) for path in (old, new)
+    )
     return all(one == other for one, other in zip_longest(before, after))
 
 
@@ -110,23 +107,29 @@ def _workbook_parts(path: Path) -> dict[str, int]:
     return {part.filename: part.CRC for part in parts if part.filename != "docProps/core.xml"}
 
 
-def _layout(rows: Rows, added: Mapping[str, type], count: int | None) -> Layout:
+def check_new_columns(rows: Rows, added: Iterable[str]) -> None:
+    for name in added:
+        if header_key(name) in map(header_key, rows.header):
+            raise OtsError(f"{rows.name} already has a column {name!r}.", "Rename or remove it.")
+
+
+def _layout(rows: Rows, added: Mapping[str, Any], count: int | None, verbatim: bool) -> Layout:
     import pyarrow as pa
 
-    taken = set(map(header_key, rows.header))
-    for name in added:
-        if header_key(name) in taken:
-            raise OtsError(f"{rows.name} already has a column {name!r}. Rename or remove it.")
-    arrow: dict[type, Any] = {str: pa.string(), int: pa.int64(), float: pa.float64()}
-    arrow |= {bool: pa.bool_(), list: pa.list_(pa.string())}
-    types = {at: arrow[kind] for at, kind in enumerate(added.values(), len(rows.header))}
+    check_new_columns(rows, added)
+    arrow = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+    types = {
+        at: arrow[kind] if kind in arrow else pa.list_(arrow[get_args(kind)[0]])
+        for at, kind in enumerate(added.values(), len(rows.header))
+    }
     return Layout(
         [*rows.header, *added],
         rows.count if count is None else count,
         rows.longest_text if count is None else (0, ""),
-        rows.source.arrow_types | types,
-        rows.source.arrow_metadata,
-        rows.source.has_bom,
+        rows.table.arrow_types | types,
+        rows.table.arrow_metadata,
+        rows.table.has_bom,
+        verbatim,
     )
 
 

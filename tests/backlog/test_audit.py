@@ -6,13 +6,14 @@ import pandas as pd
 import pytest
 from scipy.stats import binom, binomtest
 
+from ots import OtsError
 from ots.certify import audits
 from ots.cli.audit import main
 from ots.evaluation import audit
 from ots.jobs.backlog.checking import Outcomes, check_promises, promise_count
 from ots.jobs.backlog.subjects import subjects_of
 from ots.results.audit import AuditResults
-from tests.backlog.test_predict import with_text
+from tests.backlog.test_predict import CASES, with_text
 from tests.evaluation.made_up import choices, evaluated, nouls, scores
 
 
@@ -143,7 +144,7 @@ def test_labels_are_found_or_their_absence_is_named(cli, refund, caplog):
     assert audit(renamed, refund, label="truth").verdict == "holds"
     refund.save("c.json")
     renamed.to_csv("new.csv", index=False)
-    with pytest.raises(SystemExit, match=r"no column 'refund'.*Set --label"):
+    with pytest.raises(SystemExit, match=r"no column 'refund'.*one of those with --label"):
         cli(main, "new.csv", "--calibration", "c.json")
 
 
@@ -151,3 +152,31 @@ def test_a_runs_report_is_not_overwritten(cli, without_reports):
     evaluated(nouls(300)).save("run")
     with pytest.raises(SystemExit, match="holds a run's own report"):
         cli(main, "new.csv", "--calibration", "run/calibration.json", "--output", "run")
+
+
+@pytest.mark.parametrize(
+    ("name", "no", "yes"),
+    [("ja-nein.csv", "nein", "ja"), ("german-booleans.csv", "FALSCH", "WAHR")],
+)
+def test_a_noul_s_labels_can_be_named(cli, tmp_path, refund, name, no, yes):
+    refund.save("c.json")
+    with pytest.raises(SystemExit, match="name the two labels with --option, the one for no first"):
+        cli(main, CASES / name, "--calibration", "c.json")
+    with pytest.raises(OtsError, match="name the two labels with options=,"):
+        audit(CASES / name, refund)
+    flags = ["--option", no, "--option", yes, "--output", "out"]
+    cli(main, CASES / name, "--calibration", "c.json", *flags)
+    saved = AuditResults.model_validate_json((tmp_path / "out/audit.json").read_text())
+    for results in (saved, audit(CASES / name, refund, options={"refund": [no, yes]}).results):
+        question = results.questions["refund"]
+        assert (question.accuracy.value, list(question.by_class)) == (1, [no, yes])
+    with pytest.raises(OtsError, match="the nouls are: 'refund'"):
+        audit(CASES / name, refund, options={"refnud": [no, yes]})
+
+
+def test_an_audit_is_told_only_of_its_own_settings():
+    team = evaluated(choices(600)).calibration
+    with pytest.raises(
+        OtsError, match=r"the label 'legal' is not one of .*\. Correct the label\.$"
+    ):
+        audit(choices(5).assign(team="legal"), team)

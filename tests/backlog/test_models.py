@@ -170,7 +170,7 @@ def test_flags_give_the_question_that_a_file_lacks(cli, tmp_path):
         flags += ["--url", server.url, "--label", "team"]
         with pytest.raises(SystemExit, match="does not say which choice"):
             cli(main, *flags)
-        with pytest.raises(SystemExit, match="--option once for each"):
+        with pytest.raises(SystemExit, match=r"each option of a choice .* with --option"):
             cli(main, *flags, "--question", "Which?")
         cli(main, *flags, "--question", "Which?", "--option", "b", "--option", "a")
         with pytest.raises(OtsError, match="no correction for this noul"):

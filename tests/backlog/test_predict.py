@@ -1,10 +1,13 @@
 import csv
+import doctest
 import json
 import tracemalloc
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from ots import OtsError
@@ -12,6 +15,7 @@ from ots.cli.predict import main
 from ots.evaluation import audit, evaluate, predict
 from ots.jobs.backlog import reading
 from ots.jobs.backlog.drift import _differ
+from ots.tables.formats import delimited
 from tests.evaluation.made_up import (
     COLUMNS,
     LEVELS,
@@ -22,7 +26,9 @@ from tests.evaluation.made_up import (
     nouls,
     scores,
 )
+from tests.support import FIXTURES
 
+CASES = FIXTURES / "cases"
 ADDED = ["refund_answer", "refund_probability", "refund_needs_person", "refund_reason"]
 
 
@@ -79,7 +85,7 @@ def test_columns_follow_their_options_however_the_labels_are_written():
     backwards = {"stars": dict(reversed(COLUMNS["stars"].items()))}
     result = evaluate(numbered, STARS, probabilities=backwards)
     sure = pd.DataFrame(0.01 + 0.95 * np.eye(5), columns=list(COLUMNS["stars"].values()))
-    assert predict(sure, result.calibration).stars_answer.tolist() == ["1", "2", "3", "4", "5"]
+    assert predict(sure, result.calibration).stars_answer.astype(int).tolist() == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
@@ -99,6 +105,8 @@ def test_every_row_and_cell_is_written_unchanged(cli, saved, tmp_path, suffix, m
     }[suffix]()
     found = found.astype(object).fillna("")
     assert list(found.columns) == ["id", "text", "p_refund", *ADDED]
+    if suffix == "csv":
+        rows[0][1] = "'=1+1"
     assert found.iloc[:, :3].to_numpy().tolist() == rows
     assert found.refund_answer.tolist() == ["Y", "N", "", ""]
     assert found.refund_reason.tolist() == ["", "", "a probability is blank", "a row of totals"]
@@ -127,8 +135,8 @@ def test_merged_questions_are_all_answered_or_chosen_by_label(refund):
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        ("p\n0.5\n", [], "no column 'p_refund'.*add or rename it"),
-        ("p_refund\n0.5\n", ["--state", "body"], "no column 'body'.*Set --state"),
+        ("p\n0.5\n", [], "no column 'p_refund'.*Add or rename the column"),
+        ("p_refund\n0.5\n", ["--state", "body"], "no column 'body'.*one of those with --state"),
         ("p_refund\n0.5\n93\n", [], "row 3: '93' in the column 'p_refund' is not a probability"),
         ("p_refund\n0.5\n", ["--model", "some/model"], "holds for no model"),
         ("p_refund\n0.5\n", ["--output", "in.csv"], "is the input"),
@@ -139,9 +147,10 @@ def test_merged_questions_are_all_answered_or_chosen_by_label(refund):
 def test_a_refusal_leaves_the_files_alone(cli, saved, tmp_path, content, flags, message):
     (tmp_path / "in.csv").write_text(content)
     (tmp_path / "out.csv").write_text("earlier")
+    before = sorted(tmp_path.iterdir())
     with pytest.raises(SystemExit, match=message):
-        cli(main, "in.csv", *saved, "--output", "out.csv", *flags)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["c.json", "in.csv", "out.csv"]
+        cli(main, "in.csv", *saved, "--output", "out.csv", "--force", *flags)
+    assert sorted(tmp_path.iterdir()) == before
     assert (tmp_path / "in.csv").read_text() == content
     assert (tmp_path / "out.csv").read_text() == "earlier"
 
@@ -246,3 +255,95 @@ def test_picking_fills_a_label_column_that_is_there(cli, saved, tmp_path, capsys
 def test_an_unknown_keyword_is_refused(refund):
     with pytest.raises(OtsError, match="no keyword 'modle'"):
         predict(nouls(5), refund.calibration, modle="x")
+
+
+@pytest.mark.parametrize("job", [predict, audit])
+def test_the_docstrings_examples_run(job):
+    (example,) = doctest.DocTestFinder().find(job)
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted > 5 and not result.failed
+
+
+@pytest.mark.parametrize("kind", [bool, int])
+def test_answers_have_the_labels_own_type(cli, tmp_path, kind):
+    frame = nouls(400, signal=4)
+    frame["refund"] = (frame.refund == "yes").astype(kind)
+    calibration = evaluated(frame).calibration
+    (rule,) = calibration.corrections
+    origin = rule.origin.model_copy(update={"label_type": kind.__name__})
+    rules = [rule.model_copy(update={"origin": origin})]
+    calibration = calibration.model_copy(update={"corrections": rules})
+    found = predict(frame[["p_refund"]], calibration)
+    assert found.refund_answer.dtype == frame.refund.dtype
+    assert (found.refund_answer == frame.refund).mean() > 0.9
+    calibration.save("c.json")
+    for suffix in ("jsonl", "parquet", "xlsx"):
+        missing = CASES / "missing-probability.csv"
+        cli(main, missing, "--calibration", "c.json", "--output", f"out.{suffix}")
+    with (tmp_path / "out.jsonl").open() as file:
+        written = [[json.loads(line)["refund_answer"] for line in file]]
+    written.append(pq.read_table("out.parquet")["refund_answer"].to_pylist())
+    written.append([cell.value for cell in openpyxl.load_workbook("out.xlsx").active["C"][1:]])
+    assert list(map(repr, written)) == [repr([kind(1), None, None])] * 3
+
+
+def test_a_frame_gives_the_type_that_a_csv_file_could_not(tmp_path):
+    frame = scores(600)
+    frame["stars"] = [LEVELS.index(level) + 1 for level in frame.stars]
+    frame.to_csv(tmp_path / "a.csv")
+    calibration = evaluate(tmp_path / "a.csv", STARS, probabilities={"stars": COLUMNS["stars"]})
+    found = predict(frame, calibration.calibration)
+    assert (found.stars_answer == found.stars).mean() > 0.5
+    assert [listed[0] for listed in found.stars_shortlist] == found.stars_answer.tolist()
+    as_text = predict(tmp_path / "a.csv", calibration.calibration)
+    assert (as_text.stars_answer == as_text.stars).tolist() == (
+        found.stars_answer == found.stars
+    ).tolist()
+
+
+def test_a_missing_probability_sends_only_its_row_to_a_person(refund):
+    found = predict(CASES / "missing-probability.csv", refund.calibration)
+    assert found.refund_needs_person.tolist() == [False, True, True]
+    assert found.refund_reason.tolist()[1:] == ["a probability is blank"] * 2
+
+
+def test_empty_rows_are_kept_and_not_counted(cli, saved, refund, tmp_path, capsys):
+    cli(main, CASES / "empty-rows.csv", *saved, "--output", "out.csv")
+    printed = capsys.readouterr()
+    assert "1 of 1 rows automated (100%), 0 for a person" in printed.out
+    assert "no answer" not in printed.err
+    assert (tmp_path / "out.csv").read_text().splitlines()[2:] == [",,,,,"] * 2
+    needs_person = predict(CASES / "empty-rows.csv", refund.calibration).refund_needs_person
+    assert (len(needs_person), needs_person.sum(), (~needs_person).sum()) == (3, 0, 1)
+
+
+def test_an_encoding_can_be_named(cli, saved, refund, tmp_path):
+    with pytest.raises(SystemExit, match="--encoding cp1252"):
+        cli(main, CASES / "excel-1252.csv", *saved, "--output", "out.csv")
+    cli(main, CASES / "excel-1252.csv", *saved, "--output", "out.csv", "--encoding", "cp1252")
+    assert "£20" in (tmp_path / "out.csv").read_text(encoding="utf-8-sig")
+    found = predict(CASES / "excel-unicode-text.txt", refund.calibration, encoding="utf-16")
+    assert "£20" in found.message[0]
+
+
+@pytest.mark.parametrize("pick", [None, 10])
+def test_a_polars_frame_is_answered_as_pandas_is(refund, pick):
+    frame = with_text(nouls(40, seed=1), "fresh").drop(columns="refund")
+    found = predict(pl.from_pandas(frame), refund.calibration, pick=pick)
+    pd.testing.assert_frame_equal(found, predict(frame, refund.calibration, pick=pick))
+
+
+def test_a_csv_file_is_parsed_twice(cli, saved, refund, monkeypatch):
+    with_text(nouls(3000)).to_csv("in.csv", index=False)
+    lines, lines_of = [], delimited.lines_of
+
+    def counted(path, encoding):
+        for line in lines_of(path, encoding):
+            lines.append(line)
+            yield line
+
+    monkeypatch.setattr(delimited, "lines_of", counted)
+    cli(main, "in.csv", *saved, "--output", "out.csv")
+    predict("in.csv", refund.calibration)
+    audit("in.csv", refund.calibration)
+    assert lines.count(lines[-1]) == 2 + 2 + 1

@@ -366,3 +366,10 @@ def test_a_formula_s_saved_value_is_read_and_a_stand_in_zero_is_not(tmp_path):
 def test_a_nested_document_is_cleaned_as_the_server_cleans_it(saved):
     rows = [{"text": {"body": [" e\u0301\r\nx "]}, "label": label} for label in "xy"]
     assert load(saved(rows)).examples[0].document == {"body": ["é\nx"]}
+
+
+def test_an_empty_object_or_array_is_a_blank_document(saved):
+    texts = [{}, [], {"body": " "}, "{}", {"body": "a"}, [0]]
+    task = load(saved([{"text": text, "label": "xy"[n % 2]} for n, text in enumerate(texts)]))
+    assert [row.document for row in task.examples] == texts[3:]
+    assert task.left_out == {"without a document": 3}

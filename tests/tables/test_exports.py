@@ -130,10 +130,11 @@ def test_a_frame_or_a_sheet_may_hold_such_a_time(tmp_path):
     book.active["B2"].number_format = "yyyy-mm-dd"
     book.save(tmp_path / "a.xlsx")
     assert documents(tmp_path / "a.xlsx", group="when") == ["a"]
-    book.active["B2"], book.active["B2"].number_format = 1e15, "[h]:mm:ss"
-    book.save(tmp_path / "a.xlsx")
-    with pytest.raises(OtsError, match=r"a\.xlsx, row 2: a date or duration .* cannot be read"):
-        documents(tmp_path / "a.xlsx")
+    for days in (1e15, -1e15):
+        book.active["B2"], book.active["B2"].number_format = days, "[h]:mm:ss"
+        book.save(tmp_path / "a.xlsx")
+        with pytest.raises(OtsError, match=r"a\.xlsx, row 2: a date or duration .* cannot be read"):
+            documents(tmp_path / "a.xlsx")
 
 
 def test_rejected_suggestions_are_left_out_and_counted():

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from ots import OtsError
+from ots.tables import write as writing
 from ots.tables.asked import Asked
 from ots.tables.fields import Fields
 from ots.tables.load import load_tasks
-from ots.tables.rows import open_rows
-from ots.tables.write import write_rows
+from ots.tables.rows import Rows
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 SUFFIXES = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
@@ -36,6 +36,14 @@ TYPED = {
     "long": [2**60 + 1, 1],
     "money": [Decimal("1.10"), None],
 }
+
+
+def open_rows(data, document):
+    return Rows(data, Fields(document), whole=True)
+
+
+def write_rows(path, *arguments, **keywords):
+    return writing.write_rows(writing.Destination(path, **keywords), *arguments)
 
 
 def copy(data, path, state="text"):
@@ -63,7 +71,11 @@ def test_text_is_unchanged_between_any_two_formats(tmp_path, first, second):
     found = columns(copy(tmp_path / f"a.{first}", tmp_path / f"b.{second}"))
     assert list(map(int, found.pop("n"))) == list(range(len(TEXTS)))
     assert list(found.items()) == [("code", TEXTS[::-1]), ("text", TEXTS)]
-    assert {path.name for path in tmp_path.iterdir()} == {f"a.{first}", f"b.{second}"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        f"a.{first}",
+        f"b.{second}",
+        ".ots-outputs",
+    }
 
 
 def test_types_are_kept_as_far_as_each_format_has_them(tmp_path):
@@ -148,6 +160,23 @@ def test_a_formula_stays_text_in_csv_and_a_number_stays_a_number(tmp_path, suffi
     assert [row.cells[0] for row in open_rows(path, ["@text"])] == risky + plain
 
 
+def test_verbatim_text_gets_nothing_added(tmp_path):
+    rows = open_rows(pd.DataFrame({"text": ["=é"]}), ["text"])
+    with write_rows(tmp_path / "a.csv", rows, {}, verbatim=True) as write:
+        write(["=é"])
+    assert (tmp_path / "a.csv").read_bytes() == "text\r\n=é\r\n".encode()
+
+
+@pytest.mark.parametrize("at", [3, 150, 299])
+def test_a_slip_is_found_in_any_block(tmp_path, monkeypatch, at):
+    monkeypatch.setattr("ots.tables.formats.delimited._BLOCK_CHARACTERS", 2000)
+    lines = [f"Ticket {n},{'xy'[n % 2]}" for n in range(302)]
+    lines[at], lines[at + 2] = '"Charged twice,x', 'The screen is 27",y'
+    (tmp_path / "a.csv").write_text("\n".join(["text,label", *lines]))
+    with pytest.raises(OtsError, match=f"opens on line {at + 2} "):
+        open_rows(tmp_path / "a.csv", ["text"])
+
+
 def test_ordinary_apostrophes_are_read_as_they_are(tmp_path):
     texts = ["'Tis broken", "'quoted'", "'007", "'-5", "''"]
     (tmp_path / "a.csv").write_text("\n".join(["text", *texts]))
@@ -179,13 +208,13 @@ def test_a_row_without_a_document_is_kept_with_its_reason(tmp_path):
         0,
         None,
     )
-    assert [(row.cells, row.document, row.reason) for row in rows] == [
+    assert [(row.cells, row.document, row.aside) for row in rows] == [
         (["1", " a "], "a", None),
-        (["2", ""], None, "the document is blank"),
-        (["", ""], None, "the document is blank"),
-        (["id", "Text"], None, "a row repeating the header"),
-        (["3", None], None, "the document is blank"),
-        (["Total", "30"], None, "a row of totals"),
+        (["2", ""], "", None),
+        (["", ""], "", "blank"),
+        (["id", "Text"], "", "repeating the header"),
+        (["3", None], "", None),
+        (["Total", "30"], "", "of totals"),
     ]
     assert copy(tmp_path / "a.csv", tmp_path / "b.csv").read_text().startswith("\ufeffid,Text,n\n")
 
@@ -200,7 +229,7 @@ def test_a_fault_is_found_on_opening(name):
 def test_an_interrupted_write_leaves_the_earlier_file(tmp_path, suffix):
     (path := tmp_path / f"a.{suffix}").write_text("earlier")
     rows = open_rows(CASES / "clean.csv", ["text"])
-    with pytest.raises(KeyboardInterrupt), write_rows(path, rows, {}) as write:
+    with pytest.raises(KeyboardInterrupt), write_rows(path, rows, {}, force=True) as write:
         write(["a", "b"])
         raise KeyboardInterrupt
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "earlier")

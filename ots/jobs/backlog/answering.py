@@ -5,16 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from os import PathLike
-from typing import NamedTuple, Self, TypedDict
-
-import numpy as np
+from typing import Self, TypedDict
 
 from ots.backends.models import ModelIdentity
 from ots.engine import Engine
 from ots.errors import OtsError
 from ots.jobs.backlog.subjects import Subject
 from ots.jobs.evaluate.checks import check_model
-from ots.questions import Content
 from ots.reading.budget import Budget
 from ots.rules.file import Calibration
 from ots.rules.matching import check_compatible, head_warning
@@ -45,14 +42,6 @@ class ModelOptions(TypedDict, total=False):
     timeout: float
 
 
-class Case(NamedTuple):
-    """One question about one row."""
-
-    place: str
-    document: Content
-    probabilities: tuple[float, ...] | None
-
-
 def needs_documents(calibration: Calibration, subjects: Sequence[Subject]) -> bool:
     return kind_of(calibration.model) != "columns" or any(each.rule.head for each in subjects)
 
@@ -65,7 +54,7 @@ class Answerer:
     ) -> None:
         if unknown := options.keys() - ModelOptions.__annotations__.keys():
             raise OtsError(f"There is no keyword {min(unknown)!r}. See docs/backlog.md.")
-        self._subjects, self._open = subjects, ExitStack()
+        self._open = ExitStack()
         cache_dir = options.get("cache_dir", ".ots_cache")
         self._model: Collector | None = None
         if source := _model_source(calibration, options):
@@ -84,28 +73,15 @@ class Answerer:
         self._open.close()
 
     def answer(
-        self, cases: Sequence[Sequence[Case]], what: str, advance: Callable[[int], object]
+        self, asked: Sequence[Cases], what: str, advance: Callable[[int], object]
     ) -> list[Prediction]:
-        """`cases` has a list for each subject."""
-        asked = [
-            Cases(
-                subject.rule,
-                subject.question,
-                [case.place for case in own],
-                [case.document for case in own],
-                np.array([case.probabilities for case in own])
-                if own and own[0].probabilities
-                else None,
-            )
-            for subject, own in zip(self._subjects, cases, strict=True)
-        ]
         if self._model:
             read = partial(
                 self._model.collect_each, what=what, progress=advance, skip_unreadable=True
             )
             return self._predictor.decide(asked, read)
         predictions = self._predictor.decide(asked, None)
-        advance(sum(map(len, cases)))
+        advance(sum(len(cases.places) for cases in asked))
         return predictions
 
 

@@ -10,20 +10,22 @@ import numpy as np
 
 from ots.certify import audits
 from ots.errors import OtsError, worded_for
-from ots.jobs.backlog.answering import Answerer, Case, ModelOptions
+from ots.jobs.backlog.answering import Answerer, ModelOptions, needs_documents
 from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.checking import Outcomes, by_class, check_promises, promise_count
-from ots.jobs.backlog.reading import Backlog, in_own_words, progress
-from ots.jobs.backlog.subjects import Names, Subject, subjects_of
+from ots.jobs.backlog.reading import progress
+from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of, with_documents
 from ots.questions import as_text
 from ots.results.audit import FORMAT_VERSION, AuditResults, Outcome, QuestionAudit
 from ots.rules.file import Calibration
 from ots.rules.merging import Calibrations, load_calibrations
 from ots.rules.predictor import Prediction
 from ots.tables.cells import listed
+from ots.tables.columns import Column
 from ots.tables.examples import Example, Task
-from ots.tables.fields import Fields
-from ots.tables.load import load_tasks
+from ots.tables.fields import Fields, Names
+from ots.tables.load import open_labelled, read_tasks
+from ots.tables.rows import Rows
 
 _log = logging.getLogger(__name__)
 
@@ -37,57 +39,64 @@ def audit(
     label: Names = None,
     group: str | None = None,
     question: object = None,
+    options: GivenOptions = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     seed: int = 0,
     **reading: Unpack[ModelOptions],
 ) -> Audit:
     """Test whether the calibration's promises still hold on a random sample of new rows.
 
     The arguments are `predict`'s. `group` is a column that links rows which are not independent,
-    and `seed` chooses the one row of each group that counts.
+    and `seed` chooses the one row of each group that counts. `options` names a noul's two labels,
+    the one for no first, if they are unlike those that it was fitted on.
+
+    >>> import pandas as pd
+    >>> from ots import Noul
+    >>> from ots.evaluation import audit, evaluate
+    >>> labelled = pd.DataFrame({"refund": ["yes", "no"] * 150, "p": [0.9, 0.2] * 150})
+    >>> asked = {"refund": Noul(instructions="Is money asked back?")}
+    >>> calibration = evaluate(labelled, asked, probabilities={"refund": "p"}).calibration
+    >>> later = pd.DataFrame({"refund": ["ja", "nein"] * 100, "p": [0.95, 0.1] * 100})
+    >>> audit(later, calibration, options={"refund": ["nein", "ja"]}).verdict
+    'holds'
     """
     fitted = load_calibrations(calibration)
-    subjects = subjects_of(fitted, label, question, None)
-    return audit_rows(data, fitted, subjects, state, group, sheet, seed, reading)
+    subjects = subjects_of(fitted, label, question, options)
+    fields = Fields(state, group, sheet=sheet, encoding=encoding)
+    return audit_rows(data, fitted, subjects, fields, seed, reading)
 
 
 def audit_rows(
     data: Any,
     fitted: Calibration,
     subjects: Sequence[Subject],
-    state: Names,
-    group: str | None,
-    sheet: str | None,
+    fields: Fields,
     seed: int,
     reading: ModelOptions,
 ) -> Audit:
     if seed < 0:
-        raise OtsError(f"The seed is {seed}. Give 0 or more.")
-    backlog, warnings = Backlog(data, fitted, subjects, state, sheet), list[str]()
-    rows = backlog.rows
-    # With no label column at all, loading says so.
-    present = [each for each in subjects if rows.find(each.name) is not None] or subjects
-    if absent := [each.name for each in subjects if each not in present]:
+        raise OtsError(f"The seed is {seed}.", "Give 0 or more.")
+    need_state, warnings = needs_documents(fitted, subjects), []
+    rows = _open(data, subjects, fields, need_state)
+    present = [each for each in subjects if rows.has(each.asked.label_at)]
+    if absent := [each.name for each in subjects if not rows.has(each.asked.label_at)]:
         warnings.append(f"{rows.name} has no labels for {listed(absent)}, so that is not audited.")
-    own = next(filter(None, (each.origin and each.origin.group for each in present)), None)
-    if group is None and own and rows.find(group := own) is None:
-        group = None
+    if rows.fields.group and not rows.has(rows.fields.group_at):
+        # audit.json keeps the text, so it names no one front end's setting.
         warnings.append(
-            f"The calibration's rows were grouped by {own!r}, and {rows.name} has no such column. "
-            "Its rows count as independent. If they are not, name a column with --group."
+            f"The calibration's rows were grouped by {rows.fields.group!r}, and {rows.name} has no "
+            "such column. Its rows count as independent. If not, name the column that links them."
         )
-    with in_own_words():
-        tasks = load_tasks(
-            data,
-            {each.name: each.asked for each in present},
-            Fields(backlog.state, group, sheet=sheet),
-            need_state=backlog.needs_documents,
-        )
+    tasks = read_tasks(rows, {each.name: each.asked for each in present}, need_state=need_state)
     kept = [[row for row in task.examples if not row.picked] for task in tasks.values()]
-    cases = [[Case(row.place, row.document, row.probabilities) for row in own] for own in kept]
+    cases = [
+        each.cases(own, (row.probabilities for row in own))
+        for each, own in zip(present, kept, strict=True)
+    ]
     with (
         Answerer(fitted, present, reading) as answerer,
-        progress(sum(map(len, cases)), rows.name, slow=backlog.needs_documents) as advance,
+        progress(sum(map(len, kept)), rows.name, slow=need_state) as advance,
     ):
         answers = answerer.answer(cases, rows.name, advance)
 
@@ -109,6 +118,20 @@ def audit_rows(
     for warning in results.all_warnings:
         _log.warning("%s", warning)
     return Audit(results)
+
+
+def _open(data: Any, subjects: Sequence[Subject], fields: Fields, need_state: bool) -> Rows:
+    """Any one question's labels are enough, and a group that nobody named here may be absent."""
+    fields, optional = with_documents(fields, subjects, needed=need_state)
+    if fields.group is None:
+        groups = (each.origin.group for each in subjects if each.origin)
+        fields = fields._replace(group=next(filter(None, groups), None))
+        optional.append(fields.group_at)
+    columns = [column for each in subjects for column in each.asked.columns]
+    if len(subjects) > 1:
+        optional += [each.asked.label_at for each in subjects]
+        columns.append(Column("label", tuple(each.name for each in subjects)))
+    return open_labelled(data, fields, columns, optional)
 
 
 def _outcome(verdicts: list[audits.Verdict]) -> Outcome:

@@ -19,6 +19,7 @@ _LENGTH_FACTOR = 2
 class Tally:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.automated = subject, 0
+        self.rows = 0
         self.picks = np.zeros(len(subject.answers), int)
         self.unanswered = Counter[str]()
         self._characters, self._tokens = Counter[int](), Counter[int]()
@@ -28,8 +29,9 @@ class Tally:
         return int(self.picks.sum())
 
     def add(self, answers: Prediction, place: int | str, characters: int | None) -> None:
-        if isinstance(place, str):
-            self.unanswered[place.partition(" (")[0]] += 1
+        self.rows += 1
+        if isinstance(place, str) or place in answers.unread:
+            self.unanswered[place if isinstance(place, str) else "the document is too long"] += 1
             return
         self.picks[answers.decisions.picks[place]] += 1
         self.automated += bool(answers.automated[place])

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ from ots.stats.picking import CANDIDATES, doubt, pick_rows
 from ots.tables.cells import is_blank
 from ots.tables.examples import PICKED, SAMPLE_COLUMN
 from ots.tables.groups import same_text
-from ots.tables.rows import InputRow
-from ots.tables.write import write_rows
+from ots.tables.rows import Row
+from ots.tables.write import Destination, write_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +36,7 @@ class _Candidate(NamedTuple):
     lot: float
     doubt: float
     text: str | None
-    row: InputRow
+    row: Row
 
 
 class Picker:
@@ -52,7 +51,7 @@ class Picker:
         self._found = {name: backlog.rows.find(name) for name in [*names, SAMPLE_COLUMN]}
         self.added: dict[str, type] = {name: str for name, at in self._found.items() if at is None}
 
-    def choose(self, answerer: Answerer) -> list[tuple[InputRow, str]]:
+    def choose(self, answerer: Answerer) -> list[tuple[Row, str]]:
         """In random order, so that a labeller who stops early still leaves a random sample."""
         random, wanted = np.random.default_rng(self._seed), self._drawn
         drawn: list[_Candidate] = []
@@ -73,7 +72,7 @@ class Picker:
             return [(each.row, RANDOM) for each in drawn]
 
         rest = list(_distinct(doubtful, set(map(_identity, drawn[:wanted]))))
-        texts = [each.text or "" for each in rest] if self._backlog.state else None
+        texts = [each.text or "" for each in rest] if self._backlog.has_documents else None
         picks = pick_rows(np.array([each.doubt for each in rest]), texts, self.count - wanted)
         chosen = {each.row.position: (each.row, RANDOM) for each in drawn[:wanted]}
         chosen |= {rest[at].row.position: (rest[at].row, PICKED) for at in picks}
@@ -84,7 +83,7 @@ class Picker:
         return [marked[at] for at in random.permutation(len(marked))]
 
     def _candidates(self, chunk: Chunk, random: np.random.Generator) -> Iterator[_Candidate]:
-        subjects, has_text = self._backlog.subjects, bool(self._backlog.state)
+        subjects, has_text = self._backlog.subjects, self._backlog.has_documents
         known = [
             each.origin.row_marks.holds(row.document or "" for row in chunk.rows)
             if has_text and each.origin and each.origin.row_marks
@@ -101,17 +100,17 @@ class Picker:
             )
             own = [
                 each[place]
-                for each, places in zip(doubts, chunk.places, strict=True)
-                if isinstance(place := places[at], int)
+                for each, answers, places in zip(doubts, chunk.answers, chunk.places, strict=True)
+                if isinstance(place := places[at], int) and place not in answers.unread
             ]
             if len(own) == len(subjects) and not labelled:
                 text = same_text(as_text(row.document)) if has_text else None
                 yield _Candidate(lot, sum(own) / len(own), text, row)
 
-    def _has_label(self, row: InputRow, name: str) -> bool:
+    def _has_label(self, row: Row, name: str) -> bool:
         return (at := self._found[name]) is not None and not is_blank(row.cells[at])
 
-    def write(self, start: Callable[[], Answerer], output: str | PathLike[str]) -> list[str]:
+    def write(self, start: Callable[[], Answerer], output: Destination) -> list[str]:
         """Returns the rows' marks."""
         rows, own = self._backlog.rows, self._found[SAMPLE_COLUMN]
         with (
@@ -124,8 +123,8 @@ class Picker:
                 write(cells)
         return [mark for _, mark in chosen]
 
-    def as_frame(self, frame: "pd.DataFrame", chosen: list[tuple[InputRow, str]]) -> "pd.DataFrame":
-        frame = frame.iloc[[row.position for row, _ in chosen]].copy()
+    def marked(self, frame: "pd.DataFrame", chosen: list[tuple[Row, str]]) -> "pd.DataFrame":
+        """`frame` holds the chosen rows, and gets the columns that `write` would add."""
         for name in self.added:
             frame[name] = None
         own = self._found[SAMPLE_COLUMN]

@@ -1,29 +1,33 @@
 """Answer every row of a backlog, as a file or as a DataFrame."""
 
 import logging
-from collections.abc import Callable, Sequence
-from os import PathLike
+from collections.abc import Callable
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ots.errors import OtsError, worded_for
+from ots.errors import worded_for
 from ots.jobs.backlog.answering import Answerer, ModelOptions
 from ots.jobs.backlog.drift import Tally
 from ots.jobs.backlog.picking import RANDOM_SHARE, Picker
 from ots.jobs.backlog.reading import Backlog
-from ots.jobs.backlog.subjects import Names, Subject, subjects_of
+from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of
 from ots.questions import as_text
 from ots.rules.merging import Calibrations, load_calibrations
 from ots.rules.predictor import Prediction
-from ots.tables.cells import header_key
+from ots.rules.rule import Rule
+from ots.tables.asides import EMPTY
+from ots.tables.fields import Fields, Names
+from ots.tables.labels import label_type, typed_labels
 from ots.tables.load import describe_left_out
-from ots.tables.rows import InputRow
-from ots.tables.write import write_rows
+from ots.tables.rows import Row
+from ots.tables.write import Destination, check_new_columns, write_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _log = logging.getLogger(__name__)
-_DTYPES: dict[type, str] = {str: "object", float: "float64", bool: "bool", list: "object"}
+# A column's dtype, and the one that it takes if a value is missing.
+_DTYPES = {int: ("int64", "Int64"), bool: ("bool", "boolean"), float: ("float64", "float64")}
 
 
 @worded_for("apply")
@@ -34,7 +38,9 @@ def predict(
     state: Names = None,
     label: Names = None,
     question: object = None,
+    options: GivenOptions = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     pick: int | None = None,
     random_share: float = RANDOM_SHARE,
     seed: int = 0,
@@ -42,62 +48,98 @@ def predict(
 ) -> "pd.DataFrame":
     """A copy of `data` with each question's answer, probability, needs_person and reason.
 
-    `data` is a DataFrame, a file's path or a `datasets.Dataset`. The model, the questions and the
-    columns are the calibration's, unless `model` (a hub id, a folder or an `Engine`), `question`,
-    `state` or `label` say otherwise. With `pick`, the result is that many rows to label next,
-    of which `random_share` are drawn at random. Only the store in `cache_dir` is written. Whatever
-    the caller can put right raises `OtsError`.
+    `data` is a DataFrame of pandas or polars, a file's path or a `datasets.Dataset`. The result is
+    always pandas'. The model, the questions and the columns are the calibration's, unless `model`
+    (a hub id, a folder or an `Engine`), `question`, `state` or `label` say otherwise. With `pick`,
+    the result is that many rows to label next, of which `random_share` are drawn at random. Only
+    the store in `cache_dir` is written. Whatever the caller can put right raises `OtsError`.
+
+    >>> import pandas as pd
+    >>> from ots import Noul
+    >>> from ots.evaluation import evaluate, predict
+    >>> labelled = pd.DataFrame({"refund": ["yes", "no"] * 150, "p": [0.9, 0.2] * 150})
+    >>> asked = {"refund": Noul(instructions="Is money asked back?")}
+    >>> calibration = evaluate(labelled, asked, probabilities={"refund": "p"}).calibration
+    >>> answers = predict(pd.DataFrame({"p": [0.97, 0.55, 0.02]}), calibration)
+    >>> answers.refund_needs_person.tolist()
+    [False, True, False]
+    >>> answers.refund_answer[~answers.refund_needs_person].tolist()
+    ['yes', 'no']
     """
     import pandas as pd
 
     fitted = load_calibrations(calibration)
-    backlog = Backlog(data, fitted, subjects_of(fitted, label, question, None), state, sheet)
-    rows = backlog.rows
+    subjects = subjects_of(fitted, label, question, options)
+    backlog = Backlog(data, fitted, subjects, Fields(state, sheet=sheet, encoding=encoding))
     picker = None if pick is None else Picker(backlog, pick, random_share, seed)
-    added = picker.added if picker else added_columns(backlog.subjects)
-    for name in added:
-        if header_key(name) in map(header_key, rows.header):
-            raise OtsError(f"{rows.name} already has a column {name!r}. Rename or remove it.")
+    added = picker.added if picker else added_columns(backlog)
+    check_new_columns(backlog.rows, added)
 
-    lines: list[list[Any]] = []
-    with Answerer(fitted, backlog.subjects, reading) as answerer:
-        if picker:
-            chosen = picker.choose(answerer)
-        else:
-            label_rows(backlog, answerer, lambda _, cells: lines.append(cells))
-    if isinstance(data, pd.DataFrame):
-        frame = data.copy()
-    else:
-        frame = pd.DataFrame([row.cells for row in rows], columns=rows.header)
+    is_frame = isinstance(data, pd.DataFrame)
     if picker:
-        return picker.as_frame(frame, chosen)
+        with Answerer(fitted, subjects, reading) as answerer:
+            chosen = picker.choose(answerer)
+        positions, cells = zip(*((row.position, row.cells) for row, _ in chosen), strict=True)
+        if is_frame:
+            return picker.marked(data.iloc[list(positions)].copy(), chosen)
+        return picker.marked(
+            pd.DataFrame(list(cells), list(positions), backlog.rows.header), chosen
+        )
+
+    inputs: list[list[Any]] = []
+    outputs: list[list[Any]] = []
+
+    def take(row: Row, cells: list[Any]) -> None:
+        if not is_frame:
+            inputs.append(row.cells)
+        outputs.append(cells)
+
+    with Answerer(fitted, subjects, reading) as answerer:
+        label_rows(backlog, answerer, take)
+    frame: pd.DataFrame = (
+        data.copy() if is_frame else pd.DataFrame(inputs, columns=backlog.rows.header)
+    )
     for at, (name, kind) in enumerate(added.items()):
-        frame[name] = pd.Series([line[at] for line in lines], dtype=_DTYPES[kind]).to_numpy()
+        values = [cells[at] for cells in outputs]
+        whole, with_gaps = _DTYPES.get(kind, ("object", "object"))
+        frame[name] = pd.Series(values, dtype=with_gaps if None in values else whole).array
     return frame
 
 
 def predict_file(
-    backlog: Backlog, start: Callable[[], Answerer], output: str | PathLike[str]
+    backlog: Backlog, start: Callable[[], Answerer], output: Destination
 ) -> list[Tally]:
     """The output is checked before `start` looks for the model."""
     with (
-        write_rows(output, backlog.rows, added_columns(backlog.subjects)) as write,
+        write_rows(output, backlog.rows, added_columns(backlog)) as write,
         start() as answerer,
     ):
         return label_rows(backlog, answerer, lambda row, cells: write([*row.cells, *cells]))
 
 
-def added_columns(subjects: Sequence[Subject]) -> dict[str, type]:
-    columns: dict[str, type] = {}
-    for each in subjects:
-        own: dict[str, type] = {"answer": str, "probability": float, "needs_person": bool}
-        own |= ({"shortlist": list} if each.rule.shortlist else {}) | {"reason": str}
-        columns |= {f"{each.name}_{name}": kind for name, kind in own.items()}
+def added_columns(backlog: Backlog) -> dict[str, Any]:
+    """Each one's type, by its name."""
+    columns: dict[str, Any] = {}
+    for each in backlog.subjects:
+        kind = type(_answers(each, backlog)[0])
+        columns[f"{each.name}_answer"] = kind
+        columns[f"{each.name}_probability"] = float
+        columns[f"{each.name}_needs_person"] = bool
+        if each.rule.shortlist:
+            columns[f"{each.name}_shortlist"] = GenericAlias(list, kind)
+        columns[f"{each.name}_reason"] = str
     return columns
 
 
+def _answers(subject: Subject, backlog: Backlog) -> list[Any]:
+    """In the labels' own type. A calibration from a CSV file knows none, but this table may."""
+    fitted = subject.origin.label_type if subject.origin else None
+    kind = fitted or label_type(backlog.rows.types_in(subject.name), subject.answers)
+    return typed_labels(subject.answers, kind)
+
+
 def label_rows(
-    backlog: Backlog, answerer: Answerer, take: Callable[[InputRow, list[Any]], object]
+    backlog: Backlog, answerer: Answerer, take: Callable[[Row, list[Any]], object]
 ) -> list[Tally]:
     """Give `take` each row with its added cells, and warn of what the whole shows."""
     tallies = [Tally(each) for each in backlog.subjects]
@@ -108,12 +150,18 @@ def label_rows(
                 "report says why none was certified.",
                 each.name,
             )
+    words = [_answers(each, backlog) for each in backlog.subjects]
+    nothing = [None] * len(added_columns(backlog))
     for chunk in backlog.answered(answerer):
+        each_question = list(zip(tallies, words, chunk.answers, chunk.places, strict=True))
         for at, row in enumerate(chunk.rows):
-            cells, characters = [], len(as_text(row.document)) if backlog.state else None
-            for tally, answers, places in zip(tallies, chunk.answers, chunk.places, strict=True):
+            if row.aside == EMPTY:
+                take(row, nothing)
+                continue
+            cells, characters = [], len(as_text(row.document)) if backlog.has_documents else None
+            for tally, own_words, answers, places in each_question:
                 tally.add(answers, places[at], characters)
-                cells += _cells(tally.subject, answers, places[at])
+                cells += _cells(tally.subject.rule, own_words, answers, places[at])
             take(row, cells)
     for tally in tallies:
         name = tally.subject.name
@@ -134,19 +182,15 @@ def label_rows(
     return tallies
 
 
-def _cells(subject: Subject, answers: Prediction, place: int | str) -> list[Any]:
-    rule = subject.rule
-    if isinstance(place, str):
-        return [None, None, True, None, place] if rule.shortlist else [None, None, True, place]
+def _cells(rule: Rule, words: list[Any], answers: Prediction, place: int | str) -> list[Any]:
+    if isinstance(place, str) or place in answers.unread:
+        why = place if isinstance(place, str) else answers.withheld[place]
+        return [None, None, True, None, why] if rule.shortlist else [None, None, True, why]
     decided = answers.decisions
     pick, automated = decided.picks[place], bool(answers.automated[place])
-    cells: list[Any] = [
-        subject.answers[pick],
-        float(decided.probabilities[place, pick]),
-        not automated,
-    ]
+    cells = [words[pick], float(decided.probabilities[place, pick]), not automated]
     if decided.shortlists is not None:
-        words = dict(zip(decided.options, subject.answers, strict=True))
-        cells.append([words[option] for option in decided.shortlists[place]])
+        word_for = dict(zip(decided.options, words, strict=True))
+        cells.append([word_for[option] for option in decided.shortlists[place]])
     reason = "below the threshold" if rule.threshold else "no threshold was certified"
-    return [*cells, None if automated else reason]
+    return [*cells, None if automated else answers.withheld.get(place, reason)]

@@ -1,136 +1,82 @@
 """A table's rows, answered a chunk at a time."""
 
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from ots.errors import OtsError
-from ots.jobs.backlog.answering import Answerer, Case, needs_documents
-from ots.jobs.backlog.subjects import Names, Subject, state_columns
+from ots.jobs.backlog.answering import Answerer, needs_documents
+from ots.jobs.backlog.subjects import Subject, with_documents
 from ots.questions import as_text
 from ots.rules.file import Calibration
-from ots.rules.predictor import Prediction
-from ots.tables.columns import locate, named
+from ots.rules.predictor import BLANK, Cases, Prediction
+from ots.tables.fields import Fields
 from ots.tables.probabilities import read_probabilities
-from ots.tables.rows import InputRow, Rows, open_rows
+from ots.tables.rows import NOT_TEXT, Row, Rows
 from ots.tables.scheme import Options, Scheme
-from ots.tables.table import Row
+from ots.tables.source import in_blocks
 
 # Large enough to keep Ray's workers busy, and small enough that hidden states take little memory.
-_CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 8_000_000
+_CHUNK_ROWS = 2048
+_CHARACTERS_A_ROW = 4000  # A longer document counts as several rows.
 
 
 class Chunk(NamedTuple):
     """For each subject: its answers, and for each row its place in those, or why it has none."""
 
-    rows: list[InputRow]
+    rows: list[Row]
     answers: list[Prediction]
     places: list[list[int | str]]
 
 
 class Backlog:
-    """`state` is empty where the rule needs no documents and the table has none."""
+    """A table to answer. Where `fields` names no document, the calibration does."""
 
     def __init__(
-        self,
-        data: Any,
-        calibration: Calibration,
-        subjects: Sequence[Subject],
-        state: Names,
-        sheet: str | None,
+        self, data: Any, calibration: Calibration, subjects: Sequence[Subject], fields: Fields
     ) -> None:
-        self.subjects, self.state = subjects, state_columns(subjects, state)
-        self.needs_documents = needs_documents(calibration, subjects)
-        self._asked = [each.asked for each in subjects]
-        names = [_columns(each.probability) for each in self._asked]
-        self._given = [[named("probability", name) for name in own] for own in names]
-        if self.needs_documents or (state is not None and self.state):
-            with in_own_words():
-                self.rows: Rows = open_rows(data, self.state, sheet)
-        else:
-            with in_own_words(state_is="probability"):
-                self.rows = open_rows(data, list(dict.fromkeys(names[0])), sheet)
-            if self.state and all(self.rows.find(name) is not None for name in self.state):
-                self.rows = open_rows(data, self.state, sheet)
-            else:
-                self.state = []
-        with in_own_words():
-            columns = [column for own in self._given for column in own]
-            self._at = locate(self.rows.header, columns, self.rows.name)
+        self.subjects, self.needs_documents = subjects, needs_documents(calibration, subjects)
+        fields, optional = with_documents(fields, subjects, needed=self.needs_documents)
+        columns = [column for each in subjects for column in each.asked.probabilities_at]
+        self.rows = Rows(data, fields, columns, optional, whole=True)
+        self.has_documents = bool(fields.document) and all(map(self.rows.has, fields.document_at))
 
-    def answered(
-        self, answerer: Answerer, rows: Iterable[InputRow] | None = None, count: int | None = None
-    ) -> Iterator[Chunk]:
-        """All the rows, or `count` of them."""
-        total = (self.rows.count if count is None else count) * len(self.subjects)
+    def answered(self, answerer: Answerer) -> Iterator[Chunk]:
+        total = self.rows.count * len(self.subjects)
         with progress(total, self.rows.name, slow=self.needs_documents) as advance:
-            for some in _chunks(self.rows if rows is None else rows):
-                found = [self._cases(some, at) for at in range(len(self.subjects))]
-                cases = [[each for each in own if isinstance(each, Case)] for own in found]
-                advance(len(some) * len(cases) - sum(map(len, cases)))
-                answers = answerer.answer(cases, self.rows.name, advance)
-                yield Chunk(some, answers, list(map(_places, found, answers)))
+            for rows in in_blocks(self.rows, _weight, _CHUNK_ROWS):
+                cases, places = zip(
+                    *(self._cases(rows, each) for each in self.subjects), strict=True
+                )
+                advance(sum(len(rows) - len(own.places) for own in cases))
+                yield Chunk(rows, answerer.answer(cases, self.rows.name, advance), list(places))
 
-    def _cases(self, rows: list[InputRow], at: int) -> list[Case | str]:
-        asked, columns = self._asked[at], self._given[at]
-        reasons = [row.reason if self.needs_documents or _is_aside(row) else None for row in rows]
-        given: list[tuple[float, ...] | None] = [None] * len(rows)
-        if columns:
-            cells = [
-                Row(row.position, row.place, {} if why else self._cells(row))
-                for row, why in zip(rows, reasons, strict=True)
-            ]
-            scheme = Scheme(asked.type, Options.of(self.subjects[at].answers), None)
-            with in_own_words():
-                given = read_probabilities(cells, asked, columns, [scheme] * len(rows))
-        return [
-            why
-            or (
-                "a probability is blank"
-                if columns and shares is None
-                else Case(row.place, row.document or "", shares)
-            )
-            for row, why, shares in zip(rows, reasons, given, strict=True)
-        ]
+    def _cases(self, rows: list[Row], subject: Subject) -> tuple[Cases, list[int | str]]:
+        """Those rows that can be answered, and each row's place among them or why it has none."""
+        reasons = {row.position: why for row in rows if (why := self._why_unanswerable(row))}
+        usable = [row for row in rows if row.position not in reasons]
+        scheme = Scheme(subject.question.type, Options.of(subject.answers), None)
+        given = read_probabilities(usable, subject.asked, [scheme] * len(usable))
+        for row, shares in zip(usable, given, strict=True):
+            if subject.asked.probability and shares is None:
+                reasons[row.position] = "a probability is blank"
+        usable, numbers = [row for row in usable if row.position not in reasons], count()
+        places = [reasons.get(row.position) or next(numbers) for row in rows]
+        return subject.cases(usable, given), places
 
-    def _cells(self, row: InputRow) -> dict[Any, Any]:
-        return {column: row.cells[at] for column, at in self._at.items()}
+    def _why_unanswerable(self, row: Row) -> str | None:
+        if row.aside:
+            return f"a row {row.aside}"
+        if self.needs_documents and not row.document:
+            return NOT_TEXT if row.document is None else BLANK
+        return None
 
 
-def _is_aside(row: InputRow) -> bool:
-    return (row.reason or "").startswith("a row")
-
-
-def _columns(probability: str | Mapping[str, str] | None) -> list[str]:
-    return [probability] if isinstance(probability, str) else list((probability or {}).values())
-
-
-def _chunks(rows: Iterable[InputRow]) -> Iterator[list[InputRow]]:
-    chunk, size = [], 0
-    for row in rows:
-        chunk.append(row)
-        size += len(as_text(row.document))
-        if len(chunk) == _CHUNK_ROWS or size >= _CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
-def _places(found: list[Case | str], answers: Prediction) -> list[int | str]:
-    places: list[int | str] = []
-    at = 0
-    for each in found:
-        if isinstance(each, str):
-            places.append(each)
-            continue
-        places.append(answers.withheld.get(at, at))
-        at += 1
-    return places
+def _weight(row: Row) -> int:
+    return 1 + len(as_text(row.document)) // _CHARACTERS_A_ROW
 
 
 @contextmanager
@@ -146,18 +92,3 @@ def progress(total: int, title: str, *, slow: bool) -> Iterator[Callable[[int], 
         delay=0 if slow else 2,
     ) as bar:
         yield bar.update
-
-
-@contextmanager
-def in_own_words(state_is: str = "state") -> Iterator[None]:
-    """The readers of tables advise a task's keys, and here there is no task."""
-    try:
-        yield
-    except OtsError as error:
-        text = str(error).replace("task.state", f"task.{state_is}")
-        text = text.replace(
-            "Set task.probability to one of them.",
-            "The calibration was fitted on the probabilities in that column, so add or rename it.",
-        )
-        text = text.replace("task.path, ", "").replace("task.probability names", "it is")
-        raise OtsError(re.sub(r"\btask\.(state|label|group|sheet)\b", r"--\1", text)) from None

@@ -1,19 +1,29 @@
 """What a calibration asks of new rows, and in which columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from ots.errors import OtsError
 from ots.questions import Question, Score, as_text, option_names, parse_question
 from ots.rules.file import Calibration
 from ots.rules.matching import Rules
 from ots.rules.origin import Origin
+from ots.rules.predictor import Cases
 from ots.rules.rule import Rule
 from ots.sources.kinds import kind_of
-from ots.tables.asked import Asked
+from ots.tables.asked import Asked, noul_labels
 from ots.tables.cells import header_key, listed
+from ots.tables.columns import Column
+from ots.tables.examples import Example
+from ots.tables.fields import Fields, Names, as_list
+from ots.tables.rows import Row
+from ots.tables.scheme import Options, Scheme
 
-Names = str | Sequence[str] | None
+# By label column, a noul's two labels. A bare list serves every noul, or gives a wording's options.
+GivenOptions = Mapping[str, Sequence[str]] | Sequence[str] | None
 
 _LABEL, _STATE = "label", "text"  # A task's defaults, for a file that names no columns.
 
@@ -28,41 +38,55 @@ class Subject:
     answers: list[str]
     origin: Origin | None
 
-    @property
+    @cached_property
     def asked(self) -> Asked:
-        if not self.origin:
-            return Asked.of(self.question, self.name)
+        probability = self.origin.probability if self.origin else None
+        if self.origin and isinstance(probability, dict):  # The answers may have been renamed.
+            pairs = zip(self.answers, self.origin.answers, strict=True)
+            probability = {now: probability[then] for now, then in pairs}
+        is_usual = self.question.type == "noul" and self.answers == option_names(self.question)
         return Asked(
             self.question.type,
             (self.name,),
-            options=dict.fromkeys(self.answers),
-            probability=self.origin.probability,
+            options=None if is_usual else dict.fromkeys(self.answers),
+            probability=probability,
             ready=self.question,
         )
 
-
-def as_list(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    def cases(
+        self, rows: Sequence[Row | Example], probabilities: Iterable[tuple[float, ...] | None]
+    ) -> Cases:
+        """`probabilities` are the rows' own, if there are any. A None among them is skipped."""
+        given = [shares for shares in probabilities if shares]
+        places, documents = [row.place for row in rows], [row.document or "" for row in rows]
+        return Cases(
+            self.rule, self.question, places, documents, np.array(given) if given else None
+        )
 
 
 def subjects_of(
-    calibration: Calibration, label: Names, question: object, options: Sequence[str] | None
+    calibration: Calibration, label: Names, question: object, options: GivenOptions
 ) -> list[Subject]:
     """`label` chooses among the questions or, with a new name for each, renames them."""
-    if question is not None:
-        subjects = [_given(calibration, question, options)]
-    elif options:
-        raise OtsError("Options belong to a question. Give its wording too, with --question.")
-    else:
+    only_nouls = all(rule.type == "noul" for rule in calibration.corrections)
+    if question is None:
         subjects = list(map(_own, calibration.corrections))
+    elif isinstance(question, str) and not (only_nouls or isinstance(options, Mapping)):
+        subjects, options = [_given(calibration, question, options)], None
+    else:
+        subjects = [_given(calibration, question, None)]
     if not subjects:
-        raise OtsError("The calibration holds no correction. Use one written by ots-run.")
+        raise OtsError("The calibration holds no correction.", "Use one written by ots-run.")
     if kind_of(calibration.model) == "columns" and not all(each.origin for each in subjects):
         raise OtsError(
             "The calibration does not say which columns hold this question's probabilities. "
             "In Python, pass them to Calibration.load(path).apply(probabilities)."
         )
+    subjects = _chosen(subjects, label)
+    return _with_labels(subjects, options) if options else subjects
 
+
+def _chosen(subjects: list[Subject], label: Names) -> list[Subject]:
     wanted, names = as_list(label), [each.name for each in subjects]
     known = {header_key(each.name): each for each in subjects}
     if wanted and len(known) == len(subjects) and all(header_key(w) in known for w in wanted):
@@ -70,18 +94,37 @@ def subjects_of(
     final = wanted or names
     if len(final) != len(subjects) or len(set(map(header_key, final))) < len(final):
         raise OtsError(
-            f"The calibration's questions have the label columns {listed(names)}. With --label "
-            "(label= in Python), choose among those, or give each question in turn its own column."
+            f"The calibration's questions have the label columns {listed(names)}.",
+            "With {label}, choose among those, or give each question in turn its own column.",
         )
     return [replace(each, name=name) for each, name in zip(subjects, final, strict=True)]
+
+
+def _with_labels(
+    subjects: list[Subject], options: Mapping[str, Sequence[str]] | Sequence[str]
+) -> list[Subject]:
+    nouls = [each.name for each in subjects if each.question.type == "noul"]
+    given = options if isinstance(options, Mapping) else dict.fromkeys(nouls, options)
+    if not given or not set(map(header_key, given)) <= set(map(header_key, nouls)):
+        raise OtsError(
+            f"Only a noul's two labels can be named, and the nouls are: {listed(nouls) or 'none'}.",
+            "Correct {noul_labels}. To give another question's options, add its wording with "
+            "{question}.",
+        )
+    labels = {
+        header_key(name): Scheme("noul", Options.of(noul_labels(pair, name)), None).names
+        for name, pair in given.items()
+    }
+    return [
+        replace(each, answers=labels.get(header_key(each.name), each.answers)) for each in subjects
+    ]
 
 
 def _own(rule: Rule) -> Subject:
     if not (question := rule.own_question):
         raise OtsError(
-            f"The calibration does not say which {rule.type} it was fitted on. Give the "
-            "wording with --question, and a choice's or a score's options with --option, once "
-            "for each (question= in Python)."
+            f"The calibration does not say which {rule.type} it was fitted on.",
+            "Give the wording with {question}, and any options or levels with {noul_labels}.",
         )
     return _subject(question, rule, rule.origin)
 
@@ -107,8 +150,9 @@ def _worded(calibration: Calibration, wording: str, options: Sequence[str]) -> o
     }
     if len(kinds) != 1:
         raise OtsError(
-            "Give --option once for each option of a choice or level of a score, and never for a "
-            "noul. Use a calibration for that one type of question."
+            "The wording and its options fit no one type of question in the calibration.",
+            "Name each option of a choice or level of a score with {noul_labels}, and use a "
+            "calibration for that one type of question.",
         )
     kind = kinds.pop()
     criteria = {"noul": None, "choice": dict.fromkeys(options), "score": list(options)}[kind]
@@ -127,14 +171,18 @@ def _option_words(question: Question) -> list[str]:
     return option_names(question)
 
 
-def state_columns(subjects: Sequence[Subject], state: Names) -> list[str]:
-    if state is not None:
-        return as_list(state)
+def with_documents(
+    fields: Fields, subjects: Sequence[Subject], *, needed: bool
+) -> tuple[Fields, list[Column]]:
+    """With the calibration's document columns if it names none, and which of them may be absent."""
+    if fields.document is not None:
+        return fields._replace(document=as_list(fields.document)), []
     named = {tuple(each.origin.state) for each in subjects if each.origin}
     if len(named := named - {()} or named) > 1:
         raise OtsError(
             "The questions were fitted on different document columns "
-            f"({' and '.join(listed(list(each)) for each in sorted(named))}). Name this file's "
-            "with --state (state= in Python), or apply one calibration at a time."
+            f"({' and '.join(listed(list(each)) for each in sorted(named))}).",
+            "Name this file's with {state}, or apply one calibration at a time.",
         )
-    return list(named.pop()) if named else [_STATE]
+    fields = fields._replace(document=named.pop() if named else [_STATE])
+    return fields, [] if needed else fields.document_at

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,10 +25,12 @@ from ots.tables.source import (
     Wanted,
     count_above,
     empty,
+    in_blocks,
     one_each,
 )
 
 _PROSE = ("state", "question_column")
+_BLOCK_CHARACTERS = 1_000_000
 
 
 class _Parsed(NamedTuple):
@@ -40,11 +43,9 @@ class _Parsed(NamedTuple):
 def read(path: Path, wanted: Wanted) -> Table:
     csv.field_size_limit(MAX_FILE_BYTES)
     # The separator is the one under which some row names the wanted columns.
+    parse = partial(_parse, path, wanted.fields.encoding)
     tops = {
-        mark: [
-            row.cells
-            for row in islice(_parse(path, wanted.encoding, mark, strict=False), HEADER_SEARCH_ROWS)
-        ]
+        mark: [row.cells for row in islice(parse(mark, strict=False), HEADER_SEARCH_ROWS)]
         for mark in ",;\t|"
     }
     fits = {mark: find_header(top, wanted.columns) for mark, top in tops.items()}
@@ -56,20 +57,25 @@ def read(path: Path, wanted: Wanted) -> Table:
     positions = wanted.locate(header, path.name)
     prose = [at for column, at in positions.items() if column.setting in _PROSE]
 
-    def body() -> Iterator[_Parsed]:
-        return islice(_parse(path, wanted.encoding, separator, strict=True), header_row + 1, None)
+    is_checked = False
 
-    profile, count = Profile(separator, len(header)), 0
-    for row in body():
-        if not all(map(is_blank, row.cells)):
-            profile.add(row.cells)
-        left_out["blank"] += not row.cells
-        wanted.check_rows(path.name, count := count + bool(row.cells))
+    def checked(rows: Iterator[_Parsed]) -> Iterator[_Parsed]:
+        """A row is compared with all before it and the rest of its block, so one pass serves."""
+        nonlocal is_checked
+        profile, count = Profile(separator, len(header)), 0
+        for block in in_blocks(rows, _size, _BLOCK_CHARACTERS):
+            profile.extend(row.cells for row in block if not all(map(is_blank, row.cells)))
+            for row in block:
+                left_out["blank"] += not row.cells
+                wanted.check_rows(path.name, count := count + bool(row.cells))
+                _check(path.name, row, len(header), profile, prose)
+                yield row
+        is_checked = True
 
     def records() -> Iterator[PlacedCells]:
-        for row in body():
+        rows = islice(parse(separator, strict=True), header_row + 1, None)
+        for row in rows if is_checked else checked(rows):
             if row.cells:  # An empty line is no row.
-                _check(path.name, row, len(header), profile, prose)
                 cells = row.cells[: len(header)]
                 yield f"row {row.row}", [*cells, *[None] * (len(header) - len(cells))]
 
@@ -78,6 +84,11 @@ def read(path: Path, wanted: Wanted) -> Table:
     return Table(
         path.name, header, one_each(positions), records, left_out, is_grid=True, has_bom=has_bom
     )
+
+
+def _size(row: _Parsed) -> int:
+    """Roughly what it takes in memory, in characters."""
+    return sum(map(len, row.cells)) + 10 * (len(row.cells) + 1)
 
 
 def _parse(path: Path, encoding: str | None, separator: str, *, strict: bool) -> Iterator[_Parsed]:
@@ -141,8 +152,10 @@ def write(path: Path, layout: Layout, *, separator: str) -> Iterator[WriteRow]:
 
     def write_row(cells: Sequence[Any]) -> None:
         nonlocal needs_bom
-        texts = [escape_formula(as_written(cell)) for cell in cells]
-        needs_bom = needs_bom or not all(map(str.isascii, texts))
+        texts = list(map(as_written, cells))
+        if not layout.verbatim:
+            texts = list(map(escape_formula, texts))
+            needs_bom = needs_bom or not all(map(str.isascii, texts))
         writer.writerow(texts)
 
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as scratch:

@@ -22,7 +22,7 @@ def read_lines(path: Path, wanted: Wanted) -> Table:
     remedy = "Write one object on each line, or name a file that holds one array .json."
 
     def objects() -> Iterator[tuple[str, Any]]:
-        for number, line in enumerate(lines_of(path, wanted.encoding), 1):
+        for number, line in enumerate(lines_of(path, wanted.fields.encoding), 1):
             text = line.rstrip()
             yield f"line {number}", _parse(path, text, number, remedy) if text else _BLANK
 
@@ -32,7 +32,7 @@ def read_lines(path: Path, wanted: Wanted) -> Table:
 def read_array(path: Path, wanted: Wanted) -> Table:
     check_size(path.name, path.stat().st_size)
     remedy = "Write one array of objects, or name a file with one object a line .jsonl."
-    if not (text := "".join(lines_of(path, wanted.encoding))).strip():
+    if not (text := "".join(lines_of(path, wanted.fields.encoding))).strip():
         raise empty(path.name)
     content = _parse(path, text, 1, remedy)
     if isinstance(content, dict):  # An export often wraps its rows: {"count": 2, "data": [...]}.

@@ -20,6 +20,7 @@ class Layout(NamedTuple):
     arrow_types: dict[int, Any]
     arrow_metadata: dict[bytes, bytes] | None
     has_bom: bool
+    verbatim: bool  # CSV and TSV get nothing that a spreadsheet would need.
 
 
 def as_json(value: Any) -> Any:

@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 _MOST_VALUES = 1000  # A column.
@@ -20,9 +19,21 @@ class Profile:
         self._separator, self._header_width = separator, header_width
         self._widths: Counter[int] = Counter()
         self._values: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)  # Width, column.
-        self._spaced_rows = 0
+        self._spaced_rows = self._usual_width = 0
+        self._shapes: dict[int, set[str]] = {}
 
-    def add(self, cells: Sequence[str]) -> None:
+    def extend(self, rows: Iterable[Sequence[str]]) -> None:
+        for cells in rows:
+            self._add(cells)
+        widths = self._widths
+        self._usual_width = max(widths, key=lambda width: (widths[width], -width), default=0)
+        self._shapes = {
+            at: {_DIGIT.sub("9", value) for value in values}
+            for (width, at), values in self._values.items()
+            if width == self._usual_width
+        }
+
+    def _add(self, cells: Sequence[str]) -> None:
         self._widths[len(cells)] += 1
         self._spaced_rows += any(cell.startswith(" ") for cell in cells[1:])
         for at, cell in enumerate(cells[: self._header_width]):
@@ -67,15 +78,3 @@ class Profile:
         """2 for a value that the column repeats, 1 for one that it has or is shaped like."""
         count = self._values.get((self._usual_width, at), Counter())[cell]
         return min(count, 2) or int(_DIGIT.sub("9", cell) in self._shapes.get(at, ()))
-
-    @cached_property
-    def _usual_width(self) -> int:
-        return max(self._widths, key=lambda width: (self._widths[width], -width), default=0)
-
-    @cached_property
-    def _shapes(self) -> dict[int, set[str]]:
-        return {
-            at: {_DIGIT.sub("9", value) for value in values}
-            for (width, at), values in self._values.items()
-            if width == self._usual_width
-        }

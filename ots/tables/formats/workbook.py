@@ -88,11 +88,11 @@ def _choose_sheet(
     titles = [
         title
         for title in book.sheet_names
-        if wanted.sheet is None or header_key(title) == header_key(wanted.sheet)
+        if wanted.fields.sheet is None or header_key(title) == header_key(wanted.fields.sheet)
     ]
     if not titles:
         raise OtsError(
-            f"{name} has no sheet {wanted.sheet!r}. Its sheets are: {listed(book.sheet_names)}.",
+            f"{name} has no sheet {wanted.fields.sheet!r}. It has {listed(book.sheet_names)}.",
             "Choose one with {sheet}.",
         )
     fits: dict[str, tuple[int, int]] = {}
@@ -136,7 +136,10 @@ def _rows(name: str, sheet: Any) -> Iterator[list[Any]]:
         for row in sheet.iter_rows():
             yield list(map(_value, row))
             done += 1
-    except OverflowError as error:
+    except BaseException as error:
+        # Far enough below zero, calamine panics, with a class that cannot be imported.
+        if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":
+            raise
         raise OtsError(
             f"{name}, row {done + 1}: a date or duration on the sheet {sheet.name!r} cannot be "
             f"read ({error}).",

@@ -110,7 +110,12 @@ def test_a_stopped_job_leaves_no_output_and_goes_on(cli, plain, tiny_model, tmp_
     flags = "in.csv", "--calibration", "c.json", "--output", "out.csv", "--model", tiny_model
     with pytest.raises(SystemExit, match="130"):
         cli(main, *flags)
-    assert sorted(path.name for path in tmp_path.iterdir()) == [".ots_cache", "c.json", "in.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        ".ots-outputs",
+        ".ots_cache",
+        "c.json",
+        "in.csv",
+    ]
     cli(main, *flags)
     assert sorted(text for batch in batches for text in batch) == sorted(3 * NEW.message.tolist())
     assert pd.read_csv("out.csv").team_answer.notna().all()

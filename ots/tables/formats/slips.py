@@ -20,18 +20,14 @@ class Profile:
         self._widths: Counter[int] = Counter()
         self._values: dict[tuple[int, int], Counter[str]] = defaultdict(Counter)  # Width, column.
         self._spaced_rows = self._usual_width = 0
-        self._shapes: dict[int, set[str]] = {}
+        self._shapes: dict[int, set[str]] = {}  # By column, as they are needed.
 
     def extend(self, rows: Iterable[Sequence[str]]) -> None:
         for cells in rows:
             self._add(cells)
         widths = self._widths
         self._usual_width = max(widths, key=lambda width: (widths[width], -width), default=0)
-        self._shapes = {
-            at: {_DIGIT.sub("9", value) for value in values}
-            for (width, at), values in self._values.items()
-            if width == self._usual_width
-        }
+        self._shapes.clear()
 
     def _add(self, cells: Sequence[str]) -> None:
         self._widths[len(cells)] += 1
@@ -76,5 +72,7 @@ class Profile:
 
     def _likeness(self, cell: str, at: int) -> int:
         """2 for a value that the column repeats, 1 for one that it has or is shaped like."""
-        count = self._values.get((self._usual_width, at), Counter())[cell]
-        return min(count, 2) or int(_DIGIT.sub("9", cell) in self._shapes.get(at, ()))
+        values = self._values.get((self._usual_width, at), Counter())
+        if at not in self._shapes:
+            self._shapes[at] = {_DIGIT.sub("9", value) for value in values}
+        return min(values[cell], 2) or int(_DIGIT.sub("9", cell) in self._shapes[at])

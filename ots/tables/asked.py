@@ -129,7 +129,7 @@ def _name(column: object, label: str) -> str:
 
 
 def _as_columns(given: Any, label: str, options: list[str]) -> tuple[Probability, np.ndarray]:
-    """A calibration remembers columns, so an array's get names."""
+    """A calibration remembers columns, so an array's get names that no other system's would have."""
     try:
         array = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
@@ -138,7 +138,7 @@ def _as_columns(given: Any, label: str, options: list[str]) -> tuple[Probability
             "Give such an array, one column's name, or a mapping of options to columns.",
         ) from None
     if array.ndim == 1 or array.shape[1:] == (1,):
-        return f"p_{label}", array.reshape(-1, 1)
+        return f"{label}_array", array.reshape(-1, 1)
     if array.shape[1:] != (len(options),):
         raise OtsError(
             f"The probabilities of {label!r} have the shape {array.shape}, and it has "
@@ -148,4 +148,4 @@ def _as_columns(given: Any, label: str, options: list[str]) -> tuple[Probability
     headings = list(map(label_key, getattr(given, "columns", ())))
     if sorted(headings) == sorted(map(label_key, options)):  # A frame says which is which.
         array = array[:, [headings.index(label_key(name)) for name in options]]
-    return {name: f"p_{label}_{name}" for name in options}, array
+    return {name: f"{label}_array_{name}" for name in options}, array

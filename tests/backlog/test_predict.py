@@ -85,7 +85,7 @@ def test_columns_follow_their_options_however_the_labels_are_written():
     backwards = {"stars": dict(reversed(COLUMNS["stars"].items()))}
     result = evaluate(numbered, STARS, probabilities=backwards)
     sure = pd.DataFrame(0.01 + 0.95 * np.eye(5), columns=list(COLUMNS["stars"].values()))
-    assert predict(sure, result.calibration).stars_answer.astype(int).tolist() == [1, 2, 3, 4, 5]
+    assert predict(sure, result.calibration).stars_answer.tolist() == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
@@ -269,10 +269,6 @@ def test_answers_have_the_labels_own_type(cli, tmp_path, kind):
     frame = nouls(400, signal=4)
     frame["refund"] = (frame.refund == "yes").astype(kind)
     calibration = evaluated(frame).calibration
-    (rule,) = calibration.corrections
-    origin = rule.origin.model_copy(update={"label_type": kind.__name__})
-    rules = [rule.model_copy(update={"origin": origin})]
-    calibration = calibration.model_copy(update={"corrections": rules})
     found = predict(frame[["p_refund"]], calibration)
     assert found.refund_answer.dtype == frame.refund.dtype
     assert (found.refund_answer == frame.refund).mean() > 0.9

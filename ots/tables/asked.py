@@ -129,7 +129,7 @@ def _name(column: object, label: str) -> str:
 
 
 def _as_columns(given: Any, label: str, options: list[str]) -> tuple[Probability, np.ndarray]:
-    """A calibration remembers columns, so an array's get names that no other system's would have."""
+    """A calibration remembers columns, so an array's get names that no table is likely to have."""
     try:
         array = np.asarray(given, dtype=float)
     except (TypeError, ValueError):

@@ -65,6 +65,8 @@ report:
 risk: 0.05
 miss: auto
 tolerance: 0
+certify: cross
+unfamiliar: 0.01
 head: auto
 encoder: auto
 seed: 0

@@ -69,7 +69,7 @@ def _fit(evidence: Evidence, seed: int, table: Table) -> Rule:
     kind, rows = evidence.task.type, evidence.dataset
     learners, standard = learners_for(rows), standard_correction(kind).method
     names: list[str] = ["none", standard]
-    fits = {name: learners[name].fit_to_ship(rows, seed) for name in names}
+    fits = {name: learners[name].fit(rows, seed) for name in names}
     held_out = {name: fit.held_out for name, fit in fits.items()}
     method = recommend(held_out, rows, seed)
     after = f"after {standard}" + (" (no clear gain: not used)" if method == "none" else "")

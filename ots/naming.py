@@ -78,6 +78,8 @@ SETTINGS: dict[str, Names] = {
     "risk": _when_fitting("risk"),
     "miss": _when_fitting("miss"),
     "tolerance": _when_fitting("tolerance"),
+    "certify": _when_fitting("certify"),
+    "unfamiliar": _when_fitting("unfamiliar"),
     "head": _when_fitting("head"),
     "encoder": _when_fitting("encoder"),
     "seed": _everywhere("seed"),
@@ -118,5 +120,7 @@ def _with_value(name: str, value: str | None) -> str:
     if name.startswith("--"):
         return f"{name} {value}"
     if name.endswith("="):
+        if value == "null":
+            return f"{name}None"
         return name + (value if _NUMBER.fullmatch(value) else f'"{value}"')
     return f"{name}={value}"

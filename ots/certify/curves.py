@@ -79,9 +79,10 @@ def separation(sample: Sample, *, is_noul: bool) -> Separation:
     )
 
 
-def risk_coverage(sample: Sample, promise: Promise) -> list[RiskPoint]:
-    top = promise.sureness(np.exp(sample.logprobs))
-    wrong = promise.wrong(sample.logprobs.argmax(axis=1), sample.labels)
+def risk_coverage(sample: Sample, options: list[str], promise: Promise) -> list[RiskPoint]:
+    picks = sample.logprobs.argmax(axis=1)
+    top = promise.sureness(np.exp(sample.logprobs), picks, options)
+    wrong = promise.wrong(picks, sample.labels)
     return [
         RiskPoint(
             min_probability=float(threshold),

@@ -1,6 +1,6 @@
 """Guess how a test will go: which thresholds to try, and how many labels would pass.
 
-Nothing here bears on whether a promise holds. A bad guess only makes a refusal likelier.
+On a split, nothing here bears on whether a promise holds: a bad guess only invites a refusal.
 """
 
 from collections.abc import Callable
@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr, logit
 
-from ots.arrays import Floats, Indices, log_odds
+from ots.arrays import Flags, Floats, Indices, log_odds
 from ots.certify.promises import fewest_rows, most_errors, upper_bound
 from ots.learn.calibrators import fit_platt
+from ots.learn.dataset import Sample
 from ots.rules.promises import Promise
 
 _COVERAGES = np.linspace(0.02, 1, 50)
@@ -39,87 +40,107 @@ def candidate_thresholds(top: Floats) -> Floats:
 class Outlook(NamedTuple):
     """What each candidate threshold would do, smoothed so that a lucky run cannot mislead."""
 
-    promise: Promise
     thresholds: Floats
     coverages: Floats
     error_rates: Floats
-    class_shares: Floats
+    class_shares: Floats  # These three are of the classes that have a limit.
+    miss_limits: Floats
     miss_rates: Floats  # thresholds x classes
 
     def accepted(self, tests: float) -> Indices:
-        return np.maximum(self.coverages * tests, 1).astype(np.int64)
+        return np.maximum(self.coverages * tests + 1e-9, 1).astype(np.int64)
 
-    def chances(self, tests: float) -> Floats:
+    def chances(self, risk: float, tests: float, *, with_classes: bool = True) -> Floats:
         """Each threshold's chance to pass on this many rows."""
-        chances = _chance_to_pass(self.accepted(tests), self.error_rates, self.promise.risk)
-        if self.promise.miss is None:
+        chances = _chance_to_pass(self.accepted(tests), self.error_rates, risk)
+        if not (with_classes and len(self.miss_limits)):
             return chances
         rows = (self.class_shares * tests).astype(np.int64)
-        by_class = _chance_to_pass(rows, self.miss_rates, self.promise.miss)
+        by_class = _chance_to_pass(rows, self.miss_rates, self.miss_limits)
         return np.asarray(chances * by_class.prod(axis=1))
 
+    def start(self, risk: float, tests: float, planned_on: int | None = None) -> int:
+        """Where a pass is likeliest: above it too few rows are left, below it too many errors.
 
-def _chance_to_pass(counts: Indices, error_rates: Floats, rate: float) -> Floats:
+        `planned_on` is the number of rows behind this outlook, if others are to be tested.
+        """
+        coverages = self.coverages
+        if planned_on:  # The first failure ends the test, so leave room for too few rows to come.
+            doubt = np.sqrt(coverages * (1 - coverages) * (1 / planned_on + 1 / tests))
+            coverages = coverages - _CAUTION * doubt
+        enough = coverages * tests >= fewest_rows(risk)
+        # These rows may hold fewer of a rare class than the test, so the risk has a say alone.
+        for with_classes in (True, False):
+            chances = self.chances(risk, tests, with_classes=with_classes) * enough
+            if chances.max() >= 0.01:
+                return int(np.argmax(chances >= 0.99 * chances.max()))
+        counts = self.accepted(tests)  # Hopeless, so aim for the best bound.
+        return int(np.argmin(upper_bound(self.error_rates * counts, counts)))
+
+
+def _chance_to_pass(counts: Indices, error_rates: Floats, rate: float | Floats) -> Floats:
+    if np.all(rate == 1):
+        return np.ones(error_rates.shape)
     allowed = most_errors(counts, rate)
     return np.where(allowed >= 0, bdtr(np.maximum(allowed, 0), counts, error_rates), 0.0)
 
 
-def outlook(logprobs: Floats, labels: Indices, promise: Promise) -> Outlook:
-    top, width = promise.sureness(np.exp(logprobs)), logprobs.shape[1]
+def outlook(
+    sample: Sample, options: list[str], promise: Promise, possible: Flags | None = None
+) -> Outlook:
+    """Rows that are not `possible` go to a person at any threshold."""
+    if possible is None or not possible.any():
+        possible = np.ones(len(sample.labels), bool)
+    logprobs, labels, _ = sample.take(possible)
+    picks, width = logprobs.argmax(axis=1), len(options)
+    top = promise.sureness(np.exp(logprobs), picks, options)
     thresholds = candidate_thresholds(top)
-    odds = (
-        logit(np.clip(top, _TIE, 1 - _TIE)) if promise.tolerance else log_odds(logprobs).max(axis=1)
-    )
+    if promise.tolerance or promise.risk == 1:
+        odds = logit(np.clip(top, _TIE, 1 - _TIE))
+    else:
+        odds = log_odds(logprobs).max(axis=1)
+    limits = promise.miss_limits(options)
+    counted = np.ones(width, bool) if promise.risk < 1 else limits < 1
     pairs = np.column_stack([np.zeros(len(top)), odds])
-    right = (~promise.wrong(logprobs.argmax(axis=1), labels)).astype(np.int64)
-    doubts = np.exp(fit_platt(pairs, right).apply(pairs)[:, 0])
+    right = ~(promise.wrong(picks, labels) & counted[labels])
+    doubts = np.exp(fit_platt(pairs, right.astype(np.int64)).apply(pairs)[:, 0])
     chosen = top >= thresholds[:, None]
 
     # A row's doubt goes to the classes that it would wrong, as the probabilities share it out.
-    wronged = promise.wrong(logprobs.argmax(axis=1)[:, None], np.arange(width))
-    others = np.exp(logprobs) * wronged
+    others = np.exp(logprobs) * (promise.wrong(picks[:, None], np.arange(width)) & counted)
     blame = others / np.maximum(others.sum(axis=1, keepdims=True), 1e-300) * doubts[:, None]
-    rows = np.bincount(labels, minlength=width) + 0.5
+    rows, limited = np.bincount(sample.labels, minlength=width) + 0.5, limits < 1
+    missed = np.array([blame[each][:, limited].sum(axis=0) for each in chosen])
     return Outlook(
-        promise,
         thresholds,
-        coverages=chosen.mean(axis=1),
+        coverages=chosen.sum(axis=1) / len(possible),
         error_rates=np.array([doubts[each].mean() for each in chosen]),
-        class_shares=rows / rows.sum(),
-        miss_rates=np.minimum(np.array([blame[each].sum(axis=0) for each in chosen]) / rows, 1.0),
+        class_shares=(rows / rows.sum())[limited],
+        miss_limits=limits[limited],
+        miss_rates=np.minimum(missed / rows[limited], 1.0),
     )
 
 
-def sequence(logprobs: Floats, labels: Indices, tests: int, promise: Promise) -> Floats:
-    """Start where a pass is likeliest: above it too few rows are left, below it too many errors."""
-    view = outlook(logprobs, labels, promise)
-    # The first failure ends the test, so do not start where too few rows might be left to pass.
-    doubt = np.sqrt(view.coverages * (1 - view.coverages) * (1 / len(labels) + 1 / tests))
-    enough = (view.coverages - _CAUTION * doubt) * tests >= fewest_rows(promise.risk)
-    # So few rows may hold fewer of a rare class than the test will, so the risk has a say alone.
-    for each in (view, view._replace(promise=promise.model_copy(update={"miss": None}))):
-        if (chances := each.chances(tests) * enough).max() >= 0.01:
-            return view.thresholds[np.argmax(chances >= 0.99 * chances.max()) :]
-    counts = view.accepted(tests)  # Hopeless, so aim for the best bound that can be reported.
-    return view.thresholds[np.argmin(upper_bound(view.error_rates * counts, counts)) :]
-
-
 def labels_needed(
-    logprobs: Floats, labels: Indices, groups: int, promise: Promise, tests_of: Callable[[int], int]
+    sample: Sample,
+    options: list[str],
+    groups: int,
+    promise: Promise,
+    tests_of: Callable[[int], int],
 ) -> int | None:
     """Roughly how many groups would likely pass; None when no number within reach would."""
-    view = outlook(logprobs, labels, promise)
-    if not promise.wrong(
-        logprobs.argmax(axis=1), labels
-    ).any():  # Smoothing alone must not rule it out.
+    view = outlook(sample, options, promise)
+    # Smoothing alone must not rule it out.
+    if not promise.wrong(sample.logprobs.argmax(axis=1), sample.labels).any():
         view = view._replace(
             error_rates=np.minimum(view.error_rates, promise.risk / 2),
-            miss_rates=np.minimum(view.miss_rates, (promise.miss or 1) / 4),
+            miss_rates=np.minimum(view.miss_rates, view.miss_limits / 4),
         )
     # Automating a random share `miss` of the rows keeps that promise with no model at all.
-    useful = view.coverages >= max(_USEFUL_COVERAGE, min(promise.miss or 0, 0.5))
+    by_chance = min(view.miss_limits, default=0)
+    useful = view.coverages >= max(_USEFUL_COVERAGE, min(by_chance, 0.5))
     total = float(groups)
     while (total := total * 1.2) <= max(MOST_LABELS, 2 * groups):
-        if (view.chances(tests_of(round(total))) * useful).max() >= _POWER:
+        if (view.chances(promise.risk, tests_of(round(total))) * useful).max() >= _POWER:
             return int(float(f"{total:.2g}"))
     return None

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ots.arrays import Flags, Indices
-from ots.certify.trial import Trial
+from ots.certify.trial import Trial, one_of_each_group
 from ots.learn.dataset import Dataset
 from ots.learn.folds import FOLDS
-from ots.learn.heads import MAX_FIT_ROWS
 from ots.learn.learner import Learner
 from ots.learn.selection import HEAD, recommend
 
@@ -18,6 +17,7 @@ FIT_SHARE = 1 / 4  # For a correction. In simulation, a third left too few rows 
 # With few options it learns quickly, and a rare class needs the rows. With many it is hungry.
 _TEST_OF_FEW_OPTIONS, _TEST_OF_MANY_OPTIONS = (15, 0.5), (10, 0.3)
 _MANY_OPTIONS = 10
+_MOST_FOR_A_HEAD = 4000  # Past this, further rows gain more in the test than in the fit.
 # On so few rows, the usual bar would often pass over a rule that is badly needed.
 _ONE_STANDARD_ERROR = 0.16
 _HEAD_DOUBT = 0.05
@@ -37,7 +37,7 @@ def fitting_groups(groups: int, risk: float, head_options: int | None = None) ->
         return quarter
     errors, share = _TEST_OF_MANY_OPTIONS if head_options > _MANY_OPTIONS else _TEST_OF_FEW_OPTIONS
     tested = round(max(errors / risk, groups * share))
-    return max(quarter, min(groups - tested, MAX_FIT_ROWS))
+    return max(quarter, min(groups - tested, _MOST_FOR_A_HEAD))
 
 
 def split_rows(
@@ -54,23 +54,24 @@ def split_rows(
     if not FOLDS <= fit_groups < len(ranks):
         return None
     fitting = ranks[group_of] < fit_groups
-    shuffled = random.permutation(np.flatnonzero(~fitting))
-    test_rows = shuffled[np.unique(group_of[shuffled], return_index=True)[1]]
-    return Split(np.flatnonzero(fitting), np.flatnonzero(~fitting), test_rows)
+    held = np.flatnonzero(~fitting)
+    return Split(np.flatnonzero(fitting), held, one_of_each_group(held, group_of, random))
 
 
 def split_trial(learners: Mapping[str, Learner], rows: Dataset, split: Split, seed: int) -> Trial:
     part = rows.take(split.fit_rows)
     enough_for_a_curve = len(set(part.groups)) >= _ISOTONIC_GROUPS
     fits = {
-        name: learner.fit_to_ship(part, seed)
+        name: learner.fit(part, seed)
         for name, learner in learners.items()
         if name != "isotonic" or enough_for_a_curve
     }
     held_out = {name: fit.held_out for name, fit in fits.items()}
     name = recommend(held_out, part, seed, _ONE_STANDARD_ERROR, _HEAD_DOUBT)
     scorer = fits[name].scorer
-    answers = scorer.logprobs(rows.features)
+    own = scorer.logprobs(rows.features)
+    unseen = own.copy()
     # A head is all but perfect on the rows that it was fitted on, and a correction is not.
-    expected = held_out[name] if name == HEAD else answers[split.fit_rows]
-    return Trial(scorer, answers, *split, part.answered(expected))
+    if name == HEAD:
+        unseen[split.fit_rows] = held_out[name]
+    return Trial("split", scorer, own, unseen, split.fit_rows, *split)

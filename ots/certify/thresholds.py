@@ -1,84 +1,171 @@
-"""Certify a rule's threshold and shortlist by learn-then-test.
+"""Certify a rule's threshold by learn-then-test.
 
-A sequence of thresholds is fixed beforehand. They are tested in that order, with exact binomial
-tests, up to the first failure. The chance of passing a threshold that breaks the promise is then
-at most 1 - CONFIDENCE, for the rule and the threshold together.
+Thresholds are tested in falling order from a planned start, with exact binomial tests, up to the
+first failure. On a split, the chance of passing one that breaks the promise is then at most
+1 - CONFIDENCE, for the rule and the threshold together.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Flags, Floats
-from ots.certify.planning import sequence
-from ots.certify.promises import p_value, upper_bound
+from ots.arrays import Flags
+from ots.certify.counting import Count, Outcomes, count_both_ways, outcomes
+from ots.certify.guard import floors_against_loss
+from ots.certify.planning import outlook
 from ots.certify.shortlists import with_shortlist
 from ots.certify.trial import Trial
-from ots.learn.dataset import Dataset, Sample
-from ots.rules.promises import Promise, Threshold, count_by_class
+from ots.learn.dataset import Dataset
+from ots.rules.promises import CONFIDENCE, Certify, Promise, Threshold, count_by_class
 from ots.rules.rule import Rule
+from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import signal_scores
 
+# The cross plans its test, and chooses its method, on the labels that it tests. In simulation,
+# this stricter level makes up for that.
+LEVELS: dict[Certify, float] = {"split": 1 - CONFIDENCE, "cross": 0.07}
 _CLEAR_SIGNAL = 3.5  # Standard errors.
+# The risks at which a cross may be entered: fine enough that little is lost between two of them.
+_ENTRY_RISKS = np.concatenate(
+    [
+        np.arange(1, 10) / 1e4,
+        np.arange(1, 10) / 1e3,
+        np.arange(2, 20) / 200,
+        np.arange(10, 101) / 100,
+    ]
+)
 
 
 class Certificate(NamedTuple):
     rule: Rule  # With the promises that passed.
     trial: Trial
-    # The lowest risk at which the sequence's first threshold passes, and what that automates.
-    attainable_risk: float | None
-    attainable_coverage: float
+    withheld: Flags  # The rows that its gate stops.
+    outcomes: Outcomes | None  # Of the threshold, on every row's unseen answer.
+    fails_only_by_row: bool  # Whether one would have passed had each group counted once.
 
 
-def certify(rule: Rule, trial: Trial, rows: Dataset, promise: Promise) -> Certificate:
-    """`rule` holds the trial's scorer, and no promise yet."""
-    answers = rows.answered(trial.answers)
-    tested, held = answers.take(trial.test_rows), answers.take(trial.held_rows)
-    planned = sequence(trial.expected.logprobs, trial.expected.labels, len(tested.labels), promise)
-    candidates = [_at(rule, least, promise, rows, len(tested.labels)) for least in planned]
-    passed = last_to_pass(candidates, tested)
-    # Automating a few rows at random keeps both promises too. Withholding one breaks none.
-    if promise.miss is not None and signal_scores(*tested).max() < _CLEAR_SIGNAL:
-        passed = None
-    if passed and passed.threshold:
-        found = {
-            "coverage": float(outcomes(passed, tested)[0].mean()),
-            "by_class": count_by_class(rows.options, held.labels, *outcomes(passed, held)),
+def certify(
+    rule: Rule, trial: Trial, rows: Dataset, promise: Promise, withheld: Flags, *, guard: bool
+) -> Certificate:
+    """`rule` holds the trial's scorer, and no promise yet. `withheld` rows are its gate's.
+
+    With `guard`, an answer that swallows another class is held back.
+    """
+    test = _Test(rule, trial, rows, promise, withheld, guard)
+    passed, found = test.last_to_pass(by_row=True), None
+    if passed is None:
+        rule = rule.model_copy(update={"gate": None})  # Every row goes to a person anyway.
+    else:
+        rule = test.candidate(passed)
+        found = outcomes(rule, trial.unseen, rows.labels, withheld)
+        held = found.take(trial.held_rows)
+        evidence = {
+            "coverage": float(found.automated[trial.test_rows].mean()),
+            "by_class": count_by_class(rows.options, rows.labels[trial.held_rows], *held),
         }
-        rule = passed.model_copy(update={"threshold": passed.threshold.model_copy(update=found)})
-    if rows.type != "noul":
-        rule = with_shortlist(rule, tested, held, promise)
-    first, wrong = outcomes(candidates[0], tested)
-    attainable = float(upper_bound(wrong[first].sum(), first.sum())) if first.any() else None
-    return Certificate(rule, trial, attainable, float(first.mean()))
+        assert rule.threshold
+        rule = rule.model_copy(update={"threshold": rule.threshold.model_copy(update=evidence)})
+    if rows.type != "noul" and promise.risk < 1:
+        rule = with_shortlist(rule, trial, rows, promise, LEVELS[trial.certify])
+    only_by_row = passed is None and test.last_to_pass(by_row=False) is not None
+    return Certificate(rule, trial, withheld, found, only_by_row)
 
 
-def outcomes(rule: Rule, sample: Sample) -> tuple[Flags, Flags]:
-    """Which rows a rule with a threshold automates, and which it answers wrongly."""
-    decided = rule.decide(sample.logprobs)
-    assert rule.threshold and decided.automatable is not None
-    return decided.automatable, rule.threshold.wrong(decided.picks, sample.labels)
-
-
-def last_to_pass(candidates: list[Rule], tested: Sample) -> Rule | None:
-    """The one before the first that fails."""
-    passed, width = None, tested.logprobs.shape[1]
-    for candidate in candidates:
-        promise = candidate.threshold
-        assert promise
-        chance = p_value(promise, *outcomes(candidate, tested), tested.labels, width)
-        if chance > 1 - promise.confidence:
+def walk(start: int, stop: int, passes: Callable[[int], bool]) -> int | None:
+    """The last to pass before the first that fails."""
+    last = None
+    for at in range(start, stop):
+        if not passes(at):
             break
-        passed = candidate
-    return passed
+        last = at
+    return last
 
 
-def _at(rule: Rule, least: Floats, promise: Promise, rows: Dataset, groups: int) -> Rule:
-    threshold = Threshold(
-        **dict(promise),
-        question=rows.question,
-        min_probability=float(np.clip(least, 0, 1)),
-        coverage=0,
-        certified_on_groups=groups,
-    )
-    return rule.model_copy(update={"threshold": threshold})
+class _Test:
+    def __init__(
+        self,
+        rule: Rule,
+        trial: Trial,
+        rows: Dataset,
+        promise: Promise,
+        withheld: Flags,
+        guard: bool,
+    ) -> None:
+        self._rule, self._trial, self._rows = rule, trial, rows
+        self._promise, self._withheld = promise, withheld
+        self._miss = promise.miss_limits(rows.options)
+        self._counts = cache(self._count)
+
+        planned = rows.answered(trial.unseen).take(trial.plan_rows)
+        picks = rule.decide(planned.logprobs).picks
+        sureness = promise.sureness(np.exp(planned.logprobs), picks, rows.options)
+        self._floors = self._floors_by_class = np.zeros(len(rows.options))
+        if guard:
+            # Rows that tie get one probability from the rule, and several from the folds.
+            own = promise.sureness(np.exp(trial.own[trial.plan_rows]), picks, rows.options)
+            self._floors, self._floors_by_class = floors_against_loss(
+                np.maximum(sureness, own),
+                picks,
+                promise.wrong(picks, planned.labels),
+                planned.labels,
+                len(rows.options),
+            )
+        possible = (sureness >= self._floors[picks]) & ~withheld[trial.plan_rows]
+        self._outlook = outlook(planned, rows.options, promise, possible)
+
+    def candidate(self, at: int) -> Rule:
+        least = float(np.clip(self._outlook.thresholds[at], 0, 1))
+        floors = zip(self._rows.options, self._floors.tolist(), strict=True)
+        held_back = {name: floor if floor <= 1 else None for name, floor in floors if floor > least}
+        threshold = Threshold(
+            **dict(self._promise),
+            question=self._rows.question,
+            min_probability=least,
+            coverage=0,
+            certified_on_groups=len(self._trial.test_rows),
+            certify=self._trial.certify,
+            held_back=held_back or None,
+        )
+        return self._rule.model_copy(update={"threshold": threshold})
+
+    def last_to_pass(self, *, by_row: bool) -> int | None:
+        trial, rows, risk = self._trial, self._rows, self._promise.risk
+        # Automating a few rows at random would keep a promise about classes too.
+        about_classes = self._promise.miss is not None or self._floors.any()
+        tested = rows.answered(trial.unseen).take(trial.test_rows)
+        if about_classes and signal_scores(*tested).max() < _CLEAR_SIGNAL:
+            return None
+
+        def passes(at: int, limit: float = risk) -> bool:
+            counts = (each for both in self._counts(at) for each in (both if by_row else both[:1]))
+            return all(each.p_value(limit, self._miss) <= LEVELS[trial.certify] for each in counts)
+
+        tests = float(len(trial.test_rows))
+        if by_row:
+            tests = min(tests, effective_count(rows.clusters[trial.held_rows]))
+        if trial.certify == "split":
+            start = self._outlook.start(risk, tests, planned_on=len(trial.plan_rows))
+            return walk(start, len(self._outlook.thresholds), passes)
+        # A start that passes at a lower risk stays open, so more risk never automates less.
+        starts = {
+            each: self._outlook.start(each, tests) for each in _ENTRY_RISKS[risk >= _ENTRY_RISKS]
+        }
+        entered = [start for each, start in starts.items() if passes(start, each)]
+        return walk(max(entered), len(self._outlook.thresholds), passes) if entered else None
+
+    def _count(self, at: int) -> list[tuple[Count, Count]]:
+        rule, trial, rows = self.candidate(at), self._trial, self._rows
+        counts = [
+            count_both_ways(outcomes(rule, trial.unseen, rows.labels, self._withheld), trial, rows)
+        ]
+        if trial.certify == "split":
+            return counts
+        # A floor sits just above errors that were seen, so the next such error may clear it.
+        extra = int((self._floors_by_class > self._outlook.thresholds[at]).sum())
+        by_group, by_row = counts[0]
+        counts[0] = by_group.with_more_errors(extra), by_row.with_more_errors(extra)
+        # The folds may split rows that tie, and the rule that ships takes all of them or none.
+        own = outcomes(rule, trial.own, rows.labels, self._withheld)
+        return [*counts, count_both_ways(own, trial, rows)]

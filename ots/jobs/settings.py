@@ -1,17 +1,26 @@
 """The settings of an evaluation, whether they came as keywords or as config keys."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from ots.errors import OtsError
 from ots.questions import Orders
-from ots.rules.promises import Miss, Risk
+from ots.rules.promises import Certify, Limit, Miss
+from ots.tables.cells import label_text
 
 HeadSetting = Literal["auto", "always", "only", "never"]
 
 AUTO_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def _with_text_keys(miss: object) -> object:
+    """Labels may be numbers or booleans."""
+    if isinstance(miss, Mapping):
+        return {label_text(label): share for label, share in miss.items()}
+    return miss
 
 
 class Settings(BaseModel):
@@ -19,9 +28,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    risk: Risk
-    miss: Miss | Literal["auto"]
+    risk: Limit
+    miss: Annotated[Miss | Literal["auto"], BeforeValidator(_with_text_keys)]
     tolerance: NonNegativeInt
+    certify: Certify
+    unfamiliar: float = Field(ge=0, le=0.5)
     head: HeadSetting
     encoder: str | None  # A hub id, a folder, or "auto".
     examples: NonNegativeInt
@@ -43,8 +54,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             key = error.errors()[0]["loc"][0]
             allowed = ", or ".join(
-                each["msg"].removeprefix("Input should be ")
-                for each in error.errors()
-                if each["loc"][0] == key
+                dict.fromkeys(
+                    each["msg"].removeprefix("Input should be ")
+                    for each in error.errors()
+                    if each["loc"][0] == key
+                )
             )
             raise OtsError(f"{key} is {keywords[str(key)]!r}. It should be {allowed}.") from None

@@ -35,6 +35,8 @@ class Dataset:
     content_free: Floats | None = None  # The model's logits for an empty document.
     states: StatesUsed | None = None
     encoder: EncoderUsed | None = None
+    # Whether the user named groups, such as customers. Otherwise they only link repeated text.
+    named_groups: bool = False
 
     @property
     def options(self) -> list[str]:
@@ -48,6 +50,11 @@ class Dataset:
     @property
     def vectors(self) -> list[VectorName]:
         return [name for name in self.features if name != "logits"]
+
+    @property
+    def clusters(self) -> Indices:
+        """What was sampled. A text that comes again is a row of its own, and a customer is not."""
+        return self.groups if self.named_groups else np.arange(len(self.groups))
 
     def answered(self, logprobs: Floats) -> Sample:
         return Sample(logprobs, self.labels, self.groups)

@@ -1,107 +1,119 @@
-"""Fit a head: ridge regression on each source's vectors, stacked with the model's own logits."""
+"""Fit a head: linear learners on each source's vectors, stacked with the model's own logits."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Floats, Singles
+from ots.arrays import Flags, Floats
+from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset
-from ots.learn.folds import cross_fit
-from ots.learn.learner import Fitted, Learner
-from ots.learn.ridge import Ridge, Solution
-from ots.learn.stacking import MOST_BIASES, fit_stack
-from ots.rules.head import Head, Probe, VectorName, standardise
+from ots.learn.folds import cross_fit, folds
+from ots.learn.learner import Fitted
+from ots.learn.linear import LINEAR
+from ots.learn.stacking import fit_stack
+from ots.rules.head import Head, VectorName
 from ots.rules.scorer import Scorer
-from ots.rules.stored import Array
 
-MAX_FIT_ROWS = 4000  # Time grows with the cube. Past this, a seeded sample is fitted.
-_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-_SIZE_POWER = 0.75
-# Of a block's typical spread. Without it, the rounding noise of a flat feature would be magnified.
-_SPREAD_FLOOR = 0.1
+MAX_FIT_ROWS = 50_000  # Past this, a seeded sample is fitted.
+_MOST_COMPONENTS = 768
+# More folds make the held-out answers more like those of the whole fit. Many rows do so too.
+_FOLDS, _FOLDS_OF_MANY_ROWS, _MANY_ROWS = 10, 5, 2000
 
 
-class HeadLearner(Learner):
-    def fit(self, rows: Dataset) -> Scorer:
-        return _fit(rows.take(_kept(rows)))[0]
+class _Parts(NamedTuple):
+    """One source's linear fits, along the first axis."""
 
-    def fit_to_ship(self, rows: Dataset, seed: int) -> Fitted:
-        """Its regressions leave each group out as they go, which spares five more fits."""
-        kept = _kept(rows)
-        scorer, scores = _fit(own := rows.take(kept))
-        answers = scorer.logprobs(rows.features)
-        answers[kept] = cross_fit(fit_stack, scores, own.answered(answers[kept]), 0)
-        return Fitted(scorer, answers)
+    scaling: Scaling
+    directions: np.ndarray  # coordinates x components
+    weights: Floats  # parts x components x options
+    intercepts: Floats  # parts x options
+    held_out: Floats  # parts x rows x options
 
 
-def _kept(rows: Dataset) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(len(rows.labels))[:MAX_FIT_ROWS])
+class HeadLearner:
+    def fit(self, rows: Dataset, seed: int) -> Fitted:
+        if len(rows.labels) <= MAX_FIT_ROWS:
+            return _fit(rows, seed)
+        return fit_some(rows, _whole_groups(rows, MAX_FIT_ROWS), seed)
 
 
-def _fit(rows: Dataset) -> tuple[Scorer, Floats]:
-    ridges, views = {name: _regress(rows, name) for name in rows.vectors}, _views(rows)
-    parts = [ridge.held_out @ view for ridge in ridges.values() for view in views]
-    has_logits = "logits" in rows.features
-    scores = np.stack([*parts, rows.features["logits"]] if has_logits else parts, axis=1)
-    stack = fit_stack(scores, rows.labels)
-    probes, bias = {}, stack.bias
-    for name, own in zip(ridges, stack.scales[: len(parts)].reshape(len(ridges), -1), strict=True):
-        ridge, mix = ridges[name], np.tensordot(own, views, 1)
-        probes[name] = Probe(
-            centre=Array.of(ridge.centre),
-            spread=Array.of(ridge.spread),
-            weights=Array.of(ridge.weights @ mix),
+def fit_some(rows: Dataset, chosen: Flags, seed: int) -> Fitted:
+    """Fit on some whole groups. The others' held-out answers are then the scorer's own."""
+    fitted = _fit(rows.take(chosen), seed)
+    held_out = np.empty(rows.offered.shape)
+    held_out[chosen] = fitted.held_out
+    if not chosen.all():
+        held_out[~chosen] = fitted.scorer.logprobs(rows.take(~chosen).features)
+    return Fitted(fitted.scorer, held_out)
+
+
+def _whole_groups(rows: Dataset, most: int) -> Flags:
+    _, group_of, sizes = np.unique(rows.groups, return_inverse=True, return_counts=True)
+    order = np.random.default_rng(0).permutation(len(sizes))
+    count = max(int((sizes[order].cumsum() <= most).sum()), _FOLDS)
+    return np.isin(group_of, order[:count])
+
+
+def _fit(rows: Dataset, seed: int) -> Fitted:
+    count = _FOLDS if len(rows.labels) <= _MANY_ROWS else _FOLDS_OF_MANY_ROWS
+    held = list(folds(rows.labels, rows.groups, seed, count))
+    sources = {name: _fit_source(rows, name, held) for name in rows.vectors}
+    scores = {str(name): each.held_out for name, each in sources.items()}
+    if "logits" in rows.features:
+        scores["logits"] = rows.features["logits"][None]
+
+    def stacked(names: list[str]) -> Floats:
+        parts = np.concatenate([scores[name] for name in names]).swapaxes(0, 1)
+        return np.where(rows.offered[:, None], parts, -np.inf)
+
+    def held_out(names: list[str]) -> Floats:
+        return cross_fit(
+            fit_stack, stacked(names), rows.answered(np.zeros(rows.offered.shape)), seed
         )
-        bias = bias + ridge.intercept @ mix
+
+    stack = fit_stack(stacked(list(scores)), rows.labels)
+    scales = np.split(stack.scales, np.cumsum([len(each.weights) for each in sources.values()]))
+    probes, bias = {}, stack.bias
+    for (name, source), own in zip(sources.items(), scales, strict=False):
+        probes[name] = source.scaling.probe(
+            source.directions @ np.tensordot(own, source.weights, 1)
+        )
+        bias = bias + own @ source.intercepts
     scorer = Scorer(
         type=rows.type,
         question=rows.question,
         method="head",
-        scale=float(stack.scales[-1]) if has_logits else 0.0,
+        scale=float(scales[-1].sum()),  # The logits', if there are any.
         bias=dict(zip(rows.options, bias.tolist(), strict=True)),
         head=Head(states=rows.states, encoder=rows.encoder, probes=probes),
     )
-    return scorer, scores
+    together = held_out(list(scores))
+    alone = {str(name): held_out([name]) if len(scores) > 1 else together for name in sources}
+    return Fitted(scorer, together, alone)
 
 
-def _views(rows: Dataset) -> Floats:
-    """Ways to read a regression's outputs, for the stack to weigh."""
-    width = len(rows.options)
-    views = [np.eye(width)]
-    if rows.type == "score" and width > 2:  # Levels also have a trend from low to high.
-        trend = np.arange(width) - (width - 1) / 2
-        views.append(np.outer(trend, trend) / (trend @ trend))
-    if width > MOST_BIASES:  # A ridge shrinks small classes most, and no bias makes up for it.
-        views.append(np.diag((np.bincount(rows.labels, minlength=width) + 2.0) ** -_SIZE_POWER))
-    return np.array(views)
+def _fit_source(rows: Dataset, name: VectorName, held: list[Flags]) -> _Parts:
+    vectors, labels, options = rows.features[name], rows.labels, len(rows.options)
+    scaling = Scaling.of(vectors)
+    if name in rows.option_features:  # Each option's name is one more example, in every fold.
+        vectors = np.concatenate([vectors, rows.option_features[name]])
+        labels = np.concatenate([labels, np.arange(options)])
+    # The directions come from every row, and from no label.
+    directions, _ = scaling.directions(vectors, _MOST_COMPONENTS)
+    inputs = scaling.probe(directions).logits(vectors)
 
-
-class _Regression(NamedTuple):
-    centre: Singles
-    spread: Singles
-    weights: Singles
-    intercept: Floats
-    held_out: Floats
-
-
-def _regress(rows: Dataset, name: VectorName) -> _Regression:
-    features, groups, width = rows.features[name], rows.groups, len(rows.options)
-    count = len(groups)
-    centre = features.mean(axis=0, dtype=np.float32)
-    spread = np.sqrt(np.square(features - centre).mean(axis=0))
-    spread += _SPREAD_FLOOR * np.median(spread, axis=1, keepdims=True) + 1e-6
-    targets = np.eye(width)[rows.labels]
-    if name in rows.option_features:
-        features = np.concatenate([features, rows.option_features[name]])
-        targets = np.concatenate([targets, np.eye(width)])
-        groups = np.concatenate([groups, -1 - np.arange(width)])
-    inputs, blocks = standardise(features, centre, spread), len(centre)
-    # The constant is an intercept. Centring the targets instead would leak each row's own.
-    ridge = Ridge(inputs @ inputs.T / blocks + 1, targets, groups)
-
-    def error(solution: Solution) -> float:
-        return float(np.square(solution.held_out - targets)[:count].sum())
-
-    best = min(map(ridge.solve, _PENALTIES), key=error)
-    weights = inputs.T @ (best.dual / blocks).astype(np.float32)
-    return _Regression(centre, spread, weights, best.dual.sum(axis=0), best.held_out[:count])
+    held_out = np.empty((len(LINEAR), len(rows.labels), options))
+    for fold in held:
+        unseen = np.flatnonzero(fold)
+        seen = np.delete(inputs, unseen, axis=0), np.delete(labels, unseen)
+        for at, learner in enumerate(LINEAR.values()):
+            weights, intercept = learner(*seen, options)
+            held_out[at, unseen] = inputs[unseen] @ weights + intercept
+    whole = [learner(inputs, labels, options) for learner in LINEAR.values()]
+    parts = [np.array(each, dtype=float) for each in zip(*whole, strict=True)] + [held_out]
+    if rows.type == "score" and options > 2:
+        # Levels also have a trend from low to high, which the stack may weigh apart.
+        trend = np.arange(options) - (options - 1) / 2
+        along = np.outer(trend, trend) / (trend @ trend)
+        parts = [np.concatenate([each, each @ along]) for each in parts]
+    return _Parts(scaling, directions, *parts)

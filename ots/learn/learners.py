@@ -6,7 +6,8 @@ from functools import partial
 
 from ots.learn import calibrators
 from ots.learn.calibrators import Fitter
-from ots.learn.dataset import Dataset
+from ots.learn.dataset import Dataset, Sample
+from ots.learn.folds import cross_fit
 from ots.learn.heads import HeadLearner
 from ots.learn.learner import Fitted, Learner
 from ots.questions import QuestionType
@@ -18,36 +19,38 @@ _CLEARLY_REVERSED = -3  # Standard errors.
 
 
 @dataclass(frozen=True)
-class Corrector(Learner):
+class Corrector:
     """Fits a correction to the source's own logits."""
 
     method: MethodName
     fitter: Fitter
 
-    def fit(self, rows: Dataset) -> Scorer:
-        return self._scorer(self.fitter(rows.features["logits"], rows.labels), rows)
-
-    def _scorer(self, correction: Correction, rows: Dataset) -> Scorer:
-        return Scorer(
+    def fit(self, rows: Dataset, seed: int) -> Fitted:
+        raw = rows.answered(rows.features["logits"])
+        correction = self._correction(raw)
+        scorer = Scorer(
             type=rows.type,
             # A bias or a curve that was learnt on one question says nothing about another.
             question=rows.question if correction.bias or correction.knots else None,
             method=self.method,
             scale=correction.scale,
-            bias=dict(zip(rows.options, correction.bias, strict=bool(correction.bias))),
+            bias=dict(zip(rows.options, correction.bias, strict=True)) if correction.bias else {},
             knots=list(correction.knots),
         )
+        return Fitted(scorer, cross_fit(self.fitter, raw.logprobs, raw, seed))
+
+    def _correction(self, raw: Sample) -> Correction:
+        return self.fitter(raw.logprobs, raw.labels)
 
 
 class Platt(Corrector):
-    def fit_to_ship(self, rows: Dataset, seed: int) -> Fitted:
+    def _correction(self, raw: Sample) -> Correction:
         """What ships turns the model's ranking round only on clear evidence."""
-        scorer, held_out = super().fit_to_ship(rows, seed)
-        logits = rows.features["logits"]
-        doubtful = scorer.scale <= 0 or len(set(rows.labels)) < 2
-        if doubtful and signal_scores(logits, rows.labels, rows.groups)[1] > _CLEARLY_REVERSED:
-            scorer = self._scorer(calibrators.fit_gentle_slope(logits, rows.labels), rows)
-        return Fitted(scorer, held_out)
+        correction = super()._correction(raw)
+        doubtful = correction.scale <= 0 or len(set(raw.labels)) < 2
+        if doubtful and signal_scores(*raw)[1] > _CLEARLY_REVERSED:
+            return calibrators.fit_gentle_slope(raw.logprobs, raw.labels)
+        return correction
 
 
 def _content_free(rows: Dataset) -> Learner | None:

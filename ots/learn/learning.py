@@ -5,9 +5,7 @@ import numpy as np
 from ots.arrays import Floats, normalise
 from ots.learn.calibrators import Fitter
 from ots.learn.dataset import Dataset, Sample
-from ots.learn.folds import FOLDS
-from ots.learn.heads import MAX_FIT_ROWS
-from ots.learn.learner import Learner
+from ots.learn.heads import MAX_FIT_ROWS, fit_some
 from ots.records import Record
 from ots.stats.bootstrap import Bootstrap, estimate
 from ots.stats.metrics import log_losses
@@ -58,18 +56,17 @@ def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[CurvePoint
     ]
 
 
-def head_curve(head: Learner, held_out: Floats, rows: Dataset, seed: int) -> HeadCurve | None:
-    """The table's folds again, fitted on a half, a quarter and an eighth of their groups."""
+def head_curve(held_out: Floats, rows: Dataset, seed: int) -> HeadCurve | None:
+    """The head again, fitted on a half, a quarter and an eighth of the groups."""
     group_of = np.unique(rows.groups, return_inverse=True)[1]
     ranks = np.random.default_rng([seed, 2]).permutation(group_of.max() + 1)[group_of]
-    fitted = len(ranks) * (FOLDS - 1) / FOLDS
-    most = (ranks.max() + 1) * min(MAX_FIT_ROWS / fitted, 1.0)
-    answers = {
-        round(fitted * usable.mean()): head.cross_fit(rows, seed, usable)
-        for halving in _HALVINGS
-        if most / halving >= _FEWEST_GROUPS
-        for usable in [ranks < most / halving]
-    } | {min(round(fitted), MAX_FIT_ROWS): held_out}
+    fitted = min(len(ranks), MAX_FIT_ROWS)
+    answers = {}
+    for halving in _HALVINGS:
+        groups = (ranks.max() + 1) * fitted / len(ranks) / halving
+        if groups >= _FEWEST_GROUPS:
+            answers[int((ranks < groups).sum())] = fit_some(rows, ranks < groups, seed).held_out
+    answers[fitted] = held_out
     if len(answers) < 2:
         return None
     bootstrap = Bootstrap(rows.groups, seed)

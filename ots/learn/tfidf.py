@@ -11,8 +11,8 @@ from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
 from ots.learn.dataset import Sample
 from ots.learn.folds import cross_fit
-from ots.learn.heads import MAX_FIT_ROWS
 
+_MOST_ROWS = 4000  # Past this, a seeded sample is fitted.
 _INVERSE_PENALTY = 30
 _CHARACTERS = 10_000  # Of a document.
 _ROWS_AT_ONCE = 2000
@@ -56,7 +56,7 @@ class Grams:
         from sklearn.feature_extraction.text import TfidfTransformer
         from sklearn.linear_model import LogisticRegression
 
-        kept = np.random.default_rng(self._seed).permutation(len(rows))[:MAX_FIT_ROWS]
+        kept = np.random.default_rng(self._seed).permutation(len(rows))[:_MOST_ROWS]
         counts, labels = self.counts(rows[kept]), labels[kept]
         columns = [np.union1d(part.indices, [0]) for part in counts]
         weighers = [

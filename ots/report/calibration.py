@@ -33,6 +33,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         *_decision(results),
         *_classes(results),
         *_errors(results),
+        *_to_relabel(results),
     ]
     if not results.threshold.by_class:  # The first files have no such counts.
         blocks.remove(Heading("What happens to each class"))
@@ -53,7 +54,7 @@ def _shortlist(results: CalibrationResults) -> list[Block]:
             "A shortlist of the top answer and every other with a probability of "
             f"{shortlist.min_probability:.3g} or more holds the right one at least "
             f"{rate(1 - results.threshold.risk)} of the time, with "
-            f"{results.threshold.confidence:.0%} confidence. On the rows held back it held "
+            f"{results.threshold.confidence:.0%} confidence. On held-out answers it held "
             f"{percent(shortlist.coverage)}, with {interval(shortlist.size, '.1f')} options on "
             f"average. {saved}"
         )
@@ -116,9 +117,7 @@ def _decision(results: CalibrationResults) -> list[Block]:
             for name in (best_without_head(results), "tfidf")
             if name in results.methods
         }
-        caption = (
-            "The table's folds, with fewer labels to fit on. The dashed lines have all the labels."
-        )
+        caption = "The head, with fewer labels to fit on. The dashed lines have all the labels."
         figures.append(plot(plots.head_curve(results.head.curve, others), "head_curve", caption))
     if curve.points and results.recommended != "head":
         caption = "Below 0, the correction helps. The band holds 80% of random draws of the labels."
@@ -133,7 +132,7 @@ def _decision(results: CalibrationResults) -> list[Block]:
     if 0 < len(threshold.by_answer) <= plots.CLASS_PANELS:
         rows = [[row.answer, f"{row.rows:,}", percent(row)] for row in threshold.by_answer]
         caption = (
-            "Held-back rows that clear the threshold. The promised error rate covers them "
+            "Held-out answers that clear the threshold. The promised error rate covers them "
             "together, not each answer."
         )
         blocks.append(Table(["Automated answer", "Rows", "Error"], rows, caption))
@@ -172,22 +171,33 @@ def _classes(results: CalibrationResults) -> list[Block]:
 def _errors(results: CalibrationResults) -> list[Block]:
     if not (errors := results.confident_errors):
         return []
-    header = ["Where", "Label", "Answer", "Probability", *["Text"] * (errors[0].text is not None)]
-    rows = [
-        [
-            row.place,
-            row.label,
-            row.answer,
-            f"{row.probability:.3f}",
-            row.text or "",
-        ][: len(header)]
-        for row in errors
-    ]
+    rows = [[row.place, row.label, row.answer, f"{row.probability:.3f}"] for row in errors]
     return [
         Heading("The most confident errors"),
-        Paragraph(
-            "Read these first: where a good model is this sure, it is often the label that is "
-            "wrong."
+        Paragraph("Where a good model is this sure, it is often the label that is wrong."),
+        _with_texts(
+            ["Where", "Label", "Answer", "Probability"], rows, [row.text for row in errors]
         ),
-        Table(header, rows, wrap=True),
     ]
+
+
+def _to_relabel(results: CalibrationResults) -> list[Block]:
+    if not (rows := results.to_relabel):
+        return []
+    return [
+        Heading("Rows to label again"),
+        Paragraph(
+            "About half of these are the rows where the model most surely disagrees with the "
+            "label, and the others are drawn at random. To check your labels, have somebody label "
+            "them all afresh, without seeing the old labels or the model's answers. Changing "
+            "labels to agree with the model makes the promise false."
+        ),
+        _with_texts(["Where"], [[row.place] for row in rows], [row.text for row in rows]),
+    ]
+
+
+def _with_texts(header: list[str], rows: list[list[str]], texts: list[str | None]) -> Table:
+    if texts[0] is None:
+        return Table(header, rows, wrap=True)
+    rows = [[*row, text or ""] for row, text in zip(rows, texts, strict=True)]
+    return Table([*header, "Text"], rows, wrap=True)

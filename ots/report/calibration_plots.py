@@ -107,13 +107,15 @@ def _by_labels(axes: Axes, sizes: list[int]) -> Axes:
 def risk_coverage(points: list[RiskPoint], threshold: ThresholdResult) -> Axes:
     axes = new_axes("Risk against coverage", "Share of rows automated", "Error among them")
     band(axes, [point.coverage for point in points], points, BLUE, markersize=2)
-    guide(axes, threshold.risk, "Allowed risk")
+    if threshold.risk < 1:
+        guide(axes, threshold.risk, "Allowed risk")
     if threshold.min_probability is not None:
         axes.axvline(threshold.coverage, color=GREEN, label="Certified threshold", clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, None))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    axes.legend()
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend()
     return axes
 
 

@@ -8,10 +8,13 @@ from pathlib import Path
 from scipy.special import bdtrc
 
 from ots.certify.promises import AUTO_MISS, fewest_rows
+from ots.learn.learning import HeadCurve
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.comparison import overrides_of
 from ots.results.files import CALIBRATION_FILE
+from ots.sources.kinds import kind_of
+from ots.tables.examples import BEYOND_LIMIT
 
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
 
@@ -24,6 +27,7 @@ _FEW_CLASSES = 10
 _ROWS_TO_JUDGE = 5
 _LUCK = 0.05
 _MODEST_RISK = 0.01
+_NOTABLE_GAIN = 0.01
 
 Step = tuple[str, str]
 
@@ -35,18 +39,25 @@ def shortlist_helps(results: CalibrationResults) -> bool:
     return shortlist.size.point <= _HELPFUL_SHARE * shortlist.options
 
 
+def may_still_learn(curve: HeadCurve) -> bool:
+    """An interval that holds zero is no evidence of no gain."""
+    return (curve.last_doubling.accuracy.high or 0) >= _NOTABLE_GAIN
+
+
 def costly_class(results: CalibrationResults) -> bool:
-    """Whether some class loses much: unguarded, or in a few large groups that each count once."""
-    counts, miss = results.threshold.by_class.values(), results.threshold.miss or AUTO_MISS
-    if results.task.question is None and results.task.type == "choice":
+    """Whether some class loses more than its limit, or than the usual one if it has none."""
+    threshold = results.threshold
+    if threshold.risk == 1 or (results.task.question is None and results.task.type == "choice"):
         return False
+    limits = threshold.miss_limits(list(threshold.by_class))
+    limits[limits == 1] = AUTO_MISS
     # Among many classes, some small one always looks bad.
-    luck = 1 if len(counts) <= _FEW_CLASSES else _LUCK / len(counts)
+    luck = 1 if len(limits) <= _FEW_CLASSES else _LUCK / len(limits)
     return any(
         each.rows >= _ROWS_TO_JUDGE
-        and each.missed > miss * each.rows
-        and bdtrc(each.missed - 1, each.rows, miss) < luck
-        for each in counts
+        and each.missed > limit * each.rows
+        and bdtrc(each.missed - 1, each.rows, limit) < luck
+        for each, limit in zip(threshold.by_class.values(), limits, strict=True)
     )
 
 
@@ -66,13 +77,7 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
             "is, and can be served.",
             _serve(results, folder),
         )
-    if costly_class(results) and threshold.miss:
-        return (
-            "Counting every row, a class loses more than that, so look at its largest groups "
-            "next, among the most confident errors. Then run again.",
-            rerun(results),
-        )
-    if costly_class(results):
+    if costly_class(results) and not threshold.miss:
         return "If that is too many of one class to lose, guard every class next.", rerun(
             results, miss=AUTO_MISS
         )
@@ -83,6 +88,8 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
     threshold, task, head = results.threshold, results.task, results.head
     if threshold.cause == "risk_too_low":
         return "Next, allow a higher risk.", rerun(results, risk=_MODEST_RISK)
+    if threshold.cause in ("errors_by_row", "large_groups"):
+        return "Next, look at the largest groups of rows, and run again.", rerun(results)
     can_learn = head is not None and task.question is not None and task.has_documents
     # A head costs no labelling, so it comes first unless no model could pass on so few rows.
     too_few = (threshold.tested_groups or 0) < 2 * fewest_rows(
@@ -121,12 +128,14 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
         )
     if can_learn and head and promising and not head.encoder:
         return (
-            "Next, give a head a sentence encoder to learn from (the extra named encoder).",
+            "Next, give a head a sentence encoder to learn from.",
             rerun(results, encoder=ENCODER, head="auto" if head.setting == "never" else None),
         )
-    if promising and head and head.curve and head.curve.last_doubling.accuracy.side() > 0:
+    if promising and head and head.curve and may_still_learn(head.curve):
         return _more_rows(
-            results, "The head is still learning, so label as many rows again next.", 2 * task.rows
+            results,
+            "The head may still be learning, so label as many rows again next.",
+            2 * task.rows,
         )
     if shortlist_helps(results):
         return "Next, give your backlog its shortlists, for a person to choose from.", _predict(
@@ -137,14 +146,14 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
     if larger and (promising or not (head and head.sources and can_learn)):
         return "Next, try a stronger model.", rerun(results, model=larger)
     advice = (
-        "Next, look at the labels, the most confident errors first: if they are right, this "
-        "needs a better model."
+        "Next, have the rows that the report lists labelled again. If the labels hold, this needs "
+        "a better model, or many more labels."
     )
     return advice, rerun(results)
 
 
 def _more_rows(results: CalibrationResults, advice: str, total: int | None) -> Step:
-    if unused := results.task.left_out.get("beyond task.limit"):
+    if unused := results.task.left_out.get(BEYOND_LIMIT):
         limit = min(total or 2 * results.task.rows, results.task.rows + unused)
         return "Next, use more of the rows that are labelled already.", rerun(
             results, **{"task.limit": limit}
@@ -197,7 +206,7 @@ def _calibration(folder: Path | None) -> str:
 def _model_place(results: CalibrationResults) -> dict[str, str]:
     """What the calibration does not say: where a model's folder is, or which server to trust."""
     model = results.model
-    if model.device == "remote":
+    if kind_of(model) == "server":
         return {"url": model.repo.rpartition(" at ")[2]}
     if not model.is_local or model.revision:
         return {}

@@ -54,10 +54,12 @@ def overview_page(questions: Mapping[Path, CalibrationResults], folder: Path) ->
             *map(Paragraph, notes),
         ]
         blocks += [*class_table(each), Links({f"The full report on {name}": place.as_posix()})]
+    counted = "1 question" if len(questions) == 1 else f"{len(questions)} questions"
+    risk = first.threshold.risk
     summary = Table(
         [
             "Question",
-            f"Automated at {rate(first.threshold.risk)} error",
+            f"Automated at {rate(risk)} error" if risk < 1 else "Automated",
             "Method",
             "Accuracy",
             "Raw",
@@ -76,8 +78,7 @@ def overview_page(questions: Mapping[Path, CalibrationResults], folder: Path) ->
     ]
     return Document(
         f"Calibration: {first.model.name} on {first.task.name}",
-        f"{len(questions)} question{'s' * (len(questions) > 1)}. Brackets hold 95% intervals. "
-        f"{first.task.credit or ''}".strip(),
+        f"{counted}. Brackets hold 95% intervals. {first.task.credit or ''}".strip(),
         [summary, *blocks],
         {"table.csv": as_csv(tidy)},
     )

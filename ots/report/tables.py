@@ -1,7 +1,15 @@
 """The tables of a calibration study."""
 
 from ots.report.document import Block, Heading, Table
-from ots.report.words import class_name, difference, interval, method_name, metric_name, rate, share
+from ots.report.words import (
+    class_name,
+    class_scores,
+    difference,
+    interval,
+    method_name,
+    metric_name,
+    share,
+)
 from ots.results.calibration import CalibrationResults
 
 
@@ -55,29 +63,24 @@ def differences(results: CalibrationResults) -> Table:
 
 def class_table(results: CalibrationResults) -> list[Block]:
     threshold = results.threshold
-    rows = [
-        [
-            class_name(results, option),
-            f"{each.rows:,}",
-            *(
-                f"{count:,} ({share(count / each.rows)})" if each.rows else "0"
-                for count in (each.automated - each.missed, each.missed, each.rows - each.automated)
-            ),
-        ]
-        for option, each in threshold.by_class.items()
-    ]
+    scored = any(each.right is not None for each in threshold.by_class.values())
+    rows = []
+    for option, each in threshold.by_class.items():
+        fates = each.automated - each.missed, each.missed, each.rows - each.automated
+        cells = [f"{count:,} ({share(count / each.rows)})" if each.rows else "0" for count in fates]
+        rows.append([class_name(results, option), f"{each.rows:,}", *cells])
+        if scored:
+            rows[-1] += class_scores(each)
     if threshold.min_probability is None:
         caption = "No threshold is certified, so every row goes to a person."
-    elif threshold.miss:
-        caption = (
-            f"The rows held back. At most {rate(threshold.miss)} of each class may be automated "
-            "wrongly."
-        )
     else:
-        caption = (
-            "The rows held back. The promise covers them together; miss= adds one for each class."
-        )
+        caption = "Each row was answered by a fit that did not see its label."
+        if not threshold.miss:
+            caption += " The promise covers the classes together; miss= adds one for each class."
     header = ["Label", "Rows", "Automated rightly", "Automated wrongly", "Sent to a person"]
+    if scored:
+        header += ["Precision", "Recall", "F1"]
+        caption += " Precision, recall and F1 are of all the answers, automated or not."
     return [Table(header, rows, caption)] if rows else []
 
 

@@ -1,7 +1,9 @@
 """A calibration study's findings in plain words. Each follows from an interval, not a point."""
 
+from ots.learn.learning import HeadCurve
 from ots.reading.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
+from ots.report.next_step import may_still_learn
 from ots.report.words import interval, method_name, rate, rows_of, share
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
@@ -9,7 +11,6 @@ from ots.results.common import Results
 _STRONG_AUC = 0.8
 _RARELY = 0.1
 _GROUPS_TO_JUDGE = 20  # With fewer, resampling understates the doubt.
-_WORTH_OFFERING = 0.15  # Nobody would automate at a higher error rate.
 _CORRECTIONS = ("content_free", "temperature", "platt", "bias", "isotonic")
 
 
@@ -23,6 +24,7 @@ def calibration_findings(results: CalibrationResults) -> list[Finding]:
         _words(results),
         _shipped(results),
         _threshold(results),
+        _gate(results),
     ]
     return [finding for finding in findings if finding]
 
@@ -95,7 +97,7 @@ def _fault(results: CalibrationResults) -> Finding | None:
         )
     else:
         biased = fault.bias_gain is not None and fault.bias_gain.side() > 0
-        detail = "Some options are favoured whatever the document says. " * biased
+        detail = "Some options are favoured whatever the document says. " if biased else ""
         detail += (
             f"The answer's mean raw probability is {gap} the accuracy. On all rows, the best "
             f"scale is {slope:.2f}"
@@ -109,7 +111,10 @@ def _fault(results: CalibrationResults) -> Finding | None:
         if sharpness
         else ", not clearly better than 1."
     )
-    answer = ("Neither shows", "A bias", "Sharpness", "Both")[biased + 2 * sharpness]
+    if sharpness:
+        answer = "A bias and sharpness" if biased else "Sharpness"
+    else:
+        answer = "A bias" if biased else "Neither shows"
     return Finding(question, answer, detail, "warn" if biased or sharpness else "good")
 
 
@@ -146,54 +151,57 @@ def _head(results: CalibrationResults) -> Finding | None:
     question, head = "Do the labels add signal?", results.head
     if not head or (head.setting == "never" and not head.long_list):
         return None
-    quicker = " With so many options, head=only is many times quicker: it skips reading them." * (
+    hints = []
+    if head.rows_without_states:
+        hints.append(
+            f"{rows_of(head.rows_without_states)} were stored without hidden states, and "
+            "head=always will read them again."
+        )
+    if (
         head.long_list
         and head.setting != "only"
         and results.model.is_local
-        and results.task.question is not None
-    )
-    lacking = (
-        f" {rows_of(head.rows_without_states)} were stored without hidden states, and head=always "
-        "will read them again." * bool(head.rows_without_states)
-    )
-    if "head" not in results.methods:
-        return (
-            Finding(question, "Not tried", (lacking + quicker).strip())
-            if lacking or quicker
-            else None
+        and results.task.question
+    ):
+        hints.append(
+            "With so many options, head=only is many times quicker: it skips reading them."
         )
+    if "head" not in results.methods:
+        return Finding(question, "Not tried", " ".join(hints)) if hints else None
     rival = best_without_head(results)
     sources = " and ".join(
-        {"states": "the model's hidden states"}.get(each, "a sentence encoder")
+        "the model's hidden states" if each == "states" else "a sentence encoder"
         for each in head.sources
     )
-    detail = (
+    told = [
         f"A head on {sources} has an accuracy of {results.estimate('head', 'accuracy').point:.1%} "
         f"and a log loss of {results.estimate('head', 'log_loss').point:.3f}; the best without it "
         f"({method_name(rival).lower()}) has {results.estimate(rival, 'accuracy').point:.1%} and "
         f"{results.estimate(rival, 'log_loss').point:.3f}."
-    )
-    better = head.gain.side() < 0 if head.gain else False
+    ]
+    better = head.gain is not None and head.gain.side() < 0
     if better and head.curve:
-        before, last = head.curve.points[-2:]
-        gain = head.curve.last_doubling.accuracy
-        outlook = (
-            "twice the labels would probably add a little less"
-            if gain.side() > 0
-            else "twice the labels would add little"
-        )
-        detail += (
-            f" Going from {before.labels:,} to {last.labels:,} labels changed its accuracy by "
-            f"{interval(gain, '+.3f')}, so {outlook}."
-        )
-    detail += " The rows ask different questions, so it is measured and not shipped." * (
-        results.task.question is None
-    )
-    detail += lacking + quicker
+        told.append(_more_labels(head.curve))
+    if results.task.question is None:
+        told.append("The rows ask different questions, so it is measured and not shipped.")
+    detail = " ".join(told + hints)
+    if better:
+        return Finding(question, "Yes", detail, "good")
+    return Finding(question, "Not beyond noise", detail)
+
+
+def _more_labels(curve: HeadCurve) -> str:
+    before, last = curve.points[-2:]
+    gain = curve.last_doubling.accuracy
+    if gain.side() > 0:
+        outlook = "twice the labels would probably add a little less"
+    elif may_still_learn(curve):
+        outlook = "these rows cannot tell what twice the labels would add"
+    else:
+        outlook = "twice the labels would add little accuracy"
     return (
-        Finding(question, "Yes", detail, "good")
-        if better
-        else Finding(question, "Not beyond noise", detail)
+        f"Going from {before.labels:,} to {last.labels:,} labels changed its accuracy by "
+        f"{interval(gain, '+.3f')}, so {outlook}."
     )
 
 
@@ -222,7 +230,7 @@ def _shipped(results: CalibrationResults) -> Finding:
         where = (
             f"On the other {shipped.rows:,}"
             if shipped.scored_on == "certifying rows"
-            else "Cross-fitted"
+            else "Cross-validated"
         )
         detail += (
             f" {where}, its accuracy is {interval(shipped.accuracy)}, its log loss "
@@ -242,34 +250,66 @@ def _shipped(results: CalibrationResults) -> Finding:
 def _threshold(results: CalibrationResults) -> Finding | None:
     threshold = results.threshold
     if (least := threshold.min_probability) is None:
-        risk = threshold.attainable_risk
-        # With a class to guard, or no signal, a low error rate is the empty promise.
-        if (
-            risk is None
-            or not threshold.risk < risk <= _WORTH_OFFERING
-            or threshold.miss
-            or threshold.cause == "no_signal"
-        ):
-            return None
-        detail = (
-            f"That would have passed on {share(threshold.attainable_coverage or 0)} of the "
-            "answers. A risk that is chosen after seeing this weakens the promise."
+        return _offer(results)
+    cross = threshold.certify == "cross"
+    told = [
+        f"Of {threshold.tested_groups:,} {'rows' if cross else 'rows held back'}, "
+        f"{threshold.automated:,} reached it, and {threshold.errors:,} of those were wrong."
+    ]
+    if results.task.rows > results.task.groups:
+        told.append(
+            "That counts each group of rows once. Counting every row, "
+            f"{threshold.error_by_row:.1%} were wrong."
         )
-        return Finding("What error rate is within reach?", f"About {risk:.1%}", detail)
-    rule = "calibration.json" if threshold.exported else "a correction fitted on the other rows"
+    if cross:
+        told.append(
+            "Each row was answered by a fit that left it out, so the promise rests on the fit "
+            "being stable, not on a finite-sample theorem; certify=split gives the exact test."
+        )
+    if threshold.why_split:
+        told.append(f"The labels were split for an exact test, because {threshold.why_split}.")
+    told.append("The promise is for data like this.")
+    answer = f"A probability of {repr(least) if least >= 0.9999 else f'{least:.4g}'}"
+    if threshold.risk == 1:
+        question = "How sure must it be that an answer loses no protected row?"
+    else:
+        question = f"How sure must an answer be, at {rate(threshold.risk)} error?"
+    if threshold.tolerance:
+        answer += f" of being within {threshold.tolerance} of the level"
+    tone: Tone = "warn" if threshold.error_by_row > threshold.risk else "plain"
+    return Finding(question, answer, " ".join(told), tone)
+
+
+def _offer(results: CalibrationResults) -> Finding | None:
+    threshold = results.threshold
+    # Earlier releases did not run their offers. With no signal, a low error rate is empty.
+    if "certify" not in threshold.model_fields_set or threshold.cause == "no_signal":
+        return None
+    if (risk := threshold.attainable_risk) is None:
+        return None
     detail = (
-        f"Of {threshold.tested_groups:,} rows held back, {threshold.automated:,} reached it after "
-        f"{rule}, and {threshold.errors:,} of those were wrong. The promise is for data like this."
+        f"With risk={risk:g}, these rows certify {share(threshold.attainable_coverage or 0)} of "
+        "the answers. A risk that is chosen after seeing this weakens the promise."
     )
-    grouped = results.task.rows > results.task.groups
-    detail += " Each group of rows counts once." * grouped
-    by_row = grouped and threshold.error_by_row > threshold.risk
-    detail += f" Counting every row, {threshold.error_by_row:.1%} were wrong." * by_row
-    answer = f"A probability of {repr(least) if least >= 0.9999 else f'{least:.6g}'}"
-    answer += f" of being within {threshold.tolerance} of the level" * bool(threshold.tolerance)
-    return Finding(
-        f"How sure must an answer be, at {rate(threshold.risk)} error?",
-        answer,
-        detail,
-        "warn" if by_row else "plain",
-    )
+    return Finding("What error rate is within reach?", rate(risk), detail)
+
+
+def _gate(results: CalibrationResults) -> Finding | None:
+    threshold, question = results.threshold, "What happens to rows unlike these?"
+    if not threshold.exported:
+        return None
+    if threshold.unfamiliar:
+        detail = (
+            "A gate stops rows on other subjects, junk, and documents of very different lengths. "
+            f"It also stops about {rate(threshold.unfamiliar)} of ordinary rows. It cannot see "
+            "every stranger, so audit the backlog."
+        )
+        return Finding(question, "They go to a person", detail, "good")
+    if results.head and results.head.sources:
+        detail = "They are answered like any other, and the promise does not cover them."
+    else:
+        detail = (
+            "It has no features of the text to know them by, so they are answered like any other, "
+            "and the promise does not cover them. An encoder gives it some."
+        )
+    return Finding(question, "The rule has no gate", detail, "warn")

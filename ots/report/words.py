@@ -1,6 +1,7 @@
 """Numbers and names as a report prints them."""
 
 from ots.results.calibration import CalibrationResults
+from ots.rules.promises import ClassCount
 from ots.stats.records import Estimate
 
 METRICS = {
@@ -22,6 +23,8 @@ _METHODS = {
     "platt": "Platt",
     "bias": "Temperature and bias",
     "isotonic": "Isotonic",
+    "states": "Hidden states alone",
+    "encoder": "Encoder alone",
     "head": "Head",
     "tfidf": "TF-IDF",
 }
@@ -71,7 +74,23 @@ def rate(share: float) -> str:
 
 
 def rows_of(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def in_words(names: list[str], joint: str = "and", most: int = 4) -> str:
+    """Quoted, and cut short if there are many."""
+    shown = list(map(repr, names[:most]))
+    if len(names) > most:
+        shown.append(f"{len(names) - most} more")
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def class_scores(count: ClassCount) -> list[str]:
+    """Precision, recall and F1."""
+    if count.answered is None or count.right is None:
+        return ["n/a"] * 3
+    wholes = count.answered, count.rows, (count.answered + count.rows) / 2
+    return [f"{count.right / whole:.3f}" if whole else "n/a" for whole in wholes]
 
 
 def difference(estimate: Estimate, metric: str) -> str:

@@ -8,7 +8,7 @@ from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
 from ots.learn.learning import CurvePoint, HeadCurve
 from ots.records import Record
 from ots.results.common import Results
-from ots.rules.promises import ClassCount, Promise
+from ots.rules.promises import Certify, ClassCount, Promise
 from ots.stats.records import Estimate, NoiseFloor, Share
 
 Cause = Literal[
@@ -18,6 +18,8 @@ Cause = Literal[
     "no_signal",
     "too_many_errors",
     "too_many_misses",
+    "errors_by_row",
+    "large_groups",
 ]
 
 
@@ -46,6 +48,8 @@ class ThresholdResult(Promise):
     min_probability: float | None
     coverage: float
     by_class: dict[str, ClassCount] = Field(default_factory=dict)
+    certify: Certify = "split"
+    why_split: str | None = None  # Where the cross was asked for.
     tested_groups: int | None = None
     # Where it is certified.
     automated: int = 0
@@ -53,10 +57,12 @@ class ThresholdResult(Promise):
     error_by_row: float = 0.0
     exported: bool = False
     by_answer: list[AnswerErrors] = Field(default_factory=list)
+    held_back: dict[str, float | None] = Field(default_factory=dict)
+    unfamiliar: float | None = None  # The gate's share, if there is a gate.
     # Where it is refused.
     cause: Cause | None = None
     reason: str | None = None
-    attainable_risk: float | None = None
+    attainable_risk: float | None = None  # A run with this risk certifies, and automates so much.
     attainable_coverage: float | None = None
     labels_needed: int | None = None  # Groups in all.
     more_of_class: dict[str, int] = Field(default_factory=dict)
@@ -68,7 +74,7 @@ class Shipped(Record):
 
     method: str
     scale: float
-    # Without certifying rows, these are the estimates of the method's cross-fitted copies.
+    # Unless the rows were split, these are the estimates of the method's cross-fitted copies.
     scored_on: Literal["certifying rows", "cross-fitted rows"]
     rows: int
     accuracy: Estimate
@@ -131,6 +137,11 @@ class ConfidentError(Record):
     text: str | None = None
 
 
+class RowToCheck(Record):
+    place: str
+    text: str | None = None
+
+
 class CalibrationResults(Results):
     methods: dict[str, MethodScores]
     standard: str
@@ -149,7 +160,8 @@ class CalibrationResults(Results):
     learning_curve: LearningCurve
     risk_coverage: list[RiskPoint]
     classes: Classes | None
-    confident_errors: list[ConfidentError]
+    confident_errors: list[ConfidentError]  # Only where the rows certify nothing that is saved.
+    to_relabel: list[RowToCheck] = Field(default_factory=list)
 
     @property
     def chosen(self) -> str:

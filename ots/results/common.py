@@ -27,6 +27,7 @@ class TaskSummary(Record):
     label: str | None = None
     question: str | None = None  # Where every row has the same.
     has_documents: bool = True
+    near_duplicates: int = 0
     data_sha256_with_examples: str | None = (
         None  # Before the rows that the prompt shows were dropped.
     )

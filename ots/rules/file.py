@@ -17,8 +17,8 @@ from ots.rules.given import decide_given
 from ots.rules.rule import Decisions, Rule
 from ots.sources.kinds import KINDS, kind_of
 
-# A file says 2 only if a reader of version 1 would apply it wrongly.
-FORMAT_VERSION = 2
+# A file states a later version only if a reader of an earlier one would apply it wrongly.
+FORMAT_VERSION = 3
 
 
 class Calibration(Record):
@@ -46,7 +46,7 @@ class Calibration(Record):
             if rule.origin and (kind == "columns") != bool(rule.origin.probability):
                 raise ValueError("origin.probability goes with model=columns, and with no other")
             if "states" in rule.needs and kind != "local":
-                raise ValueError("only a local model gives the states that this head needs")
+                raise ValueError("only a local model gives the states that this rule needs")
             if "logits" in rule.needs and kind == "encoder":
                 raise ValueError("an encoder gives no logits for this rule to correct")
         return self
@@ -86,12 +86,19 @@ class Calibration(Record):
         """Correct new probabilities from the system that this was fitted on.
 
         They are a noul's P(yes) for each row, rows x options, or a DataFrame with the columns that
-        were fitted. `name` picks one of several questions. A head needs the `documents` too.
+        were fitted. `name` picks one of several questions. A rule with an encoder needs the
+        `documents` too.
         """
         return decide_given(self.corrections, probabilities, name, documents)
 
 
 def _version_needed(rule: Rule) -> int:
-    if rule.head or rule.preface or (rule.threshold and rule.threshold.tolerance):
+    threshold = rule.threshold
+    if rule.gate or (
+        threshold
+        and (threshold.held_back or threshold.risk == 1 or isinstance(threshold.miss, dict))
+    ):
+        return 3
+    if rule.head or rule.preface or (threshold and threshold.tolerance):
         return 2
     return 1

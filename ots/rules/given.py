@@ -27,14 +27,14 @@ def decide_given(
             )
     if "states" in rule.needs:
         raise OtsError(
-            "This calibration has a head, which needs each document's states, as its own model "
-            "gives them. Use ots-predict, or Engine."
+            "This calibration needs each document's states, as its own model gives them. "
+            " Use ots-predict, or Engine."
         )
     cleaned = None
     if "encoder" in rule.needs:
         if documents is None or isinstance(documents, str) or len(documents) != len(shares):
             raise OtsError(
-                "This calibration's head reads the text too. Pass documents=, one for each row."
+                "This calibration reads the text too. Pass documents=, one for each row."
             )
         cleaned = list(map(clean_state, documents))
     cases = Cases(rule, question, [f"Row {row}" for row in range(len(shares))], cleaned, shares)

@@ -39,9 +39,9 @@ def check_compatible(calibration: Calibration, model: ModelIdentity, orders: Ord
             f"The calibration was made for prompt version {calibration.prompt_version}, and this "
             f"ots uses version {PROMPT_VERSION}. {refit}."
         )
-    heads = [each.head.states for each in calibration.corrections if each.head and each.head.states]
+    used = [rule.states for rule in calibration.corrections if rule.states]
     if calibration.wording not in (None, wording_digest()) or any(
-        states.digest != states_digest() for states in heads
+        states.digest != states_digest() for states in used
     ):
         raise OtsError(f"The calibration was made with another wording of the prompt. {refit}.")
     if calibration.orders != orders and any(c.type == "choice" for c in calibration.corrections):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ots.arrays import FeatureName, Flags, Floats
 from ots.errors import OtsError
-from ots.questions import Content, Noul, Orders, Question, is_blank_document, option_names
+from ots.questions import Content, Noul, Orders, Question, as_text, is_blank_document, option_names
 from ots.reading.readout import Item, Readout
 from ots.rules.head import EncoderUsed
 from ots.rules.rule import Decisions, Rule
@@ -17,6 +17,7 @@ from ots.sources.columns import as_logits
 from ots.sources.encoder import EncoderSource
 
 BLANK = "the document is blank"
+UNFAMILIAR = "unlike the labelled rows"
 
 # From each question's items to what a language model made of them.
 ReadModel = Callable[[list[list[Item]]], list[Collected]]
@@ -56,7 +57,7 @@ class Predictor:
         cache_dir: str | PathLike[str] | None = None,
     ) -> None:
         self._orders: Orders = orders
-        used = {rule.head.encoder for rule in rules if rule.head and rule.head.encoder}
+        used = {rule.encoder for rule in rules if rule.encoder}
         self._encoders = {each: _find_encoder(each) for each in used}
         self._collectors = {}
         if cache_dir is not None:
@@ -91,11 +92,11 @@ class Predictor:
         ]
         features = list(map(_model_features, asked, read, readable))
         for used in self._encoders:
-            users = [at for at, cases in enumerate(asked) if _encoder_of(cases.rule) == used]
+            users = [at for at, cases in enumerate(asked) if cases.rule.encoder == used]
             lists = [[items[at][row] for row in readable[at]] for at in users]
             for at, vectors in zip(users, self._embed(used, lists), strict=True):
                 features[at]["encoder"] = vectors
-        return list(map(_predict, asked, features, read, readable))
+        return list(map(predict_from, asked, features, read, readable))
 
     def _items(self, cases: Cases) -> list[Item]:
         if cases.documents is None or cases.question is None:
@@ -121,14 +122,10 @@ def _find_encoder(used: EncoderUsed) -> EncoderSource:
     source = EncoderSource(used.name, used.revision)
     if source.identity.weights != used.weights:
         raise OtsError(
-            f"The calibration's head was fitted with other weights than the encoder {used.name} "
+            f"The calibration was fitted with other weights than the encoder {used.name} "
             "has now. Put that encoder back, or fit the calibration again."
         )
     return source
-
-
-def _encoder_of(rule: Rule) -> EncoderUsed | None:
-    return rule.head.encoder if rule.head else None
 
 
 def _model_features(
@@ -151,17 +148,22 @@ def _model_features(
     return features
 
 
-def _predict(
+def predict_from(
     cases: Cases,
     features: dict[FeatureName, np.ndarray],
     read: Collected | None,
     readable: list[int],
 ) -> Prediction:
+    """`features` are those of the `readable` rows."""
     rule, rows = cases.rule, len(cases.places)
     withheld = {}
-    if cases.documents is not None and (read or rule.head):
+    if cases.documents is not None and (read or rule.needs != ["logits"]):
+        if rule.gate and readable:
+            texts = [as_text(cases.documents[row]) for row in readable]
+            strangers = np.array(readable)[rule.gate.strangers(features, texts)]
+            withheld = dict.fromkeys(strangers.tolist(), UNFAMILIAR)
         blank = (row for row, each in enumerate(cases.documents) if is_blank_document(each))
-        withheld = dict.fromkeys(blank, BLANK)
+        withheld |= dict.fromkeys(blank, BLANK)
     unread = read.unreadable if read else {}
     for row, error in unread.items():
         withheld[row] = f"the document is too long ({error.excess or error.cause})"

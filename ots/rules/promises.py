@@ -1,6 +1,7 @@
 """What a rule promises, as calibration.json holds it."""
 
-from typing import Annotated, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -10,27 +11,33 @@ from ots.questions import Question
 from ots.records import Record, added
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Risk = Annotated[float, Field(gt=0, lt=1)]
-Miss = Annotated[float, Field(gt=0, le=1)]
+Chance = Annotated[float, Field(gt=0, lt=1)]
+Limit = Annotated[float, Field(gt=0, le=1)]  # On a share of errors. At 1, nothing is promised.
+Miss = Limit | Annotated[dict[str, Limit], Field(min_length=1)]  # For every class, or by option.
+Certify = Literal["cross", "split"]
 
 CONFIDENCE = 0.9
 
 
 class Promise(Record):
-    """At most `risk` of automated answers are wrong, and at most `miss` of any class's rows."""
+    """At most `risk` of automated answers are wrong, and at most `miss` of a class's rows."""
 
-    risk: Risk
-    confidence: Risk = CONFIDENCE
+    risk: Limit
+    confidence: Chance = CONFIDENCE
     miss: Miss | None = None
     tolerance: NonNegativeInt = 0  # An answer this many levels from the label is right.
 
-    def sureness(self, probabilities: Floats) -> Floats:
-        """What a threshold is on: the probability that the top answer counts as right."""
-        if not self.tolerance:
-            return np.asarray(probabilities.max(axis=1))
-        levels = np.arange(probabilities.shape[1])
-        near = ~self.wrong(probabilities.argmax(axis=1)[:, None], levels)
-        return np.asarray(np.minimum((probabilities * near).sum(axis=1), 1.0))
+    def miss_limits(self, options: Sequence[str]) -> Floats:
+        if isinstance(self.miss, dict):
+            return np.array([self.miss.get(option, 1.0) for option in options])
+        return np.full(len(options), self.miss or 1.0)
+
+    def sureness(self, probabilities: Floats, picks: Indices, options: Sequence[str]) -> Floats:
+        """What a threshold is on: the probability that the answer counts against no promise."""
+        harmless = ~self.wrong(picks[:, None], np.arange(len(options)))
+        if self.risk == 1:
+            harmless |= self.miss_limits(options) == 1
+        return np.asarray(np.minimum((probabilities * harmless).sum(axis=1), 1.0))
 
     def wrong(self, picks: Indices, labels: Indices) -> Flags:
         return np.asarray(np.abs(picks - labels) > self.tolerance)
@@ -42,6 +49,9 @@ class ClassCount(Record):
     rows: NonNegativeInt
     automated: NonNegativeInt
     missed: NonNegativeInt
+    # Of all the answers, automated or not: those that name the class, and the right ones of them.
+    answered: NonNegativeInt | None = added()
+    right: NonNegativeInt | None = added()
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
@@ -51,15 +61,15 @@ class ClassCount(Record):
 
 
 def count_by_class(
-    names: list[str], labels: Indices, automated: Flags, wrong: Flags
+    names: list[str], labels: Indices, automated: Flags, wrong: Flags, picks: Indices | None = None
 ) -> dict[str, ClassCount]:
-    """`labels` index `names`."""
-    rows, taken, missed = (
-        np.bincount(part, minlength=len(names)).tolist()
-        for part in (labels, labels[automated], labels[automated & wrong])
-    )
+    """`labels` and `picks` index `names`."""
+    parts = {"rows": labels, "automated": labels[automated], "missed": labels[automated & wrong]}
+    if picks is not None:
+        parts |= {"answered": picks, "right": picks[picks == labels]}
+    counts = {key: np.bincount(part, minlength=len(names)) for key, part in parts.items()}
     return {
-        name: ClassCount(rows=rows[at], automated=taken[at], missed=missed[at])
+        name: ClassCount(**{key: int(each[at]) for key, each in counts.items()})
         for at, name in enumerate(names)
     }
 
@@ -76,14 +86,25 @@ class Threshold(Promise):
     coverage: Fraction
     certified_on_groups: PositiveInt
     by_class: dict[str, ClassCount] | None = added()  # By option, on the certifying rows.
+    certify: Certify | None = added()  # Earlier files lack it, and were all split.
+    # Answers that would swallow another class need this much more. With None, nothing is enough.
+    held_back: dict[str, Fraction | None] | None = added()
+
+    def clears(self, probabilities: Floats, picks: Indices, options: Sequence[str]) -> Flags:
+        least = np.full(len(options), self.min_probability)
+        for option, floor in (self.held_back or {}).items():
+            least[options.index(option)] = (
+                np.inf if floor is None else max(floor, self.min_probability)
+            )
+        return np.asarray(self.sureness(probabilities, picks, options) >= least[picks])
 
 
 class Shortlist(Record):
     """The top answer, and every other whose probability reaches `min_probability`."""
 
     min_probability: Fraction
-    risk: Risk
-    confidence: Risk
+    risk: Chance
+    confidence: Chance
     certified_on_groups: PositiveInt
     coverage: Fraction
     size: float = Field(ge=1)

@@ -8,12 +8,14 @@ from typing import Any, Self
 import numpy as np
 from pydantic import NegativeFloat, model_validator
 
-from ots.arrays import Features, Flags, Floats, Indices
+from ots.arrays import FeatureName, Features, Flags, Floats, Indices
 from ots.questions import Question, canonical_order, option_names
 from ots.reading.prompt import is_long_list
 from ots.reading.readout import Item
 from ots.reading.rotations import reorder
 from ots.records import added
+from ots.rules.gate import Gate
+from ots.rules.head import EncoderUsed, StatesUsed
 from ots.rules.origin import FittedOn, Origin
 from ots.rules.promises import Shortlist, Threshold
 from ots.rules.scorer import Scorer
@@ -70,6 +72,7 @@ class Rule(Scorer):
     fitted_on: FittedOn
     threshold: Threshold | None = None
     shortlist: Shortlist | None = added()
+    gate: Gate | None = added()
     origin: Origin | None = added()
     log_zero: NegativeFloat | None = added()  # What stands for the logarithm of a reported 0.
     preface: str | None = added()  # The examples that open the prompt, word for word.
@@ -88,16 +91,31 @@ class Rule(Scorer):
         """The one that it was fitted on. A threshold or a shortlist holds for no other."""
         return next(iter(self._questions), None)
 
+    @property
+    def needs(self) -> list[FeatureName]:
+        if self.gate and self.gate.source not in super().needs:
+            return [*super().needs, self.gate.source]
+        return super().needs
+
+    @property
+    def states(self) -> StatesUsed | None:
+        return next((part.states for part in (self.head, self.gate) if part and part.states), None)
+
+    @property
+    def encoder(self) -> EncoderUsed | None:
+        parts = self.head, self.gate
+        return next((part.encoder for part in parts if part and part.encoder), None)
+
     def lent_to(self, question: Question) -> "Rule":
         """A rule for a whole type, applied to a question for which it promises nothing."""
         # In canonical order, not even the rounding depends on how the options were written.
         canonical = reorder(question, canonical_order(question))
-        changes = {"question": canonical, "threshold": None, "shortlist": None, "origin": None}
-        return self.model_copy(update=changes)
+        dropped = dict.fromkeys(["threshold", "shortlist", "gate", "origin"])
+        return self.model_copy(update={"question": canonical, **dropped})
 
     def reading(self, item: Item) -> Item:
         """The item as the model was asked when this rule was fitted."""
-        wants = self.head.states.wants if self.head and self.head.states else "logits"
+        wants = self.states.wants if self.states else "logits"
         return item._replace(wants=wants, preface=self.preface or "")
 
     def scores(self, features: Features) -> Floats:
@@ -118,7 +136,7 @@ class Rule(Scorer):
         picks = np.array(precedence)[probabilities[:, precedence].argmax(axis=1)]
         automatable = listed = None
         if self.threshold:
-            automatable = self.threshold.sureness(probabilities) >= self.threshold.min_probability
+            automatable = self.threshold.clears(probabilities, picks, options)
             if withheld is not None:
                 automatable &= ~withheld
         if self.shortlist:
@@ -169,6 +187,9 @@ class Rule(Scorer):
             raise ValueError("tolerance counts levels, and only a score has them")
         if threshold.tolerance >= len(options) - 1:
             raise ValueError("with this tolerance, no answer could be wrong")
-        if not set(threshold.by_class or ()) <= set(options):
-            raise ValueError("by_class must name options of the question")
+        for key in ("by_class", "held_back", "miss"):
+            if isinstance(named := getattr(threshold, key), dict) and set(named) - set(options):
+                raise ValueError(f"{key} must name options of the question")
+        if threshold.risk == 1 and (threshold.miss_limits(options) == 1).all():
+            raise ValueError("with a risk of 1 and no miss, the threshold promises nothing")
         return self

@@ -62,6 +62,13 @@ class Server:
         raise OtsError(f"There is no protocol {self.protocol!r}. Use openai or http.")
 
 
+def check_model(model: object) -> None:
+    if not isinstance(model, str | PathLike):
+        raise OtsError(
+            f"model is a {type(model).__name__}. Pass a hub id, a folder, an Engine or a Server."
+        )
+
+
 def source_for(
     identity: ModelIdentity,
     *,

@@ -50,9 +50,11 @@ class Task:
     label_type: LabelType | None = None  # Where the label column does not hold text.
     probability_columns: str | dict[str, str] | None = None  # By `label_names`.
     has_documents: bool = True
+    near_duplicates: int = 0  # Texts that are grouped with an earlier one that they nearly repeat.
     preface: str = ""  # Rows that the prompt shows as examples, and their documents.
     shown: tuple[Content, ...] = ()
     digest_with_shown: str | None = None
+    consulted: frozenset[int] = frozenset()  # Groups whose labels had a say in those examples.
 
     def items(self, orders: Orders, wants: Wants = "logits") -> list[Item]:
         return [
@@ -72,6 +74,11 @@ class Task:
     @cached_property
     def picked(self) -> np.ndarray:
         return np.array([row.picked for row in self.examples])
+
+    @cached_property
+    def fit_only(self) -> np.ndarray:
+        """The rows that may never certify."""
+        return np.asarray(self.picked | np.isin(self.groups, list(self.consulted)))
 
     @property
     def group_count(self) -> int:

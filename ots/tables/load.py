@@ -18,7 +18,7 @@ from ots.tables.cells import cell_text, header_key, label_key, label_text
 from ots.tables.columns import Column
 from ots.tables.examples import BEYOND_LIMIT, PICKED, SAMPLE_COLUMN, Example, Task
 from ots.tables.fields import Fields
-from ots.tables.groups import link_rows, same_text
+from ots.tables.groups import link_rows, originals, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
 from ots.tables.rows import NOT_TEXT, Row, Rows
@@ -78,7 +78,9 @@ def read_tasks(
     need_state: bool = True,
 ) -> dict[str, Task]:
     rows, labels, unused = _usable(source, asked, need_labels, need_state)
-    groups = _groups(source, rows, asked)
+    texts = [as_text(row.document) for row in rows]
+    families = originals(texts)
+    groups = _groups(source, rows, asked, families)
     chosen = set(sample_order(len(rows), seed)[:limit] if limit else range(len(rows)))
     ids_at, tags_at = source.fields.id_at, source.fields.tag_at
 
@@ -92,7 +94,7 @@ def read_tasks(
         answers, written = read_answers(
             [rows[at] for at in kept], [labels[key][at] for at in kept], one, source.table
         )
-        examples, beyond = [], 0
+        examples, beyond, kinds = [], 0, {}
         for index, answer in zip(kept, answers, strict=True):
             row = rows[index]
             if one.probability and answer.probabilities is None:
@@ -100,6 +102,7 @@ def read_tasks(
             elif index not in chosen:
                 beyond += 1
             else:
+                kinds[same_text(texts[index])] = families[index]
                 examples.append(
                     Example(
                         id=label_text(row.values.get(ids_at)) or str(index),
@@ -133,6 +136,7 @@ def read_tasks(
             label_type=written.label_type if fixed else None,
             probability_columns=written.probability,
             has_documents=bool(source.document_at),
+            near_duplicates=len(kinds) - len(set(kinds.values())),
         )
     return tasks
 
@@ -209,7 +213,9 @@ def _title(data: object) -> str:
     return Path(data).stem if isinstance(data, str | PathLike) else "data"
 
 
-def _groups(source: Rows, rows: Sequence[Row], asked: Mapping[str, Asked]) -> list[int]:
+def _groups(
+    source: Rows, rows: Sequence[Row], asked: Mapping[str, Asked], families: list[str]
+) -> list[int]:
     column = source.fields.group_at
     names = [label_key(row.values.get(column)) for row in rows]
     if source.has(column) and "" in names:
@@ -220,7 +226,7 @@ def _groups(source: Rows, rows: Sequence[Row], asked: Mapping[str, Asked]) -> li
             f"{names.count(''):,}",
             rows[names.index("")].place,
         )
-    links = [[same_text(as_text(row.document)) for row in rows], names]
+    links = [families, names]
     if not source.fields.document_at:  # Then a row's question and options are all that is read.
         links += [[_own_question(row, one) for row in rows] for one in asked.values()]
     return link_rows(len(rows), links)

@@ -109,7 +109,7 @@ def test_a_server_is_a_model_in_python(tmp_path):
     with scripted_server(shares) as running:
         server = Server(running.url, protocol="http")
         result = evaluate(weather(120, 0), ASKED, model=server, cache_dir=tmp_path)
-        new = predict(weather(10, 1), result.calibration, url=server.url, cache_dir=tmp_path)
+        new = predict(weather(10, 1), result.calibration, model=server, cache_dir=tmp_path)
     assert (new.label_answer == new.label).all() and not new.label_needs_person.any()
 
 

@@ -11,12 +11,11 @@ from ots.backends.models import ModelIdentity
 from ots.engine import Engine
 from ots.errors import OtsError
 from ots.jobs.backlog.subjects import Subject
-from ots.jobs.evaluate.checks import check_model
 from ots.reading.budget import Budget
 from ots.rules.file import Calibration
 from ots.rules.matching import check_compatible, head_warning
 from ots.rules.predictor import Cases, Prediction, Predictor
-from ots.sources.choosing import source_for
+from ots.sources.choosing import Server, check_model, source_for
 from ots.sources.cluster import Cluster
 from ots.sources.collect import Collector
 from ots.sources.kinds import NO_MODEL, kind_of
@@ -31,7 +30,7 @@ Folder = str | PathLike[str]
 class ModelOptions(TypedDict, total=False):
     """Where the model is, and how to run it. What is left out comes from the calibration."""
 
-    model: Folder | Engine | None
+    model: Folder | Engine | Server | None
     url: str | None
     backend: str | None
     dtype: str | None
@@ -43,7 +42,7 @@ class ModelOptions(TypedDict, total=False):
 
 
 def needs_documents(calibration: Calibration, subjects: Sequence[Subject]) -> bool:
-    return kind_of(calibration.model) != "columns" or any(each.rule.head for each in subjects)
+    return kind_of(calibration.model) != "columns" or any(each.rule.encoder for each in subjects)
 
 
 class Answerer:
@@ -106,6 +105,17 @@ def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
     model = options.get("model")
     if isinstance(model, Engine):
         return model.as_source()
+    if isinstance(model, Server):
+        if kind_of(fitted) != "server":
+            return model.source()  # The check of the calibration says why it does not fit.
+        # The calibration knows the name, the protocol and the revision that it was fitted with.
+        return source_for(
+            fitted,
+            model=model.name,
+            url=model.url,
+            concurrency=model.concurrency,
+            timeout=model.timeout,
+        )
     if model is not None:
         check_model(model)
 

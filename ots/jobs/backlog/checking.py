@@ -79,7 +79,11 @@ def check_promises(
             yield check(
                 each.now.missed,
                 each.now.rows,
-                threshold.miss or 1,
+                float(
+                    threshold.miss_limits(option_names(subject.question))[
+                        subject.answers.index(name)
+                    ]
+                ),
                 false_alarms / len(subject.answers),
                 promise="miss",
                 option=name,

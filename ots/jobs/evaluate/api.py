@@ -13,7 +13,8 @@ from ots.jobs.evaluate.running import run
 from ots.jobs.settings import HeadSetting, Settings
 from ots.questions import Orders, parse_questions
 from ots.reading.budget import Budget
-from ots.sources.choosing import Checkpoint, Server
+from ots.rules.promises import Certify
+from ots.sources.choosing import Checkpoint, Server, check_model
 from ots.sources.cluster import Cluster
 from ots.sources.kinds import NO_MODEL
 from ots.sources.local import DEFAULT_BUDGET
@@ -30,7 +31,7 @@ def evaluate(
     *,
     state: str | Sequence[str] | None = "text",
     model: Folder | Engine | Server | None = None,
-    probabilities: Mapping[str, Any] | None = None,
+    probabilities: Any = None,
     options: Mapping[str, Sequence[object]] | None = None,
     group: str | None = None,
     id: str | None = None,
@@ -42,8 +43,10 @@ def evaluate(
     name: str | None = None,
     credit: str | None = None,
     risk: float = 0.05,
-    miss: float | Literal["auto"] = "auto",
+    miss: float | Mapping[Any, float] | Literal["auto"] = "auto",
     tolerance: int = 0,
+    certify: Certify = "cross",
+    unfamiliar: float = 0.01,
     head: HeadSetting = "auto",
     encoder: Folder | None = "auto",
     examples: int = 0,
@@ -84,6 +87,8 @@ def evaluate(
         risk=risk,
         miss=miss,
         tolerance=tolerance,
+        certify=certify,
+        unfamiliar=unfamiliar,
         head=head,
         encoder=fspath(encoder) if isinstance(encoder, PathLike) else encoder,
         examples=examples,
@@ -101,12 +106,9 @@ def evaluate(
         source = model.as_source
     elif isinstance(model, Server):
         source = model.source
-    elif isinstance(model, str | PathLike):
-        source = Checkpoint(model, None, revision, backend, dtype, budget, cluster).source
     else:
-        raise OtsError(
-            f"model is a {type(model).__name__}. Pass a hub id, a folder, an Engine or a Server."
-        )
+        check_model(model)
+        source = Checkpoint(model, None, revision, backend, dtype, budget, cluster).source
     job = Job(
         data,
         _asked(
@@ -133,11 +135,13 @@ def _usual_orders(model: object) -> Orders:
 
 def _asked(
     questions: Mapping[str, object],
-    probabilities: Mapping[str, Any],
+    probabilities: Any,
     options: Mapping[str, Sequence[object]],
     labels_are: LabelsAre,
 ) -> dict[str, Asked]:
     parsed = parse_questions(questions)
+    if len(parsed) == 1 and not isinstance(probabilities, Mapping):
+        probabilities = dict.fromkeys(parsed, probabilities)  # A lone question needs no naming.
     if labels_are not in get_args(LabelsAre):
         allowed = ", ".join(map(repr, get_args(LabelsAre)))
         raise OtsError(f"labels_are is {labels_are!r}. It should be one of {allowed}.")

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from os import PathLike
 
 from ots.errors import OtsError
 from ots.jobs.evaluate.describe import check_can_fit
 from ots.jobs.evaluate.job import Job
+from ots.jobs.evaluate.promising import check_promises
 from ots.learn.folds import FOLDS
 from ots.questions import question_fingerprint
 from ots.tables.examples import Task
@@ -40,13 +40,6 @@ def check_job(job: Job) -> None:
         check_head(job, has_states=False)
 
 
-def check_model(model: object) -> None:
-    if not isinstance(model, str | PathLike):
-        raise OtsError(
-            f"model is a {type(model).__name__}. Pass a hub id, a folder, an Engine or a Server."
-        )
-
-
 def check_head(job: Job, *, has_states: bool) -> None:
     head = job.settings.head
     if not has_states and (head == "only" or (head == "always" and not job.encoder)):
@@ -71,6 +64,7 @@ def check_tasks(job: Job, tasks: Mapping[str, Task]) -> None:
                     f"{twin!r} and {name!r} ask the very same question, and a calibration holds "
                     "one answer to it. Reword one, or run them apart."
                 )
+    check_promises(tasks, settings)
 
 
 def _check_task(job: Job, name: str, task: Task) -> None:
@@ -94,9 +88,4 @@ def _check_task(job: Job, name: str, task: Task) -> None:
         raise OtsError(
             "head=only needs one question for all rows, and these each have their own.",
             "Use {head=auto}.",
-        )
-    if task.type != "noul" and settings.miss not in ("auto", 1):
-        raise OtsError(
-            "miss needs the same options in every row, and these each have their own. Leave it "
-            "at auto."
         )

@@ -4,14 +4,15 @@ from collections import Counter
 
 import numpy as np
 
-from ots.arrays import Flags, Indices
+from ots.arrays import Indices
 from ots.certify import curves
+from ots.certify.counting import Outcomes
 from ots.learn.dataset import Sample
 from ots.questions import MAX_OPTIONS, Score, as_text
-from ots.results.calibration import AnswerErrors, Classes, ConfidentError
+from ots.results.calibration import AnswerErrors, Classes, ConfidentError, RowToCheck
 from ots.rules.promises import ClassCount, count_by_class
 from ots.stats import metrics
-from ots.tables.examples import Task
+from ots.tables.examples import Example, Task
 
 _ERRORS_SHOWN = 15
 _TEXT_CHARACTERS = 400
@@ -63,16 +64,15 @@ def thin_classes(task: Task) -> dict[str, int]:
     }
 
 
-def count_by_option(
-    task: Task, rows: Indices, automated: Flags, wrong: Flags
-) -> dict[str, ClassCount]:
+def count_by_option(task: Task, rows: Indices, outcomes: Outcomes) -> dict[str, ClassCount]:
     """Among `rows`. Where rows have their own options, the commonest labels are kept."""
+    automated, wrong, picks = outcomes.take(rows)
     if task.only_question or task.type == "noul":
-        return count_by_class(task.options[0], task.labels[rows], automated[rows], wrong[rows])
+        return count_by_class(task.options[0], task.labels[rows], automated, wrong, picks)
     labels = [task.options[row][task.labels[row]] for row in rows]
     names = {name: at for at, (name, _) in enumerate(Counter(labels).most_common())}
     places = np.array([names[label] for label in labels])
-    counts = count_by_class(list(names), places, automated[rows], wrong[rows])
+    counts = count_by_class(list(names), places, automated, wrong)
     return dict(list(counts.items())[:MAX_OPTIONS])
 
 
@@ -94,22 +94,41 @@ def errors_by_answer(
 def confident_errors(task: Task, sample: Sample, *, with_text: bool) -> list[ConfidentError]:
     names, table = _class_table(task)
     picks, top = sample.logprobs.argmax(axis=1), sample.logprobs.max(axis=1)
-    wrong = np.flatnonzero(picks != sample.labels)
-    errors = []
-    for row in wrong[np.argsort(-top[wrong], kind="stable")][:_ERRORS_SHOWN]:
-        example = task.examples[row]
+    return [
+        ConfidentError(
+            label=names[table[row, sample.labels[row]]],
+            answer=names[table[row, picks[row]]],
+            probability=float(np.exp(top[row])),
+            **_shown(task, task.examples[row], with_text),
+        )
+        for row in _surest_errors(sample)
+    ]
+
+
+def rows_to_relabel(task: Task, sample: Sample, seed: int, *, with_text: bool) -> list[RowToCheck]:
+    """The surest errors among as many other rows, in the file's order, and with no answer shown.
+
+    Labels that are changed to agree with the answers would make the certificate worthless.
+    """
+    errors = _surest_errors(sample)
+    right = np.flatnonzero(sample.logprobs.argmax(axis=1) == sample.labels)
+    others = np.random.default_rng([seed, 3]).permutation(right)[: len(errors)]
+    rows = np.sort(np.concatenate([errors, others]))
+    return [RowToCheck(**_shown(task, task.examples[row], with_text)) for row in rows]
+
+
+def _surest_errors(sample: Sample) -> Indices:
+    wrong = np.flatnonzero(sample.logprobs.argmax(axis=1) != sample.labels)
+    return wrong[np.argsort(-sample.logprobs.max(axis=1)[wrong], kind="stable")][:_ERRORS_SHOWN]
+
+
+def _shown(task: Task, example: Example, with_text: bool) -> dict[str, str]:
+    shown = {"place": example.place.removeprefix(f"{task.source}, ")}
+    if with_text:
         text = as_text(example.document)
         if not task.only_question:
             text = f"{as_text(example.question.instructions)} | {text}"
         if len(text) > _TEXT_CHARACTERS:
             text = text[:_TEXT_CHARACTERS] + "..."
-        errors.append(
-            ConfidentError(
-                place=example.place.removeprefix(f"{task.source}, "),
-                label=names[table[row, sample.labels[row]]],
-                answer=names[table[row, picks[row]]],
-                probability=float(np.exp(top[row])),
-                **({"text": text} if with_text else {}),
-            )
-        )
-    return errors
+        shown["text"] = text
+    return shown

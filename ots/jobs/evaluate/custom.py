@@ -17,7 +17,16 @@ Calibrator = Callable[[Floats, Indices], Callable[[Floats], Any]]
 Metric = Callable[[Floats, Indices], float]
 
 _TAKEN = {
-    "calibrator": {*CORRECTIONS, "majority", "raw", "head", "tfidf", "shipped"},
+    "calibrator": {
+        *CORRECTIONS,
+        "majority",
+        "raw",
+        "head",
+        "states",
+        "encoder",
+        "tfidf",
+        "shipped",
+    },
     "metric": {*METRICS, *MethodScores.model_fields},
 }
 

@@ -27,7 +27,7 @@ from ots.results.common import (
 from ots.rules.origin import DocumentTokens
 from ots.sources.collect import Collected, Collector
 from ots.sources.kinds import kind_of
-from ots.tables.examples import Task
+from ots.tables.examples import BEYOND_LIMIT, Task
 
 _HIDDEN = "(left out of this report)"
 _PROMPT_CHARACTERS = 4000
@@ -92,6 +92,7 @@ def describe_run(
             question=as_text(question.instructions) if question else None,
             data_sha256_with_examples=task.digest_with_shown,
             has_documents=task.has_documents,
+            near_duplicates=task.near_duplicates,
         ),
         "model": ModelSummary(
             **dict(model) | {"name": answered.title},
@@ -151,11 +152,11 @@ def check_can_fit(task: Task, least_groups: int) -> None:
     rows, groups, what = len(task.examples), task.group_count, f"{task.name} ({task.label_column})"
     if groups < least_groups:
         linked = f", in {groups} groups of rows that belong together" if groups < rows else ""
-        remedy = "Raise {limit}" if "beyond task.limit" in task.left_out else "Label more rows"
+        remedy = "Raise {limit}" if BEYOND_LIMIT in task.left_out else "Label more rows"
         raise OtsError(
             f"{what} has {rows:,} usable rows{linked}, and scoring a correction out of sample "
             f"needs {least_groups} independent groups.",
-            f"{remedy}: certifying 5% error takes {fewest_rows(0.05) * 4 // 3} at the very least.",
+            f"{remedy}: certifying 5% error takes {fewest_rows(0.05)} at the very least.",
         )
     if len(np.unique(task.labels)) < 2:
         if len({names[task.labels[0]] for names in task.options}) > 1:

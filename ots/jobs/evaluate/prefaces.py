@@ -33,13 +33,8 @@ def with_examples(task: Task, count: int, seed: int) -> Task:
     # One of each label before a second of any, or a rare class would seldom be shown.
     turns = [sum(other.label == row.label for other in pool[:at]) for at, row in enumerate(pool)]
     shown = [pool[at] for at in sorted(np.argsort(turns, kind="stable")[:count])]
-    gone, looked_at = {row.group for row in shown}, {row.group for row in pool}
-    # The labels of the others in the pool had a say in the prompt, so those rows may only fit.
-    kept = [
-        row._replace(picked=row.picked or row.group in looked_at)
-        for row in task.examples
-        if row.group not in gone
-    ]
+    gone = {row.group for row in shown}
+    kept = [row for row in task.examples if row.group not in gone]
     return replace(
         task,
         examples=kept,
@@ -48,5 +43,6 @@ def with_examples(task: Task, count: int, seed: int) -> Task:
             [(as_text(row.document), row.question, row.label or 0) for row in shown]
         ),
         digest_with_shown=task.digest,
+        consulted=frozenset(row.group for row in pool),
         shown=tuple(row.document for row in shown),
     )

@@ -1,67 +1,77 @@
 """Describe what was certified, and how the shipped rule does on rows that it did not see."""
 
-import math
-
 import numpy as np
 
 from ots.certify import curves
+from ots.certify.counting import Outcomes
 from ots.certify.shortlists import shortlist_outcomes
-from ots.certify.thresholds import outcomes
 from ots.jobs.evaluate.classes import count_by_option, errors_by_answer
 from ots.jobs.evaluate.scores import accuracy_and_loss
-from ots.jobs.evaluate.shipping import Shipment
+from ots.jobs.evaluate.shipping import Shipment, Shipper
 from ots.learn.dataset import Sample
 from ots.results.calibration import Shipped, ShortlistResult, ThresholdResult
-from ots.rules.promises import Promise
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap
 from ots.tables.examples import Task
 
+# Nobody would automate at more error than these. A split must fit again for each, so it has fewer.
+_OFFERS = {"cross": [step / 100 for step in range(1, 16)], "split": [0.1, 0.15]}
 
-def describe_threshold(task: Task, shipment: Shipment, promise: Promise) -> ThresholdResult:
-    everything, certificate = np.arange(len(task.examples)), shipment.certificate
-    nobody = np.zeros(len(everything), bool)
+
+def describe_threshold(task: Task, shipper: Shipper, shipment: Shipment) -> ThresholdResult:
+    certificate, decided = shipment.certificate, shipment.rules[0].decide(shipment.answers)
+    rows = shipment.held_rows if len(shipment.held_rows) else np.arange(len(task.examples))
+    nobody = np.zeros(len(task.examples), bool)
     refused = ThresholdResult(
-        **dict(promise),
+        **dict(shipper.promise),
         min_probability=None,
         coverage=0.0,
         reason=None,
-        by_class=count_by_option(
-            task, shipment.held_rows if shipment.keeps_promises else everything, nobody, nobody
-        ),
+        certify=shipper.certify,
+        why_split=shipper.why_split,
+        by_class=count_by_option(task, rows, Outcomes(nobody, nobody, decided.picks)),
     )
     if not certificate:
         return refused
-    rule, trial = certificate.rule, certificate.trial
-    held, tested = trial.held_rows, trial.test_rows
-    found: dict[str, object] = {"tested_groups": len(tested)}
-    if rule.threshold:
-        answers = Sample(trial.answers, task.labels, task.groups)
-        automated, wrong = outcomes(rule, answers)
-        accepted = tested[automated[tested]]
+    rule, trial, outcomes = certificate.rule, certificate.trial, certificate.outcomes
+    found: dict[str, object] = {"tested_groups": len(trial.test_rows)}
+    if rule.threshold and outcomes:
+        accepted = trial.test_rows[outcomes.automated[trial.test_rows]]
+        answers = Sample(trial.unseen, task.labels, task.groups).take(accepted)
+        held = outcomes.take(trial.held_rows)
         found |= {
             "min_probability": rule.threshold.min_probability,
             "coverage": rule.threshold.coverage,
             "automated": len(accepted),
-            "errors": int(wrong[accepted].sum()),
-            # The test weighs groups alike. This weighs rows, and shows if large groups err more.
-            # A head is right on its own rows whatever it is worth, so those say nothing.
-            "error_by_row": float(wrong[held[automated[held]] if rule.head else automated].mean()),
+            "errors": int(outcomes.wrong[accepted].sum()),
+            "error_by_row": float(held.wrong[held.automated].mean())
+            if held.automated.any()
+            else 0.0,
             "exported": shipment.keeps_promises,
-            "by_answer": errors_by_answer(task, accepted, answers.take(accepted), wrong[accepted]),
-            "by_class": count_by_option(task, held, automated, wrong),
+            "by_answer": errors_by_answer(task, accepted, answers, outcomes.wrong[accepted]),
+            "by_class": count_by_option(task, trial.held_rows, outcomes),
+            "held_back": rule.threshold.held_back or {},
+            "unfamiliar": rule.gate.share if rule.gate else None,
         }
-    elif certificate.attainable_risk is not None:
-        found["attainable_risk"] = math.ceil(certificate.attainable_risk * 1000) / 1000
-        found["attainable_coverage"] = certificate.attainable_coverage
+    else:
+        found |= _offer(shipper)
     return refused.model_copy(update=found)
+
+
+def _offer(shipper: Shipper) -> dict[str, object]:
+    """The lowest of a few higher risks that does certify, found by running each."""
+    for risk in _OFFERS[shipper.certify]:
+        certificate = shipper.certificate_at(risk) if risk > shipper.promise.risk else None
+        if certificate and (threshold := certificate.rule.threshold):
+            return {"attainable_risk": risk, "attainable_coverage": threshold.coverage}
+    return {}
 
 
 def describe_shortlist(task: Task, shipment: Shipment, seed: int) -> ShortlistResult | None:
     if not (shipment.certificate and (shortlist := shipment.certificate.rule.shortlist)):
         return None
     rule, trial = shipment.certificate.rule, shipment.certificate.trial
-    held = Sample(trial.answers, task.labels, task.groups).take(trial.held_rows)
+    held = Sample(trial.unseen, task.labels, task.groups).take(trial.held_rows)
     covered, sizes = shortlist_outcomes(rule, held)
     bootstrap = Bootstrap(held.groups, seed)
     return ShortlistResult(
@@ -85,7 +95,7 @@ def describe_shipped(task: Task, shipment: Shipment, unseen: Sample, seed: int) 
     return Shipped(
         method=shipment.method,
         scale=shipment.rules[0].scale,
-        scored_on="certifying rows" if shipment.keeps_promises else "cross-fitted rows",
+        scored_on="certifying rows" if shipment.is_split else "cross-fitted rows",
         rows=len(unseen.labels),
         **accuracy_and_loss(unseen, seed),
         **bootstrap.estimates({"ece": metrics.ece(bootstrap, *forecasts)}),

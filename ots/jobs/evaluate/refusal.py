@@ -7,13 +7,14 @@ import numpy as np
 
 from ots.certify.planning import MOST_LABELS, labels_needed
 from ots.certify.promises import fewest_rows
-from ots.certify.split import FIT_SHARE, fitting_groups
+from ots.certify.split import FIT_SHARE
 from ots.jobs.evaluate.classes import class_names
-from ots.learn.dataset import Sample
+from ots.jobs.evaluate.shipping import Shipment, Shipper
 from ots.learn.selection import HEAD
 from ots.report.decision import refusal_reason
 from ots.results.calibration import Cause, MethodScores, ThresholdResult
 from ots.rules.promises import Promise
+from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import FEWEST_OF_A_CLASS
 from ots.tables.examples import Task
 
@@ -25,38 +26,43 @@ _RARE_ROWS = 2 * FEWEST_OF_A_CLASS  # With fewer, a forecast for the class is a 
 def explain_refusal(
     threshold: ThresholdResult,
     task: Task,
-    best: Sample,
+    shipper: Shipper,
+    shipment: Shipment,
     table: Mapping[str, MethodScores],
-    head_options: int | None,
 ) -> ThresholdResult:
-    """`best` holds the held-out answers of the method that all the rows recommend."""
-    promise = Promise(risk=threshold.risk, miss=threshold.miss, tolerance=threshold.tolerance)
+    promise, options = shipper.promise, shipper.rows.options
+    best = shipper.rows.answered(shipper.fits[shipper.best].held_out)
     # Only random rows can certify, or show what further ones will be like.
-    drawn = best.take(~task.picked)
+    drawn = best.take(~task.fit_only)
     groups = len(np.unique(drawn.groups))
 
-    def tests_of(total: int) -> int:
-        return total - fitting_groups(total, promise.risk, head_options)
-
     def forecast(promise: Promise) -> int | None:
-        return (
-            labels_needed(drawn.logprobs, drawn.labels, groups, promise, tests_of)
-            if groups
-            else None
-        )
+        if not groups or (promise.risk == 1 and not promise.miss):
+            return None
+        return labels_needed(drawn, options, groups, promise, shipper.tested_groups)
 
     of_class = np.bincount(
-        np.unique([drawn.labels, drawn.groups], axis=1)[0], minlength=best.logprobs.shape[1]
+        np.unique([drawn.labels, drawn.groups], axis=1)[0], minlength=len(options)
     )
-    cause, needed = _cause(promise, groups, of_class, table, forecast)
+    limits = promise.miss_limits(options)
+    cause: Cause
+    if shipment.certificate and shipment.certificate.fails_only_by_row:
+        cause, needed = _cause_by_row(shipper, groups), None
+    else:
+        share = 1 - FIT_SHARE if shipper.certify == "split" else 1
+        fewest = math.ceil(fewest_rows(promise.risk) / share)
+        rarest = int(of_class[limits < 1].min()) if promise.miss else None
+        cause, needed = _cause(promise, groups, fewest, rarest, table, forecast)
     found: dict[str, object] = {"cause": cause, "labels_needed": needed}
     if cause == "too_few_of_class":
         # Enough for the test to allow one miss, where there is no forecast to go by.
-        least = 1.7 * fewest_rows(promise.miss or 0.25) * groups / max(tests_of(groups), 1)
+        tested = max(shipper.tested_groups(groups), 1)
+        least = 1.7 * fewest_rows(float(limits.min())) * groups / tested
         wanted = of_class * needed / groups if needed else np.full(len(of_class), least)
-        short = np.flatnonzero(of_class < max(_RARE_ROWS, of_class.min() + 1))
+        short = (limits < 1) & (of_class < max(_RARE_ROWS, of_class[limits < 1].min() + 1))
         found["more_of_class"] = {
-            class_names(task)[at]: max(math.ceil(wanted[at] - of_class[at]), 1) for at in short
+            class_names(task)[at]: max(math.ceil(wanted[at] - of_class[at]), 1)
+            for at in np.flatnonzero(short)
         }
     if task.type == "score":
         near = np.abs(best.logprobs.argmax(axis=1) - best.labels) <= 1
@@ -67,13 +73,21 @@ def explain_refusal(
     )
 
 
+def _cause_by_row(shipper: Shipper, groups: int) -> Cause:
+    """Each group counted once would pass, so the large ones either err or leave too much doubt."""
+    worth = effective_count(shipper.rows.clusters)
+    return "large_groups" if worth < groups / 2 else "errors_by_row"
+
+
 def _cause(
     promise: Promise,
     groups: int,
-    of_class: np.ndarray,
+    fewest: int,
+    rarest: int | None,
     table: Mapping[str, MethodScores],
     forecast: Callable[[Promise], int | None],
 ) -> tuple[Cause, int | None]:
+    """`fewest` groups could pass at all. The rarest class with a limit has `rarest` of them."""
     own = {name: table[name].metrics for name in ("raw", HEAD) if name in table}
     # Reversed labels are signal too. A cross-fitted head falls under 0.5 by having none.
     signal = any(
@@ -83,17 +97,18 @@ def _cause(
     signal |= table["majority"].minus_recommended["log_loss"].side() > 0
     if not signal and all((each["auc"].high or 1) < _MIGHT_SERVE for each in own.values()):
         return "no_signal", None
-    unseen_class = promise.miss is not None and not of_class.min()
-    needed = forecast(promise) if signal and not unseen_class else None
-    if groups < (fewest := math.ceil(fewest_rows(promise.risk) / (1 - FIT_SHARE))):
+    needed = forecast(promise) if signal and rarest != 0 else None
+    if groups < fewest:
         best_case = max(row.metrics["accuracy"].high or 1 for row in table.values())
         if signal and not (needed or promise.tolerance) and best_case < _MIGHT_SERVE:
             return "too_many_errors", None
         return ("too_few_rows", 2 * fewest) if 2 * fewest <= MOST_LABELS else ("risk_too_low", None)
     risk_alone = forecast(promise.model_copy(update={"miss": None})) if promise.miss else needed
+    if promise.risk == 1:  # Then only the classes can stand in the way.
+        risk_alone = 1
     if needed:
         return ("too_few_of_class" if (risk_alone or 0) < needed else "too_few_rows"), needed
-    if promise.miss and of_class.min() < _RARE_ROWS and (risk_alone or not signal):
+    if rarest is not None and rarest < _RARE_ROWS and (risk_alone or not signal):
         return "too_few_of_class", None
     if not signal:
         return "no_signal", None

@@ -1,9 +1,11 @@
 """The one path from labelled rows to results, for Python and for the command."""
 
+import logging
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+from ots.errors import Message, OtsError
 from ots.jobs.evaluate import checks
 from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_columns, from_encoder, from_model
 from ots.jobs.evaluate.export import as_calibration
@@ -12,11 +14,15 @@ from ots.jobs.evaluate.prefaces import with_examples
 from ots.jobs.evaluate.result import Evaluation
 from ots.jobs.evaluate.study import study
 from ots.jobs.evaluate.transfer import add_other_model, add_other_tasks
+from ots.jobs.settings import AUTO_ENCODER
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
+from ots.sources.kinds import kind_of
 from ots.tables.asked import Asked
 from ots.tables.examples import Task
 from ots.tables.load import load_tasks
+
+_log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> Evaluation:
@@ -73,7 +79,30 @@ def _gather(job: Job, tasks: Mapping[str, Task]) -> dict[str, Evidence]:
     if encoder:
         with Collector(encoder, cache_dir) as collector:
             add_encoder(list(gathered.values()), collector)
+    elif job.settings.encoder == "auto" and head != "never":
+        _try_auto_encoder(gathered, cache_dir)
     return gathered
+
+
+def _try_auto_encoder(gathered: Mapping[str, Evidence], cache_dir: Path) -> None:
+    """It joins a local model on a fixed question. Nobody asked for it, so it stops no run."""
+    suited = [
+        each
+        for each in gathered.values()
+        if kind_of(each.answered.identity) == "local"
+        and each.task.only_question
+        and each.task.has_documents
+    ]
+    if not suited:
+        return
+    try:
+        with Collector(EncoderSource(AUTO_ENCODER), cache_dir) as collector:
+            add_encoder(suited, collector)
+    except OtsError as error:
+        cause = "The sentence encoder could not be used, so the run went on without it."
+        _log.warning(Message(f"{cause} {error.cause}", "To skip it, set {encoder=null}."))
+        for each in suited:
+            each.notes.append(cause)
 
 
 def _with_logits(gathered: Mapping[str, Evidence]) -> list[Evidence]:

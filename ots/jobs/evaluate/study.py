@@ -8,19 +8,18 @@ import pyarrow as pa
 
 from ots.arrays import Floats
 from ots.certify import curves
-from ots.certify.promises import choose_promise
 from ots.jobs.evaluate import classes, promises, scores
 from ots.jobs.evaluate.custom import as_fitter
 from ots.jobs.evaluate.describe import describe_run, shareable
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.refusal import explain_refusal
-from ots.jobs.evaluate.shipping import Shipment, ship
+from ots.jobs.evaluate.shipping import Shipment, Shipper
 from ots.jobs.evaluate.transfer import transferred
 from ots.jobs.settings import Settings
 from ots.learn import calibrators
 from ots.learn.folds import cross_fit
-from ots.learn.learner import Learner
+from ots.learn.learner import Fitted
 from ots.learn.learners import Corrector, learners_for, standard_correction
 from ots.learn.learning import head_curve, learning_curve
 from ots.learn.selection import HEAD
@@ -29,7 +28,6 @@ from ots.questions import as_text
 from ots.reading.prompt import is_long_list
 from ots.results.calibration import CalibrationResults, HeadUse, LearningCurve, row_name
 from ots.results.files import predictions_table
-from ots.rules.promises import Promise
 from ots.rules.rule import Rule
 from ots.stats import metrics
 from ots.tables.examples import Task
@@ -43,25 +41,29 @@ class Finished(NamedTuple):
 
 def study(evidence: Evidence, job: Job) -> Finished:
     task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
-    learners, promise = learners_for(rows), _promise(task, job.settings)
-    held_out = {name: learner.cross_fit(rows, seed) for name, learner in learners.items()}
-    answers = _table_rows(evidence, job, held_out)
-    shipment = ship(evidence, learners, held_out, promise, seed, job.fields.group)
+    shipper = Shipper(evidence, job.settings, job.fields.group)
+    shipment, held_out = shipper.ship(), {name: fit.held_out for name, fit in shipper.fits.items()}
+    answers = _table_rows(evidence, job, shipper.fits)
     table = scores.score_methods(answers, rows, seed, row_name(shipment.method), job.metrics)
 
-    threshold = promises.describe_threshold(task, shipment, promise)
+    threshold = promises.describe_threshold(task, shipper, shipment)
     if threshold.min_probability is None:
-        best = rows.answered(held_out[shipment.best])
-        threshold = explain_refusal(threshold, task, best, table, shipment.head_options)
+        threshold = explain_refusal(threshold, task, shipper, shipment, table)
     shortlist = promises.describe_shortlist(task, shipment, seed)
     cross_fitted = unseen = rows.answered(held_out[shipment.method])
-    if shipment.keeps_promises:
+    if shipment.is_split:
         unseen = rows.answered(shipment.answers).take(shipment.held_rows)
 
     standard = standard_correction(task.type).method
     shown = standard if shipment.method == "none" else shipment.method
     curved = standard if shown == HEAD else shown
-    corrector = learners.get(curved)
+    corrector = learners_for(rows).get(curved)
+    with_text = job.settings.text and task.has_documents
+    errors, to_relabel = [], []
+    if rows.question:
+        to_relabel = classes.rows_to_relabel(task, cross_fitted, seed, with_text=with_text)
+    else:
+        errors = classes.confident_errors(task, cross_fitted, with_text=with_text)
     results = CalibrationResults(
         **describe_run(
             "calibration",
@@ -75,12 +77,12 @@ def study(evidence: Evidence, job: Job) -> Finished:
         methods=table,
         standard=standard,
         recommended=shipment.method,
-        recommended_on_all_rows=shipment.best,
+        recommended_on_all_rows=shipper.best,
         fitted_rows=sum(rule.fitted_on.rows for rule in shipment.rules),
         threshold=threshold,
         shipped=promises.describe_shipped(task, shipment, unseen, seed),
         shortlist=shortlist,
-        head=_head_use(evidence, job.settings, learners, answers),
+        head=_head_use(evidence, job.settings, shipper.fits, answers),
         by_tag=scores.score_tags([row.tag for row in task.examples], cross_fitted, seed),
         thin_classes=classes.thin_classes(task),
         fault=scores.diagnose(evidence.raw, held_out, task.type, seed)
@@ -102,35 +104,26 @@ def study(evidence: Evidence, job: Job) -> Finished:
             if isinstance(corrector, Corrector)
             else [],
         ),
-        risk_coverage=curves.risk_coverage(unseen, promise),
+        risk_coverage=curves.risk_coverage(unseen, rows.options, shipper.promise),
         classes=classes.describe_classes(task, cross_fitted),
-        confident_errors=classes.confident_errors(
-            task, cross_fitted, with_text=job.settings.text and task.has_documents
-        ),
-        notes=evidence.notes + _tag_note(task) + _picked_note(task),
+        confident_errors=errors,
+        to_relabel=to_relabel,
+        notes=evidence.notes + _duplicates_note(task) + _tag_note(task) + _picked_note(task),
     )
     return Finished(results, _predictions(evidence, answers, shipment), shipment.rules)
-
-
-def _promise(task: Task, settings: Settings) -> Promise:
-    # Where each row has its own options, a position in the list is no class.
-    miss = settings.miss if task.only_question or task.type == "noul" else 1
-    tolerance = settings.tolerance if task.type == "score" else 0
-    drawn = ~task.picked | task.picked.all()  # Only these show how common each class is.
-    return choose_promise(settings.risk, miss, tolerance, task.labels[drawn], task.groups[drawn])
 
 
 def _head_use(
     evidence: Evidence,
     settings: Settings,
-    learners: Mapping[str, Learner],
+    fits: Mapping[str, Fitted],
     answers: Mapping[str, Floats],
 ) -> HeadUse:
     rows, gain, curve = evidence.dataset, None, None
-    if HEAD in learners:
-        rivals = [answers[row_name(name)] for name in ("majority", *learners) if name != HEAD]
+    if HEAD in fits:
+        rivals = [answers[row_name(name)] for name in ("majority", *fits) if name != HEAD]
         gain = scores.lead_over(answers[HEAD], rivals, rows, settings.seed)
-        curve = head_curve(learners[HEAD], answers[HEAD], rows, settings.seed)
+        curve = head_curve(answers[HEAD], rows, settings.seed)
     return HeadUse(
         sources=list(rows.vectors),
         encoder=shareable(rows.encoder.name) if rows.encoder else None,
@@ -142,11 +135,12 @@ def _head_use(
     )
 
 
-def _table_rows(evidence: Evidence, job: Job, held_out: Mapping[str, Floats]) -> dict[str, Floats]:
+def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dict[str, Floats]:
     """Every method's answer to every row, from a fit that did not see it."""
     task, rows = evidence.task, evidence.dataset
     answers = {"majority": calibrators.majority(rows.offered, rows.labels)}
-    answers |= {row_name(name): logprobs for name, logprobs in held_out.items()}
+    for name, fit in fits.items():
+        answers |= {**fit.alone, row_name(name): fit.held_out}
     for name, calibrator in job.calibrators.items():
         answers[name] = cross_fit(
             as_fitter(name, calibrator), evidence.raw.logprobs, evidence.raw, job.settings.seed
@@ -164,6 +158,15 @@ def _table_rows(evidence: Evidence, job: Job, held_out: Mapping[str, Floats]) ->
     return answers
 
 
+def _duplicates_note(task: Task) -> list[str]:
+    if not task.near_duplicates:
+        return []
+    return [
+        f"Near-duplicates: {task.near_duplicates:,}. Each is grouped with the row that it nearly "
+        "repeats, so that no copy of a row is used to test it."
+    ]
+
+
 def _tag_note(task: Task) -> list[str]:
     tags = len({row.tag for row in task.examples} - {None})
     if tags <= scores.MOST_TAGS:
@@ -172,7 +175,7 @@ def _tag_note(task: Task) -> list[str]:
 
 
 def _picked_note(task: Task) -> list[str]:
-    if not (picked := int(task.picked.sum())):
+    if not (picked := int(task.fit_only.sum())):
         return []
     why = "were picked, or had a say in the prompt's examples" if task.preface else "were picked"
     return [
@@ -182,7 +185,10 @@ def _picked_note(task: Task) -> list[str]:
 
 
 def _predictions(evidence: Evidence, answers: Mapping[str, Floats], shipment: Shipment) -> pa.Table:
-    task, decided = evidence.task, shipment.rules[0].decide(shipment.answers)
+    task, certificate = evidence.task, shipment.certificate
+    decided = shipment.rules[0].decide(
+        shipment.answers, certificate.withheld if certificate else None
+    )
     rows = np.arange(len(task.examples))
     by_option = {"logprobs": evidence.raw.logprobs} if evidence.has_logits else {}
     by_option |= {f"p_{name}": np.exp(logprobs) for name, logprobs in answers.items()}

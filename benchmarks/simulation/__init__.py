@@ -1,0 +1,1 @@
+"""Do the promises hold? Many draws of labels, each through the code that ships."""

@@ -1,0 +1,32 @@
+"""Hold back an answer that swallows another class, and leave the other answers alone."""
+
+import numpy as np
+
+from ots.arrays import Floats, Indices
+from ots.certify.audits import chance_of_so_many
+from ots.certify.promises import AUTO_MISS, most_errors
+from ots.rules.promises import CONFIDENCE
+
+_GAP = 1e-3  # Of what is left to certainty. A row that is served alone is rounded differently.
+_ROUNDING = 1e-6
+
+
+def floors_against_loss(
+    sureness: Floats, picks: Indices, wrong: np.ndarray, labels: Indices, options: int
+) -> tuple[Floats, Floats]:
+    """The sureness that each answer needs, and for each class the highest floor that it set.
+
+    A class is being lost if clearly more than `AUTO_MISS` of its rows get a wrong answer. Those
+    answers then need more than all but the few surest of its errors. A floor may be above 1.
+    """
+    floors, by_class = np.zeros(options), np.zeros(options)
+    for option, rows in enumerate(np.bincount(labels, minlength=options)):
+        lost = np.flatnonzero(wrong & (labels == option))
+        if chance_of_so_many(len(lost), rows, AUTO_MISS) > 1 - CONFIDENCE:
+            continue
+        allowed = max(int(most_errors(np.array([rows]), AUTO_MISS)[0]), 0)
+        stopped = lost[np.argsort(-sureness[lost], kind="stable")[allowed:]]
+        above = sureness[stopped] + _GAP * (1 - sureness[stopped]) + _ROUNDING
+        np.maximum.at(floors, picks[stopped], above)
+        by_class[option] = above.max()
+    return floors, by_class

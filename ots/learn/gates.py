@@ -1,0 +1,55 @@
+"""Fit the gate that sends rows unlike the labelled ones to a person. It uses no labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ots.arrays import Flags, Indices
+from ots.learn.components import Scaling
+from ots.learn.dataset import Dataset
+from ots.learn.folds import folds
+from ots.rules.gate import Gate, familiarity, is_junk
+from ots.rules.head import Probe, VectorName
+
+_MOST_DIRECTIONS = 64
+_ROWS_A_DIRECTION = 4  # So that no row's own vector can be had back from the directions.
+_FAINT = 0.01  # A direction with this share of the rows' mean square counts half.
+_FAR_LONGER, _FAR_SHORTER = 2, 4
+
+
+def fit_gate(
+    rows: Dataset, texts: Sequence[str], fit_rows: Indices, share: float, seed: int
+) -> tuple[Gate, Flags]:
+    """The gate, and the rows that it would stop had it not seen them. `share` is its allowance."""
+    source: VectorName = "encoder" if "encoder" in rows.features else "states"
+    own = rows.take(fit_rows)
+    vectors = own.features[source]
+    unseen = np.empty(len(fit_rows))
+    for held in folds(np.zeros_like(own.labels), own.groups, seed):
+        unseen[held] = familiarity(_summary(vectors[~held], source), vectors[held])
+    lengths = [len(texts[row]) for row in fit_rows]
+    gate = Gate(
+        share=share,
+        states=rows.states if source == "states" else None,
+        encoder=rows.encoder if source == "encoder" else None,
+        probe=_summary(vectors, source),
+        # A new row falls below the k-th lowest of n with the chance k / (n + 1).
+        min_familiarity=float(np.sort(unseen)[max(int(share * (len(unseen) + 1)) - 1, 0)]),
+        min_characters=min(lengths) // _FAR_SHORTER,
+        max_characters=max(lengths) * _FAR_LONGER,
+        # Where such rows are common, they are part of the job, and have labels of their own.
+        stops_junk=bool(np.mean([is_junk(texts[row]) for row in fit_rows]) <= share),
+    )
+    scores = familiarity(gate.probe, rows.features[source])
+    scores[fit_rows] = unseen
+    return gate, gate.stops(scores, texts)
+
+
+def _summary(vectors: np.ndarray, source: VectorName) -> Probe:
+    """The directions in which the rows mostly lie."""
+    scaling = Scaling.of(vectors)
+    if source == "encoder":  # What all the rows share is their topic, so it is not taken out.
+        scaling = Scaling(np.zeros_like(scaling.centre), np.ones_like(scaling.spread))
+    most = int(np.clip(len(vectors) // _ROWS_A_DIRECTION, 1, _MOST_DIRECTIONS))
+    directions, squares = scaling.directions(vectors, most)
+    return scaling.probe(directions * np.sqrt(squares / (squares + _FAINT)))

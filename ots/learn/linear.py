@@ -1,0 +1,78 @@
+"""The linear learners that a head stacks. A new one is a function and a line in `LINEAR`.
+
+Each takes vectors (rows x components, of about unit length), their labels and the number of
+options. It returns weights (components x options) and an intercept for each option.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from ots.arrays import Indices, Singles
+
+Linear = tuple[np.ndarray, np.ndarray]
+LinearLearner = Callable[[Singles, Indices, int], Linear]
+
+_INVERSE_PENALTY = 30
+_UNSEEN_CLASS = -5.0
+# The sphere that a covariance is shrunk halfway to has the same total variance in so many
+# directions. A number that grew with the rows would make a fold's fit unlike the whole one.
+_SPHERE_DIRECTIONS = 384
+
+
+def ridge(vectors: Singles, labels: Indices, options: int, *, penalty: float) -> Linear:
+    """Least squares on one-hot labels. It does best with few options."""
+    targets = np.eye(options, dtype=np.float32)[labels]
+    centre, shares = vectors.mean(axis=0), targets.mean(axis=0)
+    centred = vectors - centre
+    weights = _solve(centred.T @ centred, penalty, centred.T @ targets)
+    return weights, shares - centre @ weights
+
+
+def logistic(vectors: Singles, labels: Indices, options: int) -> Linear:
+    """Multinomial logistic regression, in which every class has the same total weight."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    weights, intercept = np.zeros((vectors.shape[1], options)), np.full(options, _UNSEEN_CLASS)
+    seen = np.unique(labels)
+    intercept[seen] = 0
+    if len(seen) == 1:
+        return weights, intercept
+    model = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", tol=1e-3)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model.fit(vectors, labels)
+    own = seen[1:] if len(seen) == 2 else seen  # Of two classes, the first stays at 0.
+    weights[:, own], intercept[own] = model.coef_.T, model.intercept_
+    return weights, intercept
+
+
+def discriminant(vectors: Singles, labels: Indices, options: int) -> Linear:
+    """The projection on each class's mean, whitened by the shrunk covariance within classes."""
+    members = np.eye(options, dtype=np.float32)[labels]
+    means = members.T @ vectors / np.maximum(members.sum(axis=0), 1)[:, None]
+    residuals = vectors - means[labels]
+    within = residuals.T @ residuals / len(labels)
+    sphere = max(float(np.trace(within)), 1e-3) / _SPHERE_DIRECTIONS
+    weights = _solve(within, sphere, means.T)
+    lengths = np.sqrt(np.maximum((weights * means.T).sum(axis=0), 1e-9))
+    return weights / lengths, np.zeros(options)
+
+
+def _solve(scatter: np.ndarray, diagonal: float, right: np.ndarray) -> np.ndarray:
+    scatter[np.diag_indices_from(scatter)] += diagonal
+    factor = cho_factor(scatter, overwrite_a=True, check_finite=False)
+    return np.asarray(cho_solve(factor, right, check_finite=False))
+
+
+LINEAR: dict[str, LinearLearner] = {
+    "ridge": partial(ridge, penalty=0.3),
+    "stiff ridge": partial(ridge, penalty=3.0),
+    "logistic": logistic,
+    "discriminant": discriminant,
+}

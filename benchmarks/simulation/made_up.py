@@ -56,7 +56,8 @@ class Rows:
         features: dict[FeatureName, np.ndarray] = {"logits": logits}
         if self.width:
             vectors = noise(self.width)
-            vectors[:, : centres.shape[1]] += self.hidden * centres[truth]
+            axes = np.random.default_rng(0).normal(size=(self.width, centres.shape[1]))
+            vectors += self.hidden * centres[truth] @ np.linalg.qr(axes)[0].T
             features["states"] = vectors[:, None]
         other = (truth + random.integers(1, options, len(truth))) % options
         labels = np.where(random.random(len(truth)) < self.label_noise, other, truth)
@@ -104,18 +105,16 @@ def swallowed_class(pool: Pool, random: np.random.Generator) -> Pool:
 
 
 def forwarded(pool: Pool, random: np.random.Generator) -> Pool:
-    """Each row five times, with a prefix or a signature, and with nearly the same vector."""
-    forms = "{}", "RE: {}", "FW: {}", "{} Sent from my phone", "Hello, {} Kind regards, Sam"
+    """Each labelled row five times, with a prefix or a signature, and with nearly the same vector."""
+    forms = ["{}", "RE: {}", "FW: {}", "{} Sent from my phone", "Hello, {} Kind regards"]
+    if len(pool.labels) == _BACKLOG_GROUPS:
+        forms = forms[:1]
     words = random.integers(5000, size=(len(pool.labels), 14))
     texts = [form.format(" ".join(f"w{word}" for word in row)) for row in words for form in forms]
     copies = pool.take(np.arange(len(pool.labels)).repeat(len(forms)))
     vectors = copies.features["states"]
     vectors += 0.1 * random.standard_normal(vectors.shape, np.float32)
     return replace(copies, texts=texts)
-
-
-def _only_labelled(spoil: Spoiler) -> Spoiler:
-    return lambda pool, random: pool if len(pool.labels) >= _BACKLOG_GROUPS else spoil(pool, random)
 
 
 _EVEN = (0.5, 0.5)
@@ -128,7 +127,8 @@ WORLDS = {
     "choice, groups": world(Rows(TEAMS, 3.0, largest_group=4), 300),
     "score within one level": world(Rows(LEVELS, 1.1, ordered=True), 300, tolerance=1),
     "noul head, 150 rows": world(Rows(_EVEN, 0.5, hidden=3.6, width=30), 150),
-    "noul head, 1,000 features": world(Rows(_EVEN, 0.5, hidden=5.5, width=1000), 150),
+    "noul head, 1,000 features": world(Rows(_EVEN, 0.5, hidden=4.5, width=1000), 150),
+    "noul head, 1,000 features, weak": world(Rows(_EVEN, 0.5, hidden=3.3, width=1000), 250),
     "noul head, a 3% class": world(Rows(RARE, 0.5, hidden=4.0, width=20), 1000),
     "noul head, 5.2% of labels wrong": world(
         Rows(_EVEN, 0.5, hidden=8.0, width=30, label_noise=0.052), 300
@@ -137,9 +137,7 @@ WORLDS = {
         Rows(TEAMS, 1.0, hidden=3.8, width=20, largest_group=3, label_noise=0.02), 250
     ),
     "score head": world(Rows(LEVELS, 0.5, ordered=True, hidden=1.2, width=20), 300, tolerance=1),
-    "near-duplicates": world(
-        Rows(_EVEN, 0.5, hidden=3.4, width=100), 120, _only_labelled(forwarded)
-    ),
+    "near-duplicates": world(Rows(_EVEN, 0.5, hidden=3.8, width=100), 120, forwarded),
     "boilerplate, answered wrongly": world(Rows(_EVEN, 4.5), 500, partial(boilerplate, answered=1)),
     "boilerplate, answered rightly": world(Rows(_EVEN, 4.5), 500, partial(boilerplate, answered=0)),
     "three large customers": world(Rows(_EVEN, 4.5), 500, large_customers),

@@ -111,7 +111,7 @@ def worlds(data: Data) -> dict[str, World]:
         return World(lambda seed: sampled(pool(), labels, seed), settings)
 
     def with_strangers() -> Pool:
-        """The out-of-scope rows three times over, which makes them a quarter of the backlog."""
+        """The out-of-scope rows three times over, which makes them a good quarter of the backlog."""
         pool = data.clinc150(["banking"], ["banking", "oos"])
         return pool.take(
             np.arange(len(pool.labels)).repeat(np.where(pool.labels == STRANGER, 3, 1))
@@ -127,7 +127,7 @@ def worlds(data: Data) -> dict[str, World]:
             partial(data.goemotions, "neutral"), 300, risk=0.2
         ),
         "BANKING77 about cards or not": world(data.banking77_cards, 300),
-        "CLINC150 banking, a quarter strangers": world(with_strangers, 190),
+        "CLINC150 banking, a quarter strangers": world(with_strangers, 400),
         "CLINC150, 45 intents": world(partial(data.clinc150, domains), 250),
         "BANKING77, 300 labels": world(data.banking77, 300),
         "BANKING77, 1,000 labels": world(data.banking77, 1000),

@@ -13,11 +13,13 @@ from ots.arrays import Flags, Floats, Indices, log_odds
 from ots.certify.promises import fewest_rows, most_errors, upper_bound
 from ots.learn.calibrators import fit_platt
 from ots.learn.dataset import Sample
-from ots.rules.promises import Promise
+from ots.rules.promises import CONFIDENCE, Promise
 
 _COVERAGES = np.linspace(0.02, 1, 50)
 _POWER = 0.95  # High, because a real run must also guess where to start.
 _CAUTION = 3  # Standard errors.
+_HOPE = 0.01  # A lower chance to pass is none.
+_SPREAD = 0.25  # The share of errors that is taken to fall on any answer alike.
 _TIE = 1e-12
 # Under the least sure answer. Served alone, it is rounded differently than in a run's pack.
 _LAST_GAP = 1e-3
@@ -50,60 +52,78 @@ class Outlook(NamedTuple):
     def accepted(self, tests: float) -> Indices:
         return np.maximum(self.coverages * tests + 1e-9, 1).astype(np.int64)
 
-    def chances(self, risk: float, tests: float, *, with_classes: bool = True) -> Floats:
+    def chances(self, risk: float, tests: float, level: float = 1 - CONFIDENCE) -> Floats:
         """Each threshold's chance to pass on this many rows."""
-        chances = _chance_to_pass(self.accepted(tests), self.error_rates, risk)
-        if not (with_classes and len(self.miss_limits)):
-            return chances
+        chances = _chance_to_pass(self.accepted(tests), self.error_rates, risk, level)
         rows = (self.class_shares * tests).astype(np.int64)
-        by_class = _chance_to_pass(rows, self.miss_rates, self.miss_limits)
+        by_class = _chance_to_pass(rows, self.miss_rates, self.miss_limits, level)
         return np.asarray(chances * by_class.prod(axis=1))
 
-    def start(self, risk: float, tests: float, planned_on: int | None = None) -> int:
-        """Where a pass is likeliest: above it too few rows are left, below it too many errors.
-
-        `planned_on` is the number of rows behind this outlook, if others are to be tested.
-        """
-        coverages = self.coverages
-        if planned_on:  # The first failure ends the test, so leave room for too few rows to come.
-            doubt = np.sqrt(coverages * (1 - coverages) * (1 / planned_on + 1 / tests))
-            coverages = coverages - _CAUTION * doubt
-        enough = coverages * tests >= fewest_rows(risk)
+    def start_for_other_rows(self, risk: float, tests: float, planned_on: int) -> int:
+        """Where a pass is likeliest: above it too few rows are left, below it too many errors."""
+        # The first failure ends the test, so do not start where too few rows might be left to pass.
+        doubt = np.sqrt(self.coverages * (1 - self.coverages) * (1 / planned_on + 1 / tests))
+        enough = (self.coverages - _CAUTION * doubt) * tests >= fewest_rows(risk)
         # These rows may hold fewer of a rare class than the test, so the risk has a say alone.
-        for with_classes in (True, False):
-            chances = self.chances(risk, tests, with_classes=with_classes) * enough
-            if chances.max() >= 0.01:
+        for each in (self, self._without_classes()):
+            if (chances := each.chances(risk, tests) * enough).max() >= _HOPE:
                 return int(np.argmax(chances >= 0.99 * chances.max()))
-        counts = self.accepted(tests)  # Hopeless, so aim for the best bound.
+        return self._best_bound(tests)
+
+    def start_for_these_rows(self, risk: float, tests: float, level: float) -> int:
+        """The same, where the rows behind this outlook are those that will be tested."""
+        # Wrong labels fall on the surest answers too, which the probabilities tend to deny.
+        spread = min(self.error_rates[-1], risk)
+        wary = self._replace(error_rates=(1 - _SPREAD) * self.error_rates + _SPREAD * spread)
+        for each in (wary, wary._without_classes()):
+            if (chances := each.chances(risk, tests, level)).max() >= _HOPE:
+                return int(np.flatnonzero(chances >= 0.999 * chances.max())[-1])
+        return self._best_bound(tests)
+
+    def _without_classes(self) -> "Outlook":
+        return self._replace(miss_limits=np.ones(len(self.miss_limits)))
+
+    def _best_bound(self, tests: float) -> int:
+        counts = self.accepted(tests)
         return int(np.argmin(upper_bound(self.error_rates * counts, counts)))
 
 
-def _chance_to_pass(counts: Indices, error_rates: Floats, rate: float | Floats) -> Floats:
-    if np.all(rate == 1):
-        return np.ones(error_rates.shape)
-    allowed = most_errors(counts, rate)
-    return np.where(allowed >= 0, bdtr(np.maximum(allowed, 0), counts, error_rates), 0.0)
+def _chance_to_pass(counts: Indices, rates: Floats, limit: float | Floats, level: float) -> Floats:
+    if np.all(limit == 1):
+        return np.ones(rates.shape)
+    allowed = most_errors(counts, limit, level)
+    return np.where(allowed >= 0, bdtr(np.maximum(allowed, 0), counts, rates), 0.0)
 
 
 def outlook(
-    sample: Sample, options: list[str], promise: Promise, possible: Flags | None = None
+    sample: Sample,
+    options: list[str],
+    promise: Promise,
+    possible: Flags | None = None,
+    *,
+    from_errors: bool = True,
 ) -> Outlook:
-    """Rows that are not `possible` go to a person at any threshold."""
+    """Rows that are not `possible` go to a person at any threshold.
+
+    Without `from_errors`, the probabilities are taken at their word, so that where the errors
+    happen to lie cannot steer a test of those same errors.
+    """
     if possible is None or not possible.any():
         possible = np.ones(len(sample.labels), bool)
     logprobs, labels, _ = sample.take(possible)
     picks, width = logprobs.argmax(axis=1), len(options)
     top = promise.sureness(np.exp(logprobs), picks, options)
     thresholds = candidate_thresholds(top)
-    if promise.tolerance or promise.risk == 1:
-        odds = logit(np.clip(top, _TIE, 1 - _TIE))
-    else:
-        odds = log_odds(logprobs).max(axis=1)
     limits = promise.miss_limits(options)
     counted = np.ones(width, bool) if promise.risk < 1 else limits < 1
-    pairs = np.column_stack([np.zeros(len(top)), odds])
-    right = ~(promise.wrong(picks, labels) & counted[labels])
-    doubts = np.exp(fit_platt(pairs, right.astype(np.int64)).apply(pairs)[:, 0])
+    doubts = 1 - top
+    if from_errors:
+        odds = log_odds(logprobs).max(axis=1)
+        if promise.tolerance or promise.risk == 1:
+            odds = logit(np.clip(top, _TIE, 1 - _TIE))
+        pairs = np.column_stack([np.zeros(len(top)), odds])
+        right = ~(promise.wrong(picks, labels) & counted[labels])
+        doubts = np.exp(fit_platt(pairs, right.astype(np.int64)).apply(pairs)[:, 0])
     chosen = top >= thresholds[:, None]
 
     # A row's doubt goes to the classes that it would wrong, as the probabilities share it out.

@@ -23,9 +23,9 @@ from ots.rules.rule import Rule
 from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import signal_scores
 
-# The cross plans its test, and chooses its method, on the labels that it tests. In simulation,
-# this stricter level makes up for that.
-LEVELS: dict[Certify, float] = {"split": 1 - CONFIDENCE, "cross": 0.07}
+# The cross chooses and scales its method on the labels that it tests. In simulation, this stricter
+# level makes up for that.
+LEVELS: dict[Certify, float] = {"split": 1 - CONFIDENCE, "cross": 0.08}
 _CLEAR_SIGNAL = 3.5  # Standard errors.
 # The risks at which a cross may be entered: fine enough that little is lost between two of them.
 _ENTRY_RISKS = np.concatenate(
@@ -113,7 +113,10 @@ class _Test:
                 len(rows.options),
             )
         possible = (sureness >= self._floors[picks]) & ~withheld[trial.plan_rows]
-        self._outlook = outlook(planned, rows.options, promise, possible)
+        if not rule.head:  # Thresholds then lie between the rule's own values, and split no tie.
+            planned = rows.answered(trial.own).take(trial.plan_rows)
+        from_errors = trial.certify == "split"
+        self._outlook = outlook(planned, rows.options, promise, possible, from_errors=from_errors)
 
     def candidate(self, at: int) -> Rule:
         least = float(np.clip(self._outlook.thresholds[at], 0, 1))
@@ -146,11 +149,12 @@ class _Test:
         if by_row:
             tests = min(tests, effective_count(rows.clusters[trial.held_rows]))
         if trial.certify == "split":
-            start = self._outlook.start(risk, tests, planned_on=len(trial.plan_rows))
+            start = self._outlook.start_for_other_rows(risk, tests, len(trial.plan_rows))
             return walk(start, len(self._outlook.thresholds), passes)
         # A start that passes at a lower risk stays open, so more risk never automates less.
         starts = {
-            each: self._outlook.start(each, tests) for each in _ENTRY_RISKS[risk >= _ENTRY_RISKS]
+            each: self._outlook.start_for_these_rows(each, tests, LEVELS["cross"])
+            for each in _ENTRY_RISKS[risk >= _ENTRY_RISKS]
         }
         entered = [start for each, start in starts.items() if passes(start, each)]
         return walk(max(entered), len(self._outlook.thresholds), passes) if entered else None

@@ -24,17 +24,18 @@ def fit_gate(
     source: VectorName = "encoder" if "encoder" in rows.features else "states"
     own = rows.take(fit_rows)
     vectors = own.features[source]
+    most = int(np.clip(len(vectors) // _ROWS_A_DIRECTION, 1, _MOST_DIRECTIONS))
     unseen = np.empty(len(fit_rows))
     for held in folds(np.zeros_like(own.labels), own.groups, seed):
-        unseen[held] = familiarity(_summary(vectors[~held], source), vectors[held])
+        unseen[held] = familiarity(_summary(vectors[~held], source, most), vectors[held])
     lengths = [len(texts[row]) for row in fit_rows]
     gate = Gate(
         share=share,
         states=rows.states if source == "states" else None,
         encoder=rows.encoder if source == "encoder" else None,
-        probe=_summary(vectors, source),
+        probe=_summary(vectors, source, most),
         # A new row falls below the k-th lowest of n with the chance k / (n + 1).
-        min_familiarity=float(np.sort(unseen)[max(int(share * (len(unseen) + 1)) - 1, 0)]),
+        min_familiarity=float(np.sort(unseen)[max(round(share * (len(unseen) + 1)) - 1, 0)]),
         min_characters=min(lengths) // _FAR_SHORTER,
         max_characters=max(lengths) * _FAR_LONGER,
         # Where such rows are common, they are part of the job, and have labels of their own.
@@ -45,11 +46,10 @@ def fit_gate(
     return gate, gate.stops(scores, texts)
 
 
-def _summary(vectors: np.ndarray, source: VectorName) -> Probe:
+def _summary(vectors: np.ndarray, source: VectorName, most: int) -> Probe:
     """The directions in which the rows mostly lie."""
     scaling = Scaling.of(vectors)
     if source == "encoder":  # What all the rows share is their topic, so it is not taken out.
         scaling = Scaling(np.zeros_like(scaling.centre), np.ones_like(scaling.spread))
-    most = int(np.clip(len(vectors) // _ROWS_A_DIRECTION, 1, _MOST_DIRECTIONS))
     directions, squares = scaling.directions(vectors, most)
     return scaling.probe(directions * np.sqrt(squares / (squares + _FAINT)))

@@ -71,7 +71,7 @@ def _solve(scatter: np.ndarray, diagonal: float, right: np.ndarray) -> np.ndarra
 
 
 LINEAR: dict[str, LinearLearner] = {
-    "ridge": partial(ridge, penalty=0.3),
+    "ridge": partial(ridge, penalty=0.1),
     "stiff ridge": partial(ridge, penalty=3.0),
     "logistic": logistic,
     "discriminant": discriminant,

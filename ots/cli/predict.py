@@ -10,12 +10,13 @@ from ots.cli.forcing import FORCE_HELP
 
 def _predict(given: argparse.Namespace) -> None:
     from ots.jobs.backlog.answering import Answerer
-    from ots.jobs.backlog.picking import RANDOM, Picker
+    from ots.jobs.backlog.picking import Picker
     from ots.jobs.backlog.predicting import predict_file
     from ots.jobs.backlog.reading import Backlog
+    from ots.rules.predictor import UNFAMILIAR
     from ots.tables.cells import listed
-    from ots.tables.examples import PICKED, SAMPLE_COLUMN
     from ots.tables.fields import Fields
+    from ots.tables.samples import PICKED, RANDOM, SAMPLE_COLUMN
     from ots.tables.write import Destination
 
     fitted, subjects, reading = chosen(given)
@@ -37,10 +38,13 @@ def _predict(given: argparse.Namespace) -> None:
     else:
         for tally in predict_file(backlog, start, output):
             rows = tally.rows
-            print(
+            summary = (
                 f"{tally.subject.name}: {tally.automated:,} of {rows:,} rows automated "
                 f"({tally.automated / max(rows, 1):.0%}), {rows - tally.automated:,} for a person."
             )
+            if tally.subject.rule.gate:
+                summary += f" Of those, {tally.strangers:,} were {UNFAMILIAR}."
+            print(summary)
     print(f"Wrote {given.output}")
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from ots.backends.models import ModelIdentity
 from ots.certify.audits import Verdict
-from ots.records import Record
+from ots.records import Record, added
 from ots.rules.promises import ClassCount
 from ots.stats.records import Estimate
 
@@ -12,6 +12,7 @@ AUDIT_FILE = "audit.json"
 FORMAT_VERSION = 1
 
 Outcome = Verdict | Literal["no promise"]
+CountedOn = Literal["new rows", "seen rows", "all rows"]
 
 
 class Check(Record):
@@ -26,7 +27,7 @@ class Check(Record):
     option: str | None
     limit: float
     confidence: float
-    on: Literal["new rows", "seen rows"]
+    on: CountedOn
     rows: int
     errors: int
     rate: Estimate
@@ -34,6 +35,13 @@ class Check(Record):
     p_value: float  # Of so many errors, were the true rate `limit`.
     broken_below: float  # This check's share of the false alarms.
     verdict: Verdict
+    independent_rows: float | None = added()  # What `rows` are worth, where groups make it less.
+    unlabelled: int | None = added()  # Set where only so many blank labels keep it from holding.
+
+
+class LostClass(Record):
+    rows: int
+    missed: int
 
 
 class ClassAudit(Record):
@@ -58,6 +66,15 @@ class QuestionAudit(Record):
     shortlist_size_at_certification: float | None
     by_class: dict[str, ClassAudit]  # By the label column's words.
     warnings: list[str]
+    # Where counting every row, as users do, differs from counting one of each group.
+    checks_by_row: list[Check] | None = added()
+    unfamiliar_rows: int | None = added()  # Those of `rows` that the gate stops, if there is one.
+    new_classes: dict[str, int] | None = added()  # The rows of each label that is no option.
+    lost_classes: dict[str, LostClass] | None = added()  # Automated away, against no promise.
+
+    @property
+    def all_checks(self) -> list[Check]:
+        return self.checks + (self.checks_by_row or [])
 
 
 class AuditResults(Record):

@@ -15,6 +15,7 @@ from ots.tables.columns import Column
 from ots.tables.examples import LabelType
 from ots.tables.inference import options_from_labels
 from ots.tables.labels import label_type
+from ots.tables.new_classes import new_classes
 from ots.tables.numbering import Labelled, first_number, numbers_count_too
 from ots.tables.probabilities import column_order, read_probabilities
 from ots.tables.row_options import row_options
@@ -30,6 +31,7 @@ class RowAnswer(NamedTuple):
     question: Question
     label: int | None
     probabilities: tuple[float, ...] | None
+    new_class: str
 
 
 class Written(NamedTuple):
@@ -41,7 +43,7 @@ class Written(NamedTuple):
 
 
 def read_answers(
-    rows: Sequence[Row], labels: list[str], asked: Asked, source: Table
+    rows: Sequence[Row], labels: list[str], asked: Asked, source: Table, *, auditing: bool
 ) -> tuple[list[RowAnswer], Written]:
     """Each row's answer and, if the rows share their options, how each of those is written."""
     class_names = source.class_names.get(asked.label_at)
@@ -55,6 +57,7 @@ def read_answers(
     else:
         schemes = [_shared_scheme(rows, labels, asked)] * len(rows)
 
+    new = new_classes(rows, labels, schemes[0], asked.type) if auditing else {}
     given = read_probabilities(rows, asked, schemes)
     questions: dict[tuple[str, Scheme], Question] = {}
     answers = []
@@ -65,8 +68,8 @@ def read_answers(
             if key not in questions:
                 questions[key] = scheme.question(key[0], row.place)
             question = questions[key]
-        right = scheme.index(label, row.place) if label else None
-        answers.append(RowAnswer(question, right, probabilities))
+        right = scheme.index(label, row.place) if label and label not in new else None
+        answers.append(RowAnswer(question, right, probabilities, new.get(label, "")))
     if len(set(schemes)) > 1:
         return answers, Written()
     spellings = Counter(zip((answer.label for answer in answers), labels, strict=True))
@@ -86,7 +89,7 @@ def _check_array_order(answers: list[RowAnswer], names: list[str], label: str) -
     """An array's columns are read in the options' order, but scikit-learn sorts its classes."""
     in_order = sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else sorted(names)
     gains = []
-    for _, right, given in answers:
+    for _, right, given, _ in answers:
         if given and right is not None:
             top = given.index(max(given))
             gains.append((in_order[top] == names[right]) - (top == right))

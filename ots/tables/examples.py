@@ -12,8 +12,6 @@ from ots.arrays import Indices
 from ots.questions import Content, Orders, Question, QuestionType, option_names
 from ots.reading.readout import Item, Wants
 
-# Where `ots-predict --pick` says how each row was chosen.
-SAMPLE_COLUMN, PICKED = "ots_sample", "picked"
 # Among the reasons why rows are left out. results.json stores it, so its spelling is fixed.
 BEYOND_LIMIT = "beyond task.limit"
 
@@ -31,6 +29,9 @@ class Example(NamedTuple):
     row: int = 0  # Its position among the input's data rows, from 0.
     probabilities: tuple[float, ...] | None = None  # Another system's, in the options' order.
     picked: bool = False  # Chosen rather than drawn at random, so it may fit and never certifies.
+    drawn: bool = False  # Whether `--pick` drew it at random.
+    name: str = ""  # What `--pick` called it, for want of a document.
+    new_class: str = ""  # In an audit, a label that is no option.
 
     def item(self, orders: Orders) -> Item:
         return Item(self.document, self.question, orders, self.place)

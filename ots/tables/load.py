@@ -16,15 +16,15 @@ from ots.tables.answers import read_answers
 from ots.tables.asked import Asked
 from ots.tables.cells import cell_text, header_key, label_key, label_text
 from ots.tables.columns import Column
-from ots.tables.examples import BEYOND_LIMIT, PICKED, SAMPLE_COLUMN, Example, Task
+from ots.tables.examples import BEYOND_LIMIT, Example, Task
 from ots.tables.fields import Fields
 from ots.tables.groups import link_rows, originals, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
 from ots.tables.rows import NOT_TEXT, Row, Rows
+from ots.tables.samples import PICKED, RANDOM, ROW_AT, SAMPLE_AT, mark_of
 
 _log = logging.getLogger(__name__)
-_SAMPLE = Column("sample", (SAMPLE_COLUMN,))
 _REVIEW = Column(None, ("answer",))  # Prodigy's verdict on the label that it suggested.
 
 
@@ -62,7 +62,7 @@ def open_labelled(
 ) -> Rows:
     """With the columns that say how a row came by its label."""
     used = [*columns, *fields.columns]
-    extra = [_SAMPLE]
+    extra = [SAMPLE_AT, ROW_AT]
     if not any(header_key(name) in _REVIEW.names for column in used for name in column.names):
         extra.append(_REVIEW)
     return Rows(data, fields, [*columns, *extra], [*optional, *extra])
@@ -76,27 +76,30 @@ def read_tasks(
     seed: int = 0,
     need_labels: bool = True,
     need_state: bool = True,
+    auditing: bool = False,
 ) -> dict[str, Task]:
-    rows, labels, unused = _usable(source, asked, need_labels, need_state)
+    """`auditing` keeps rows without a label, after the others, and labels that are no option."""
+    rows, labels, unused = _usable(source, asked, need_labels, need_state, auditing)
     texts = [as_text(row.document) for row in rows]
     families = originals(texts)
     groups = _groups(source, rows, asked, families)
     chosen = set(sample_order(len(rows), seed)[:limit] if limit else range(len(rows)))
     ids_at, tags_at = source.fields.id_at, source.fields.tag_at
 
-    tasks = {}
+    tasks, keeps_blanks = {}, auditing or not need_labels
     for key, one in asked.items():
         subject = source.name if len(asked) == 1 else f"{source.name} for {key!r}"
-        kept = [index for index, label in enumerate(labels[key]) if label or not need_labels]
+        kept = [index for index, label in enumerate(labels[key]) if label or keeps_blanks]
         left_out = unused + Counter({"without a label": len(rows) - len(kept)})
-        if not kept:
+        if not kept or (auditing and not any(labels[key])):
+            left_out["without a label"] += len(kept)
             raise _no_rows(subject, left_out)
-        answers, written = read_answers(
-            [rows[at] for at in kept], [labels[key][at] for at in kept], one, source.table
-        )
+        own_rows, own_labels = [rows[at] for at in kept], [labels[key][at] for at in kept]
+        answers, written = read_answers(own_rows, own_labels, one, source.table, auditing=auditing)
         examples, beyond, kinds = [], 0, {}
         for index, answer in zip(kept, answers, strict=True):
             row = rows[index]
+            mark = mark_of(row.values)
             if one.probability and answer.probabilities is None:
                 left_out["without a probability"] += 1
             elif index not in chosen:
@@ -114,7 +117,10 @@ def read_tasks(
                         tag=label_key(row.values.get(tags_at)) or None,
                         row=row.position,
                         probabilities=answer.probabilities,
-                        picked=label_key(row.values.get(_SAMPLE)) == PICKED,
+                        picked=mark == PICKED,
+                        drawn=mark == RANDOM,
+                        name=label_key(row.values.get(ROW_AT)),
+                        new_class=answer.new_class,
                     )
                 )
         reasons = describe_left_out(+left_out)
@@ -151,7 +157,7 @@ def sample_order(count: int, seed: int) -> list[int]:
 
 
 def _usable(
-    source: Rows, asked: Mapping[str, Asked], need_labels: bool, need_state: bool
+    source: Rows, asked: Mapping[str, Asked], need_labels: bool, need_state: bool, auditing: bool
 ) -> tuple[list[Row], dict[str, list[str]], Counter[str]]:
     """The rows that any question can use, each question's labels, and why the rest are unused."""
     rows = list(source)
@@ -174,9 +180,12 @@ def _usable(
     }
     if need_labels:
         usable = [any(row) for row in zip(*labels.values(), strict=True)]
-        unused["without a label"] = usable.count(False)
-        rows = list(compress(rows, usable))
-        labels = {key: list(compress(column, usable)) for key, column in labels.items()}
+        kept = list(compress(range(len(rows)), usable))
+        if auditing and kept:  # They come last, so that the others keep the ids of a run.
+            kept += [at for at, has_label in enumerate(usable) if not has_label]
+        unused["without a label"] = len(rows) - len(kept)
+        rows = [rows[at] for at in kept]
+        labels = {key: [column[at] for at in kept] for key, column in labels.items()}
     if not rows:
         raise _no_rows(source.name, unused)
     for row in rows:
@@ -226,7 +235,8 @@ def _groups(
             f"{names.count(''):,}",
             rows[names.index("")].place,
         )
-    links = [families, names]
+    ids = [label_text(row.values.get(source.fields.id_at)) for row in rows]
+    links = [families, names, ids]
     if not source.fields.document_at:  # Then a row's question and options are all that is read.
         links += [[_own_question(row, one) for row in rows] for one in asked.values()]
     return link_rows(len(rows), links)

@@ -9,6 +9,7 @@ from ots.errors import OtsError
 from ots.tables.cells import is_blank
 from ots.tables.columns import Column, locate
 from ots.tables.fields import Fields
+from ots.tables.samples import SAMPLE_AT, headless_columns
 
 MAX_ROWS = 1_000_000
 MAX_FILE_BYTES = 250_000_000
@@ -25,7 +26,11 @@ class Wanted(NamedTuple):
     whole: bool  # Every column is needed, and the rows are passed on, not held.
 
     def locate(self, header: Sequence[object], name: str) -> dict[Column, int]:
-        return locate(header, self.columns, name, self.optional)
+        found = locate(header, self.columns, name, self.optional)
+        if SAMPLE_AT in self.columns:
+            headless = headless_columns(header).items()
+            found |= {column: at for column, at in headless if at not in found.values()}
+        return found
 
     def check_rows(self, name: str, count: int) -> None:
         if count > MAX_ROWS and not self.whole:

@@ -13,11 +13,11 @@ from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
 from ots.ownership import writers_of
 from ots.tables.cells import header_key, is_blank
-from ots.tables.examples import SAMPLE_COLUMN
 from ots.tables.fields import Fields
 from ots.tables.formats import FORMATS
 from ots.tables.formats.output import Layout, WriteRow
 from ots.tables.rows import Rows
+from ots.tables.samples import ROW_COLUMN, SAMPLE_COLUMN
 
 
 class Destination(NamedTuple):
@@ -86,7 +86,7 @@ def _looks_unrecorded(path: Path, layout: Layout, added: Iterable[str]) -> bool:
     if SAMPLE_COLUMN not in old.header:
         return True
     # Picked rows have empty columns to type labels into.
-    labels = [old.header.index(name) for name in added if name != SAMPLE_COLUMN]
+    labels = [old.header.index(name) for name in added if name not in (SAMPLE_COLUMN, ROW_COLUMN)]
     return all(is_blank(row.cells[at]) for row in old for at in labels)
 
 

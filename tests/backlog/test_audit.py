@@ -1,25 +1,30 @@
 import json
-from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binom, binomtest
+from sklearn.metrics import precision_recall_fscore_support
 
 from ots import OtsError
 from ots.certify import audits
 from ots.cli.audit import main
-from ots.evaluation import audit
-from ots.jobs.backlog.checking import Outcomes, check_promises, promise_count
-from ots.jobs.backlog.subjects import subjects_of
+from ots.evaluation import audit, predict
+from ots.report.audit import findings
 from ots.results.audit import AuditResults
 from tests.backlog.test_predict import CASES, with_text
-from tests.evaluation.made_up import choices, evaluated, nouls, scores
+from tests.evaluation.made_up import LEVELS, TEAMS, choices, evaluated, nouls, scores
 
 
 @pytest.fixture(scope="module")
 def refund():
     return evaluated(with_text(nouls(600, signal=4))).calibration
+
+
+@pytest.fixture(scope="module")
+def team():
+    return evaluated(choices(900, 4)).calibration
 
 
 def checks(found):
@@ -37,24 +42,33 @@ def test_the_tests_and_intervals_are_scipys(errors, rows):
 
 
 def test_a_promise_holds_only_on_evidence():
-    verdicts = [audits.judge(0, rows, 0.05, 0.9, 0.025) for rows in (0, 44, 45)]
+    def judge(errors, rows):
+        return audits.weigh(np.arange(rows) < errors, np.arange(rows), 0.05).verdict(0.9, 0.025)
+
+    verdicts = [judge(0, rows) for rows in (0, 44, 45)]
     assert verdicts == ["too few rows to tell", "too few rows to tell", "holds"]
-    passing = [n for n in range(400) if audits.judge(n, 400, 0.05, 0.9, 0.025) == "holds"]
+    passing = [errors for errors in range(400) if judge(errors, 400) == "holds"]
     assert binom.cdf(max(passing), 400, 0.05) <= 0.1 < binom.cdf(max(passing) + 1, 400, 0.05)
 
 
-def test_false_alarms_stay_rare_with_every_rate_at_its_limit():
-    (subject,) = subjects_of(evaluated(choices(900, 4), miss=0.1).calibration, None, None, None)
-    assert promise_count(subject) == 3
-    rule, random, alarms = subject.rule, np.random.default_rng(0), 0
-    threshold = rule.threshold.model_copy(update={"miss": 0.05})
-    subject = replace(subject, rule=rule.model_copy(update={"threshold": threshold}))
-    for _ in range(1000):
-        wrong, unlisted = random.random((2, 2000)) < 0.05
-        outcomes = Outcomes(random.integers(4, size=2000), np.ones(2000, bool), wrong, unlisted)
-        found = list(check_promises(subject, outcomes, audits.FALSE_ALARMS / 3))
-        alarms += any(each.verdict == "broken" for each in found)
-    assert 5 <= alarms <= 35
+def test_the_chance_in_clusters_is_that_of_every_way_to_err():
+    sizes = np.array([1, 1, 1, 2, 2, 5, 9])
+    ways = np.array(list(product([0, 1], repeat=len(sizes))))
+    chances = np.where(ways, 0.2, 0.8).prod(axis=1)
+    for errors in range(sizes.sum() + 1):
+        found = audits.chance_in_clusters(errors, np.arange(len(sizes)).repeat(sizes), 0.2)
+        assert found == pytest.approx(chances[ways @ sizes >= errors].sum())
+
+
+@pytest.mark.parametrize("large", [[], [150], [60, 60, 60], [8] * 40])
+def test_false_alarms_stay_rare_with_the_rate_at_its_limit(large):
+    sizes, random = np.array([1] * 350 + large), np.random.default_rng(0)
+    clusters = np.arange(len(sizes)).repeat(sizes)
+    verdicts = [
+        audits.weigh(wrong[clusters], clusters, 0.05).verdict(0.9, audits.FALSE_ALARMS)
+        for wrong in random.random((1000, len(sizes))) < 0.05
+    ]
+    assert 5 <= verdicts.count("broken") <= 35
 
 
 def test_the_questions_share_the_false_alarms(refund):
@@ -174,9 +188,139 @@ def test_a_noul_s_labels_can_be_named(cli, tmp_path, refund, name, no, yes):
         audit(CASES / name, refund, options={"refnud": [no, yes]})
 
 
-def test_an_audit_is_told_only_of_its_own_settings():
-    team = evaluated(choices(600)).calibration
+def test_an_audit_is_told_only_of_its_own_settings(team):
     with pytest.raises(
         OtsError, match=r"the label 'legal' is not one of .*\. Correct the label\.$"
     ):
         audit(choices(5).assign(team="legal"), team)
+
+
+def test_a_new_class_is_named_and_is_wrong_where_it_was_automated(team):
+    found = audit(CASES / "audit-new-class.csv", team)
+    question = found.results.questions["team"]
+    assert (question.new_classes, question.checks[0].errors) == ({"legal": 1}, 0)
+    assert "'legal'" in repr(found)
+
+    frame = choices(400, 5, seed=1)
+    assert audit(frame, team).verdict == "holds"
+    frame.loc[:99, "team"] = ["None of these", "none of these."] * 50
+    automated = predict(frame, team).query("not team_needs_person")
+    question = audit(frame, team).results.questions["team"]
+    assert (question.verdict, question.new_classes) == ("broken", {"None of these": 100})
+    assert question.checks[0].errors == (automated.team_answer != automated.team).sum()
+
+
+def test_a_new_class_is_no_level_that_a_tolerance_forgives():
+    calibration = evaluated(scores(900, 0.3), tolerance=1).calibration
+    frame = scores(300, 0.1, seed=1).replace({"great": "spam"})
+    assert checks(audit(frame, calibration))["risk", None] == "broken"
+
+
+@pytest.mark.parametrize("label", ["biling", "Bill-ing", "billings", "bíllíng", "bill", "blilING"])
+def test_a_respelling_is_no_new_class(team, label):
+    frame = choices(20)
+    frame.loc[3, "team"] = label
+    with pytest.raises(OtsError, match=f"index 3: the label '{label}' .* looks like 'billing'"):
+        audit(frame, team)
+
+
+def test_numbers_that_count_from_elsewhere_are_no_new_class():
+    frame = scores(600, 0.3)
+    frame["stars"] = frame.stars.map(LEVELS.index) + 1
+    with pytest.raises(OtsError, match="the label '0' is not one of"):
+        audit(frame.assign(stars=frame.stars - 1), evaluated(frame).calibration)
+
+
+def test_a_noul_has_a_new_class_only_beside_both_of_its_labels(refund):
+    frame = nouls(40, seed=1)
+    with pytest.raises(OtsError, match="name the two labels"):
+        audit(frame.replace({"yes": "sí"}), refund)
+    with pytest.raises(OtsError, match="name the two labels"):
+        audit(pd.concat([frame, frame.replace({"yes": "ja", "no": "nein"})]), refund)
+    frame.loc[0, "refund"] = "spam"
+    assert audit(frame, refund).results.questions["refund"].new_classes == {"spam": 1}
+
+
+@pytest.mark.parametrize(
+    ("blank", "share", "verdict"),
+    [(100, 0.99, "too few rows to tell"), (1, 0.99, "holds"), (100, None, "holds")],
+)
+def test_blank_labels_never_help(blank, share, verdict):
+    calibration = evaluated(nouls(900, signal=2.5)).calibration
+    frame = nouls(600, signal=4, seed=1)
+    if share is None:
+        share = predict(frame, calibration).query("refund_needs_person").p_refund.iloc[0]
+    found = audit(pd.concat([pd.DataFrame({"p_refund": [share] * blank}), frame]), calibration)
+    question = found.results.questions["refund"]
+    assert (found.verdict, question.rows) == (verdict, 600)
+    assert question.left_out == {"without a label": blank}
+    assert ("100 rows without a label could overturn" in repr(found)) == (verdict != "holds")
+
+
+def test_blank_labels_do_not_excuse_a_broken_promise_or_hide_the_fitted_file(refund):
+    blanks = pd.DataFrame({"p_refund": [0.99] * 500})
+    assert audit(pd.concat([blanks, nouls(600, signal=2, seed=1)]), refund).verdict == "broken"
+    frame = pd.concat([blanks[:5], nouls(600, signal=4)])
+    assert audit(frame, evaluated(frame).calibration).results.questions["refund"].seen_rows == 600
+
+
+@pytest.mark.parametrize("seen", [False, True])
+@pytest.mark.parametrize(("label", "verdict"), [("no", "broken"), ("yes", "holds")])
+def test_a_boilerplate_document_counts_once_for_each_row(seen, label, verdict):
+    copy = pd.DataFrame({"text": ["Out of office"], "refund": label, "p_refund": 0.99})
+    labelled = pd.concat([with_text(nouls(600, signal=4)), copy[: int(seen)]])
+    new = pd.concat([with_text(nouls(400, signal=5, seed=1), "new"), *[copy] * 100])
+    found = audit(new, evaluated(labelled).calibration)
+    question = found.results.questions["refund"]
+    assert [each.verdict for each in question.checks] == ["holds"]
+    assert (found.verdict, question.seen_rows) == (verdict, 100 * seen)
+    assert ("Counting every row" in repr(found)) == (verdict == "broken")
+
+
+@pytest.mark.parametrize(("large", "verdict"), [(3, "too few rows to tell"), (25, "broken")])
+def test_large_customers_count_by_their_rows(refund, large, verdict):
+    frame = nouls(2000, signal=6, seed=1).assign(customer=range(2000))
+    frame.loc[:599, "customer"] = -1 - np.arange(600) % large
+    frame.loc[:279, "refund"] = frame.refund[:280].map({"yes": "no", "no": "yes"})
+    question = audit(frame, refund, group="customer").results.questions["refund"]
+    (by_group,), (by_row,) = question.checks, question.checks_by_row
+    assert (by_group.verdict, question.verdict) == ("holds", verdict)
+    assert by_row.rate.value == pytest.approx(0.14, abs=0.01) and by_row.independent_rows < 300
+    assert by_group.broken_below + by_row.broken_below == audits.FALSE_ALARMS
+
+
+def test_only_the_named_classes_are_promises():
+    calibration = evaluated(nouls(1500, yes=0.2), risk=1, miss={"yes": 0.1}).calibration
+    frame = nouls(1000, yes=0.2, signal=4, seed=1)
+    (check,) = audit(frame, calibration).results.questions["refund"].checks
+    assert (check.promise, check.option, check.verdict) == ("miss", "yes", "holds")
+    assert check.broken_below == audits.FALSE_ALARMS
+    sure_noes = pd.DataFrame({"p_refund": [0.01] * 40})
+    assert audit(pd.concat([frame, sure_noes]), calibration).verdict == "too few rows to tell"
+    assert (
+        audit(pd.concat([frame, sure_noes.assign(refund="yes")]), calibration).verdict == "broken"
+    )
+
+
+def test_a_class_that_is_lost_against_no_promise_is_named(team):
+    frame = choices(1200, 6, seed=1)
+    assert findings(audit(frame, team).results)[0].tone == "good"
+    frame = frame[frame.team != "account"].reset_index(drop=True)
+    frame.loc[:9, "team"] = "account"
+    found = audit(frame, team)
+    (finding,) = findings(found.results)
+    assert (found.verdict, finding.tone) == ("holds", "warn")
+    assert "'account'" in finding.answer and "Of 10 rows labelled 'account', 10" in finding.detail
+
+
+def test_the_class_table_has_scikit_learns_scores(team, tmp_path):
+    frame = choices(300, 2, seed=1)
+    frame.loc[:19, "team"] = "legal"
+    audit(frame, team).save(tmp_path)
+    page = (tmp_path / "report.md").read_text()
+    assert "| Precision | Recall | F1 |" in page
+    answers = predict(frame, team).team_answer
+    for name, *figures, rows in zip(
+        TEAMS, *precision_recall_fscore_support(frame.team, answers, labels=TEAMS), strict=True
+    ):
+        assert f"| {name} | {rows:.0f} | {' | '.join(f'{x:.3f}' for x in figures)} |" in page

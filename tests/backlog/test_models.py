@@ -88,6 +88,7 @@ def plain(engine, tmp_path_factory):
         state="message",
         model=engine,
         head="never",
+        encoder=None,
         cache_dir=tmp_path_factory.mktemp("plain"),
     ).calibration
 

@@ -50,7 +50,7 @@ def saved(refund, tmp_path):
 @pytest.mark.parametrize("make", [nouls, choices, scores])
 def test_predictions_are_those_that_were_certified(make):
     frame = make(800)
-    result = evaluated(frame, risk=0.3 if make is scores else 0.05)
+    result = evaluated(frame, risk=0.3 if make is scores else 0.05, certify="split")
     (name,) = result.results
     found, expected = predict(frame, result.calibration), result.predictions
     assert 0 < expected.automated.sum() < len(frame)
@@ -167,7 +167,9 @@ def test_a_refusal_leaves_the_files_alone(cli, saved, tmp_path, content, flags, 
 def test_it_warns_only_of_a_backlog_unlike_the_labelled_rows(caplog, yes, signal, word, message):
     calibration = evaluated(with_text(nouls(1500, signal=2.5)), risk=0.03).calibration
     predict(with_text(nouls(3000, yes, signal, seed=1), word), calibration)
-    assert message in caplog.text if message else not caplog.text
+    no_gate, *others = caplog.messages
+    assert "has no gate" in no_gate
+    assert message in others[0] if message else not others
 
 
 @pytest.mark.parametrize(("options", "rows"), [(2, 30), (2, 50_000), (77, 60), (77, 50_000)])

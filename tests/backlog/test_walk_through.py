@@ -20,7 +20,7 @@ def steps():
         if language == "python":
             yield code
         else:
-            line = code.replace("model=granite-350m", "model=custom model.repo=tiny")
+            line = code.replace("model=granite-350m", "model=custom model.repo=tiny encoder=null")
             yield shlex.split(line.replace("\\\n", ""))
 
 

@@ -25,6 +25,7 @@ from ots.sources.source import Source
 _log = logging.getLogger(__name__)
 
 Folder = str | PathLike[str]
+CACHE_DIR = ".ots_cache"
 
 
 class ModelOptions(TypedDict, total=False):
@@ -54,7 +55,7 @@ class Answerer:
         if unknown := options.keys() - ModelOptions.__annotations__.keys():
             raise OtsError(f"There is no keyword {min(unknown)!r}. See docs/backlog.md.")
         self._open = ExitStack()
-        cache_dir = options.get("cache_dir", ".ots_cache")
+        self.cache_dir = cache_dir = options.get("cache_dir", CACHE_DIR)
         self._model: Collector | None = None
         if source := _model_source(calibration, options):
             check_compatible(calibration, source.identity, calibration.orders)

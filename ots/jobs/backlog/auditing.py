@@ -4,22 +4,25 @@ import datetime
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
+from ots.arrays import Indices
 from ots.certify import audits
 from ots.errors import OtsError, worded_for
-from ots.jobs.backlog.answering import Answerer, ModelOptions, needs_documents
+from ots.jobs.backlog.answering import CACHE_DIR, Answerer, ModelOptions, needs_documents
 from ots.jobs.backlog.audit_result import Audit
-from ots.jobs.backlog.checking import Outcomes, by_class, check_promises, promise_count
+from ots.jobs.backlog.checking import Checker, promise_count
 from ots.jobs.backlog.reading import progress
 from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of, with_documents
+from ots.jobs.picks import with_remembered_picks
 from ots.questions import as_text
-from ots.results.audit import FORMAT_VERSION, AuditResults, Outcome, QuestionAudit
+from ots.results.audit import FORMAT_VERSION, AuditResults, Check, CountedOn, Outcome, QuestionAudit
 from ots.rules.file import Calibration
 from ots.rules.merging import Calibrations, load_calibrations
-from ots.rules.predictor import Prediction
+from ots.rules.predictor import UNFAMILIAR, Prediction
 from ots.tables.cells import listed
 from ots.tables.columns import Column
 from ots.tables.examples import Example, Task
@@ -88,7 +91,11 @@ def audit_rows(
             f"The calibration's rows were grouped by {rows.fields.group!r}, and {rows.name} has no "
             "such column. Its rows count as independent. If not, name the column that links them."
         )
-    tasks = read_tasks(rows, {each.name: each.asked for each in present}, need_state=need_state)
+    asked = {each.name: each.asked for each in present}
+    tasks = read_tasks(rows, asked, need_state=need_state, auditing=True)
+    for name, task in tasks.items():
+        tasks[name], notes = with_remembered_picks(task, reading.get("cache_dir", CACHE_DIR))
+        warnings += [note for note in notes if note not in warnings]
     kept = [[row for row in task.examples if not row.picked] for task in tasks.values()]
     cases = [
         each.cases(own, (row.probabilities for row in own))
@@ -101,13 +108,14 @@ def audit_rows(
         answers = answerer.answer(cases, rows.name, advance)
 
     promises = max(sum(map(promise_count, present)), 1)
+    named_groups = rows.has(rows.fields.group_at)
     questions = {
-        each.name: _audit_question(each, tasks[each.name], own_rows, own_answers, promises, seed)
-        for each, own_rows, own_answers in zip(present, kept, answers, strict=True)
+        each.name: _audit_question(each, tasks[each.name], own, promises, seed, named_groups)
+        for each, own in zip(present, answers, strict=True)
     }
     results = AuditResults(
         format_version=FORMAT_VERSION,
-        verdict=_outcome([check.verdict for each in questions.values() for check in each.checks]),
+        verdict=_outcome([check for each in questions.values() for check in each.all_checks]),
         source=rows.name,
         model=fitted.model,
         date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -134,71 +142,103 @@ def _open(data: Any, subjects: Sequence[Subject], fields: Fields, need_state: bo
     return open_labelled(data, fields, columns, optional)
 
 
-def _outcome(verdicts: list[audits.Verdict]) -> Outcome:
-    return audits.together(verdicts) if verdicts else "no promise"
+def _outcome(checks: list[Check]) -> Outcome:
+    return audits.together([each.verdict for each in checks]) if checks else "no promise"
 
 
 def _seen(subject: Subject, task: Task, rows: list[Example]) -> np.ndarray | None:
     """Which rows the calibration was fitted or certified on, if it can tell."""
     if subject.origin and subject.origin.row_marks and task.has_documents:
         return np.array(subject.origin.row_marks.holds(row.document for row in rows), bool)
-    if task.digest == subject.rule.fitted_on.data_sha256:
-        return np.ones(len(rows), bool)
+    labelled = [row for row in task.examples if row.label is not None]
+    if labelled and replace(task, examples=labelled).digest == subject.rule.fitted_on.data_sha256:
+        return np.array([row.label is not None for row in rows], bool)
     return None
 
 
 def _audit_question(
-    subject: Subject, task: Task, rows: list[Example], answers: Prediction, promises: int, seed: int
+    subject: Subject, task: Task, answers: Prediction, promises: int, seed: int, named_groups: bool
 ) -> QuestionAudit:
-    threshold, shortlist = subject.rule.threshold, subject.rule.shortlist
-    tolerance = threshold.tolerance if threshold else 0
-    labels, groups = np.array([(row.label, row.group) for row in rows], int).reshape(-1, 2).T
-    decided = answers.decisions
-    lists = np.ones(decided.probabilities.shape, bool) if decided.listed is None else decided.listed
-    outcomes = Outcomes(
-        labels,
-        answers.automated,
-        np.abs(decided.picks - labels) > tolerance,
-        ~lists[np.arange(len(rows)), labels],
-    )
+    rule, rows = subject.rule, [row for row in task.examples if not row.picked]
+    checker = Checker(subject, rows, answers, named_groups=named_groups)
     known = _seen(subject, task, rows)
     seen = np.zeros(len(rows), bool) if known is None else known
-    readable = ~np.isin(np.arange(len(rows)), list(answers.unread))
-    new, old = (
-        audits.one_of_each_group(np.flatnonzero(readable & part), groups, seed)
-        for part in (~seen, seen)
+    readable = np.delete(np.arange(len(rows)), list(answers.unread))
+    new, old = readable[~seen[readable]], readable[seen[readable]]
+
+    by_group = checker.one_of_each_group(new, seed)
+    checks, by_row = _both_ways(checker, by_group, new, audits.FALSE_ALARMS / promises, seen=False)
+    if len(old):
+        on_seen, on_all = _both_ways(
+            checker,
+            checker.one_of_each_group(old, seed),
+            readable,
+            audits.FALSE_ALARMS_ON_SEEN_ROWS / promises,
+            seen=True,
+        )
+        # Seen rows never help, but a document that keeps coming back is part of the backlog.
+        holds_so_far = _outcome(checks + by_row) == "holds"
+        checks += [each for each in on_seen if each.verdict == "broken"]
+        by_row += [
+            each
+            for each in on_all
+            if each.verdict == "broken" or (holds_so_far and each.verdict != "holds")
+        ]
+
+    tested, counted = by_group[checker.labelled[by_group]], new[checker.labelled[new]]
+    picked, seen_rows = len(task.examples) - len(rows), int(checker.labelled[old].sum())
+    left_out = Counter(task.left_out) + Counter(
+        {
+            "without a label": int((~checker.labelled[readable]).sum()),
+            "picked": picked,
+            "too long": len(answers.unread),
+        }
     )
-    tested = outcomes.take(new)
-    checks = list(check_promises(subject, tested, audits.FALSE_ALARMS / promises))
-    on_seen = check_promises(
-        subject, outcomes.take(old), audits.FALSE_ALARMS_ON_SEEN_ROWS / promises, seen=True
-    )
-    checks += [each for each in on_seen if each.verdict == "broken"]
-    picked = len(task.examples) - len(rows)
-    left_out = Counter(task.left_out) + Counter({"picked": picked, "too long": len(answers.unread)})
+    threshold, shortlist, lists = rule.threshold, rule.shortlist, answers.decisions.listed
+    automated = audits.exact_share(int(checker.automated[tested].sum()), len(tested))
+    sizes = [] if lists is None else lists[tested].sum(axis=1).tolist()
+    strangers = sum(answers.withheld.get(row) == UNFAMILIAR for row in counted)
+    new_classes = Counter(rows[at].new_class for at in readable if rows[at].new_class)
     return QuestionAudit(
         question=as_text(subject.question.instructions),
-        verdict=_outcome([each.verdict for each in checks]),
+        verdict=_outcome(checks + by_row),
         checks=checks,
-        tolerance=tolerance,
-        rows=int((readable & ~seen).sum()),
-        groups=len(new),
-        seen_rows=None if known is None else int(seen.sum()),
+        checks_by_row=by_row or None,
+        tolerance=threshold.tolerance if threshold else 0,
+        rows=len(counted),
+        groups=len(tested),
+        seen_rows=None if known is None else seen_rows,
+        unfamiliar_rows=strangers if rule.gate else None,
         left_out=dict(left_out),
-        accuracy=audits.exact_share(int((~tested.wrong).sum()), len(new)),
-        automated=audits.exact_share(int(tested.automated.sum()), len(new)) if threshold else None,
+        accuracy=audits.exact_share(int((~checker.wrong[tested]).sum()), len(tested)),
+        automated=automated if threshold else None,
         automated_at_certification=threshold.coverage if threshold else None,
-        shortlist_size=float(lists[new].sum(axis=1).mean()) if shortlist and len(new) else None,
+        shortlist_size=float(np.mean(sizes)) if sizes else None,
         shortlist_size_at_certification=shortlist.size if shortlist else None,
-        by_class=by_class(subject, tested),
-        warnings=_warnings(int(seen.sum()), picked, len(answers.unread)),
+        by_class=checker.by_class(tested),
+        new_classes=dict(new_classes.most_common()) or None,
+        lost_classes=checker.lost_classes(readable, tested) or None,
+        warnings=_warnings(seen_rows, picked, len(answers.unread)),
+    )
+
+
+def _both_ways(
+    checker: Checker, by_group: Indices, by_row: Indices, false_alarms: float, *, seen: bool
+) -> tuple[list[Check], list[Check]]:
+    """The tests by row are made only where they differ, and then take half of the false alarms."""
+    on: CountedOn = "seen rows" if seen else "new rows"
+    if len(by_row) == len(by_group):
+        return checker.checks(by_group, on, false_alarms), []
+    return (
+        checker.checks(by_group, on, false_alarms / 2),
+        checker.checks(by_row, "all rows" if seen else on, false_alarms / 2),
     )
 
 
 def _warnings(seen: int, picked: int, too_long: int) -> list[str]:
     told = {
         "were among those that the calibration was fitted on. They would flatter it, so they are "
-        "left out of the figures: they can show a promise broken, but never kept.": seen,
+        "left out of the figures: they can count against a promise, but never for it.": seen,
         "were picked for being uncertain. They are no random sample, so they are left out.": picked,
         "are too long to read. They would go to a person, so they are left out.": too_long,
     }

@@ -1,104 +1,181 @@
 """One question's answers and labels -> the test of each of its promises."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ots.arrays import Indices
-from ots.certify.audits import chance_of_so_many, exact_share, judge
+from ots.arrays import Flags, Indices
+from ots.certify import audits
+from ots.certify.promises import AUTO_MISS
+from ots.certify.trial import one_of_each_group
 from ots.jobs.backlog.subjects import Subject
 from ots.questions import option_names
-from ots.results.audit import Check, ClassAudit
+from ots.results.audit import Check, ClassAudit, CountedOn, LostClass
+from ots.rules.predictor import Prediction
 from ots.rules.promises import count_by_class
+from ots.tables.examples import Example
+
+_BLANK = -1
 
 
-class Outcomes(NamedTuple):
-    """A value for each row."""
+class Claim(NamedTuple):
+    """At most `limit` of the rows `among` are `faults`. A blank label is taken at its worst."""
 
-    labels: Indices
-    automated: np.ndarray
-    wrong: np.ndarray  # Beyond the tolerance.
-    unlisted: np.ndarray  # Whether the shortlist lacks the label.
-
-    def take(self, rows: Indices) -> "Outcomes":
-        return Outcomes(*(values[rows] for values in self))
+    promise: Literal["risk", "miss", "shortlist"]
+    option: str | None
+    limit: float
+    confidence: float
+    at_certification: float | None
+    among: Flags
+    faults: Flags
+    part: float = 1  # Of its promise's false alarms. The classes divide theirs.
 
 
 def promise_count(subject: Subject) -> int:
-    threshold = subject.rule.threshold
-    return sum(map(bool, (threshold, threshold and threshold.miss, subject.rule.shortlist)))
+    threshold, count = subject.rule.threshold, int(subject.rule.shortlist is not None)
+    if threshold:
+        count += (threshold.risk < 1) + any(_miss_limits(subject) < 1)
+    return count
 
 
-def by_class(subject: Subject, outcomes: Outcomes) -> dict[str, ClassAudit]:
-    threshold, classes = subject.rule.threshold, {}
-    before = (threshold.by_class if threshold else None) or {}
-    options = option_names(subject.question)
-    counts = count_by_class(options, outcomes.labels, outcomes.automated, outcomes.wrong)
-    for answer, (option, now) in zip(subject.answers, counts.items(), strict=True):
-        classes[answer] = ClassAudit(
-            now=now, missed=exact_share(now.missed, now.rows), at_certification=before.get(option)
+def _miss_limits(subject: Subject) -> np.ndarray:
+    threshold, options = subject.rule.threshold, option_names(subject.question)
+    return threshold.miss_limits(options) if threshold else np.ones(len(options))
+
+
+class Checker:
+    """An audit's rows with their answers. Some rows have no label, or one that is no option."""
+
+    def __init__(
+        self, subject: Subject, rows: list[Example], answers: Prediction, *, named_groups: bool
+    ) -> None:
+        self._subject, self._decided, self.automated = subject, answers.decisions, answers.automated
+        new = dict.fromkeys(row.new_class for row in rows if row.new_class)
+        self._names = [*subject.answers, *new]
+        number = {name: at for at, name in enumerate(self._names)}
+        self._labels = np.array(
+            [number.get(row.new_class, _BLANK) if row.label is None else row.label for row in rows],
+            int,
         )
-    return classes
+        self.labelled = self._labels != _BLANK
+        self._is_option = self.labelled & (self._labels < len(subject.answers))
+        self._groups = np.array([row.group for row in rows], int)
+        # As in certifying: a text that comes again is a row of its own, and a customer is not.
+        self._clusters = self._groups if named_groups else np.arange(len(rows))
+        picks, threshold = self._decided.picks, subject.rule.threshold
+        wrong = threshold.wrong(picks, self._labels) if threshold else picks != self._labels
+        self.wrong = wrong | ~self._is_option
+        self._claims = [*self._threshold_claims(), *self._shortlist_claims()]
 
-
-def check_promises(
-    subject: Subject, outcomes: Outcomes, false_alarms: float, *, seen: bool = False
-) -> Iterator[Check]:
-    """`false_alarms` is each promise's share. The classes divide theirs among them."""
-
-    def check(errors: int, rows: int, limit: float, share: float, **fields: Any) -> Check:
-        return Check(
-            limit=limit,
-            on="seen rows" if seen else "new rows",
-            rows=rows,
-            errors=errors,
-            rate=exact_share(errors, rows),
-            p_value=chance_of_so_many(errors, rows, limit),
-            broken_below=share,
-            verdict=judge(errors, rows, limit, fields["confidence"], share),
-            option=fields.pop("option", None),
-            **fields,
+    def one_of_each_group(self, rows: Indices, seed: int) -> Indices:
+        """A row without a label stands for its group only where no other can."""
+        random, own = np.random.default_rng(seed), self.labelled[rows]
+        blank = rows[~np.isin(self._groups[rows], self._groups[rows[own]])]
+        return np.concatenate(
+            [one_of_each_group(part, self._groups, random) for part in (rows[own], blank)]
         )
 
-    if threshold := subject.rule.threshold:
-        before = (threshold.by_class or {}).values()
-        yield check(
-            int((outcomes.automated & outcomes.wrong).sum()),
-            int(outcomes.automated.sum()),
-            threshold.risk,
-            false_alarms,
-            promise="risk",
-            confidence=threshold.confidence,
-            at_certification=_share(
-                sum(c.missed for c in before), sum(c.automated for c in before)
-            ),
-        )
-        for name, each in by_class(subject, outcomes).items() if threshold.miss else ():
-            then = each.at_certification
-            yield check(
-                each.now.missed,
-                each.now.rows,
-                float(
-                    threshold.miss_limits(option_names(subject.question))[
-                        subject.answers.index(name)
-                    ]
-                ),
-                false_alarms / len(subject.answers),
-                promise="miss",
-                option=name,
-                confidence=threshold.confidence,
-                at_certification=_share(then.missed, then.rows) if then else None,
+    def checks(self, rows: Indices, on: CountedOn, false_alarms: float) -> list[Check]:
+        """`false_alarms` is each promise's share."""
+        return [self._check(each, rows, on, false_alarms * each.part) for each in self._claims]
+
+    def by_class(self, rows: Indices) -> dict[str, ClassAudit]:
+        """Each option, and then each new class."""
+        threshold, rows = self._subject.rule.threshold, rows[self.labelled[rows]]
+        certified = (threshold.by_class if threshold else None) or {}
+        options = map(certified.get, option_names(self._subject.question))
+        before = dict(zip(self._subject.answers, options, strict=True))
+        found = self._labels, self.automated, self.wrong, self._decided.picks
+        counts = count_by_class(self._names, *(each[rows] for each in found))
+        return {
+            name: ClassAudit(
+                now=now,
+                missed=audits.exact_share(now.missed, now.rows),
+                at_certification=before.get(name),
             )
-    if shortlist := subject.rule.shortlist:
-        yield check(
-            int(outcomes.unlisted.sum()),
-            len(outcomes.labels),
+            for name, now in counts.items()
+        }
+
+    def lost_classes(self, *samples: Indices) -> dict[str, LostClass]:
+        """Those that no promise covers, and that some sample clearly shows automated away."""
+        covered, lost = set(np.flatnonzero(_miss_limits(self._subject) < 1)), {}
+        missed = self.automated & self.wrong
+        for rows in samples:
+            for label in sorted(set(self._labels[rows[missed[rows]]]) - covered - {_BLANK}):
+                own = rows[self._labels[rows] == label]
+                errors = int(missed[own].sum())
+                chance = audits.chance_in_clusters(errors, self._clusters[own], AUTO_MISS)
+                if chance <= audits.FALSE_ALARMS:
+                    lost[self._names[label]] = LostClass(rows=len(own), missed=errors)
+        return lost
+
+    def _check(self, claim: Claim, rows: Indices, on: CountedOn, false_alarms: float) -> Check:
+        def weighed(some: Indices) -> audits.Weighed:
+            return audits.weigh(claim.faults[some], self._clusters[some], claim.limit)
+
+        at_worst = rows[claim.among[rows]]
+        counted = at_worst[self.labelled[at_worst]]
+        found = weighed(counted)
+        verdict, unlabelled = found.verdict(claim.confidence, false_alarms), None
+        if verdict == "holds" and not weighed(at_worst).holds(claim.confidence):
+            verdict, unlabelled = "too few rows to tell", len(at_worst) - len(counted)
+        return Check(
+            promise=claim.promise,
+            option=claim.option,
+            limit=claim.limit,
+            confidence=claim.confidence,
+            on=on,
+            rows=len(counted),
+            errors=int(claim.faults[counted].sum()),
+            rate=audits.exact_share(found.errors, found.rows),
+            at_certification=claim.at_certification,
+            p_value=found.chance,
+            broken_below=false_alarms,
+            verdict=verdict,
+            independent_rows=found.rows if found.rows < len(counted) else None,
+            unlabelled=unlabelled,
+        )
+
+    def _threshold_claims(self) -> Iterator[Claim]:
+        if not (threshold := self._subject.rule.threshold):
+            return
+        before, confidence = threshold.by_class or {}, threshold.confidence
+        if threshold.risk < 1:
+            counts = before.values()
+            rate = _share(sum(c.missed for c in counts), sum(c.automated for c in counts))
+            yield Claim("risk", None, threshold.risk, confidence, rate, self.automated, self.wrong)
+        options, limits = option_names(self._subject.question), _miss_limits(self._subject)
+        promised = np.flatnonzero(limits < 1)
+        for at in promised:
+            missed = self.automated & threshold.wrong(self._decided.picks, np.array(at))
+            then = before.get(options[at])
+            yield Claim(
+                "miss",
+                self._names[at],
+                float(limits[at]),
+                confidence,
+                _share(then.missed, then.rows) if then else None,
+                among=(self._labels == at) | (~self.labelled & missed),
+                faults=missed,
+                part=1 / len(promised),
+            )
+
+    def _shortlist_claims(self) -> Iterator[Claim]:
+        """A shortlist promises to hold the right option, so it says nothing of a new class."""
+        shortlist, listed = self._subject.rule.shortlist, self._decided.listed
+        if not shortlist or listed is None:
+            return
+        unlisted, known = ~listed.all(axis=1), self._is_option
+        unlisted[known] = ~listed[known, self._labels[known]]
+        yield Claim(
+            "shortlist",
+            None,
             shortlist.risk,
-            false_alarms,
-            promise="shortlist",
-            confidence=shortlist.confidence,
-            at_certification=1 - shortlist.coverage,
+            shortlist.confidence,
+            1 - shortlist.coverage,
+            among=known | (~self.labelled & unlisted),
+            faults=unlisted,
         )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc, rel_entr
 
 from ots.jobs.backlog.subjects import Subject
-from ots.rules.predictor import Prediction
+from ots.rules.predictor import UNFAMILIAR, Prediction
 
 # A difference must be both large and beyond chance, or every large backlog would have a warning.
 _FEWEST_ROWS = 30
@@ -19,7 +19,7 @@ _LENGTH_FACTOR = 2
 class Tally:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.automated = subject, 0
-        self.rows = 0
+        self.rows = self.strangers = 0
         self.picks = np.zeros(len(subject.answers), int)
         self.unanswered = Counter[str]()
         self._characters, self._tokens = Counter[int](), Counter[int]()
@@ -35,10 +35,21 @@ class Tally:
             return
         self.picks[answers.decisions.picks[place]] += 1
         self.automated += bool(answers.automated[place])
+        self.strangers += answers.withheld.get(place) == UNFAMILIAR
         if characters:
             self._characters[characters] += 1
         if answers.readouts and (tokens := answers.readouts[place].state_tokens):
             self._tokens[tokens] += 1
+
+    @property
+    def has_many_strangers(self) -> bool:
+        """The gate's share is itself only as exact as the labelled rows made it."""
+        gate, threshold = self.subject.rule.gate, self.subject.rule.threshold
+        if not (gate and threshold) or self.answered < _FEWEST_ROWS:
+            return False
+        before = np.array([gate.share, 1 - gate.share]) * threshold.certified_on_groups
+        now = np.array([self.strangers, self.answered - self.strangers])
+        return self.strangers > gate.share * self.answered and _differ(before, now)
 
     def differences(self) -> list[str]:
         if self.answered < _FEWEST_ROWS:

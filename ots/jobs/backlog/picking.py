@@ -3,6 +3,7 @@
 import heapq
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,18 +13,22 @@ import numpy as np
 from ots.errors import OtsError
 from ots.jobs.backlog.answering import Answerer
 from ots.jobs.backlog.reading import Backlog, Chunk
+from ots.jobs.picks import PickStore, document_key, key_of, name_key, probability_keys
 from ots.questions import as_text
+from ots.rules.gate import is_junk
+from ots.rules.rule import Rule
 from ots.stats.picking import CANDIDATES, doubt, pick_rows
-from ots.tables.cells import is_blank
-from ots.tables.examples import PICKED, SAMPLE_COLUMN
+from ots.tables.cells import cell_text, is_blank
 from ots.tables.groups import same_text
 from ots.tables.rows import Row
+from ots.tables.samples import PICKED, RANDOM, ROW_COLUMN, SAMPLE_COLUMN, Mark
 from ots.tables.write import Destination, write_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
-RANDOM, RANDOM_SHARE = "random", 0.5
+RANDOM_SHARE = 0.5
+_NAME_DIGITS = 12
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +42,13 @@ class _Candidate(NamedTuple):
     doubt: float
     text: str | None
     row: Row
+    name: str  # For the column ots_row, where there is no document.
+    probabilities: list[np.ndarray]  # Each question's, as the table gives them.
+
+
+class Choice(NamedTuple):
+    row: Row
+    cells: dict[str, str]  # For the columns that say how it was chosen.
 
 
 class Picker:
@@ -47,21 +59,40 @@ class Picker:
             raise OtsError(f"The random share is {random_share}. Give a number from 0 to 1.")
         self._drawn = random_count(count, random_share)
         self._backlog, self.count, self._seed = backlog, int(count), seed
+        self._own = [SAMPLE_COLUMN] if backlog.has_documents else [ROW_COLUMN, SAMPLE_COLUMN]
         names = [each.name for each in backlog.subjects]
-        self._found = {name: backlog.rows.find(name) for name in [*names, SAMPLE_COLUMN]}
+        self._found = {name: backlog.rows.find(name) for name in [*names, *self._own]}
         self.added: dict[str, type] = {name: str for name, at in self._found.items() if at is None}
+        self._fitted_on = key_of(*(each.rule.fitted_on.data_sha256 for each in backlog.subjects))
+        self._copies = Counter[str]()
 
-    def choose(self, answerer: Answerer) -> list[tuple[Row, str]]:
+    def choose(self, answerer: Answerer) -> list[Choice]:
         """In random order, so that a labeller who stops early still leaves a random sample."""
-        random, wanted = np.random.default_rng(self._seed), self._drawn
+        random, store = np.random.default_rng(self._seed), PickStore(answerer.cache_dir)
+        if not self._backlog.has_documents:  # Even with another store, a new round draws anew.
+            random = np.random.default_rng([self._seed, int(self._fitted_on, 16)])
+        skips_junk = all(_stops_junk(each.rule) for each in self._backlog.subjects)
         drawn: list[_Candidate] = []
         doubtful: list[_Candidate] = []
         for chunk in self._backlog.answered(answerer):
-            new = list(self._candidates(chunk, random))
+            new = self._not_given_out(list(self._candidates(chunk, random)), store)
+            sound = [each for each in new if each.text is None or not is_junk(each.text)]
             # The lots know nothing of the answers. Spare ones stand in if picks run short.
-            drawn = heapq.nsmallest(self.count, drawn + new, key=lambda each: each.lot)
-            ranked = sorted(doubtful + new, key=lambda each: (-each.doubt, each.lot))
+            drawn += sound if skips_junk else new
+            drawn = heapq.nsmallest(self.count, drawn, key=lambda each: each.lot)
+            ranked = sorted(doubtful + sound, key=lambda each: (-each.doubt, each.lot))
             doubtful = list(islice(_distinct(ranked, set()), (CANDIDATES + 1) * self.count))
+        marked = self._mark(drawn, doubtful)
+        store.remember(self._keyed(marked), self._fitted_on)
+        choices = []
+        for each, mark in (marked[at] for at in random.permutation(len(marked))):
+            cells = {ROW_COLUMN: each.name, SAMPLE_COLUMN: mark}
+            choices.append(Choice(each.row, {name: cells[name] for name in self._own}))
+        return choices
+
+    def _mark(
+        self, drawn: list[_Candidate], doubtful: list[_Candidate]
+    ) -> list[tuple[_Candidate, Mark]]:
         if not drawn:
             raise OtsError(
                 f"{self._backlog.rows.name} has no row to pick: each is labelled already, or "
@@ -69,18 +100,16 @@ class Picker:
             )
         if len(drawn) < self.count:
             _log.warning("Only %s rows are unlabelled, so all are taken.", f"{len(drawn):,}")
-            return [(each.row, RANDOM) for each in drawn]
-
+            return [(each, RANDOM) for each in drawn]
+        wanted = self._drawn
         rest = list(_distinct(doubtful, set(map(_identity, drawn[:wanted]))))
         texts = [each.text or "" for each in rest] if self._backlog.has_documents else None
         picks = pick_rows(np.array([each.doubt for each in rest]), texts, self.count - wanted)
-        chosen = {each.row.position: (each.row, RANDOM) for each in drawn[:wanted]}
-        chosen |= {rest[at].row.position: (rest[at].row, PICKED) for at in picks}
+        chosen = {each.row.position: (each, RANDOM) for each in drawn[:wanted]}
+        chosen |= {rest[at].row.position: (rest[at], PICKED) for at in picks}
         # What is left after picking is no random sample either.
-        spare = (each.row for each in drawn if each.row.position not in chosen)
-        chosen |= {row.position: (row, PICKED) for row in islice(spare, self.count - len(chosen))}
-        marked = list(chosen.values())
-        return [marked[at] for at in random.permutation(len(marked))]
+        spare = [each for each in drawn if each.row.position not in chosen]
+        return [*chosen.values(), *((each, PICKED) for each in spare[: self.count - len(chosen)])]
 
     def _candidates(self, chunk: Chunk, random: np.random.Generator) -> Iterator[_Candidate]:
         subjects, has_text = self._backlog.subjects, self._backlog.has_documents
@@ -94,42 +123,90 @@ class Picker:
         for at, (row, lot) in enumerate(
             zip(chunk.rows, random.random(len(chunk.rows)), strict=True)
         ):
+            name = "" if has_text else self._name(row)
             labelled = all(
                 seen[at] or self._has_label(row, each.name)
                 for each, seen in zip(subjects, known, strict=True)
             )
-            own = [
-                each[place]
-                for each, answers, places in zip(doubts, chunk.answers, chunk.places, strict=True)
-                if isinstance(place := places[at], int) and place not in answers.unread
+            places = [
+                place
+                for answers, own in zip(chunk.answers, chunk.places, strict=True)
+                if isinstance(place := own[at], int) and place not in answers.unread
             ]
-            if len(own) == len(subjects) and not labelled:
-                text = same_text(as_text(row.document)) if has_text else None
-                yield _Candidate(lot, sum(own) / len(own), text, row)
+            if labelled or len(places) < len(subjects):
+                continue
+            unsure = sum(each[place] for each, place in zip(doubts, places, strict=True))
+            given = [
+                cases.probabilities[place].copy()
+                for cases, place in zip(chunk.cases, places, strict=True)
+                if cases.probabilities is not None
+            ]
+            text = same_text(as_text(row.document)) if has_text else None
+            yield _Candidate(lot, unsure / len(places), text, row, name, given)
 
     def _has_label(self, row: Row, name: str) -> bool:
         return (at := self._found[name]) is not None and not is_blank(row.cells[at])
 
+    def _name(self, row: Row) -> str:
+        """From its cells, and how many equal rows came before, so that sorting changes nothing."""
+        ours = self._found.values()
+        cells = key_of(*(cell_text(cell) for at, cell in enumerate(row.cells) if at not in ours))
+        self._copies[cells] += 1
+        return f"row-{key_of(cells, self._copies[cells])[:_NAME_DIGITS]}"
+
+    def _not_given_out(self, candidates: list[_Candidate], store: PickStore) -> list[_Candidate]:
+        """A calibration knows its rows only by their documents. The store stands in for that."""
+        keys = [name_key(each.name) for each in candidates]
+        earlier = {
+            key
+            for key, times in store.recall(keys).items()
+            if any(each.fitted_on != self._fitted_on for each in times)
+        }
+        return [each for each, key in zip(candidates, keys, strict=True) if key not in earlier]
+
+    def _keyed(self, marked: list[tuple[_Candidate, Mark]]) -> Iterator[tuple[str, Mark]]:
+        """By everything that may be left to know a row by."""
+        if self._backlog.has_documents:
+            yield from ((document_key(each.text or ""), mark) for each, mark in marked)
+        yield from ((name_key(each.name), mark) for each, mark in marked)
+        for at, subject in enumerate(self._backlog.subjects):
+            if not subject.asked.probability:
+                continue
+            given = [each.probabilities[at].tolist() for each, _ in marked]
+            keys = probability_keys(subject.asked.probability, given)
+            yield from zip(keys, (mark for _, mark in marked), strict=True)
+
     def write(self, start: Callable[[], Answerer], output: Destination) -> list[str]:
         """Returns the rows' marks."""
-        rows, own = self._backlog.rows, self._found[SAMPLE_COLUMN]
+        rows = self._backlog.rows
+        added = {name: at for at, name in enumerate(self.added, len(rows.header))}
         with (
             write_rows(output, rows, self.added, min(self.count, rows.count)) as write,
             start() as answerer,
         ):
-            for row, mark in (chosen := self.choose(answerer)):
+            for row, own in (chosen := self.choose(answerer)):
                 cells: list[Any] = [*row.cells, *[None] * len(self.added)]
-                cells[-1 if own is None else own] = mark
+                for name, value in own.items():
+                    found = self._found[name]
+                    cells[added[name] if found is None else found] = value
                 write(cells)
-        return [mark for _, mark in chosen]
+        return [each.cells[SAMPLE_COLUMN] for each in chosen]
 
-    def marked(self, frame: "pd.DataFrame", chosen: list[tuple[Row, str]]) -> "pd.DataFrame":
+    def marked(self, frame: "pd.DataFrame", chosen: list[Choice]) -> "pd.DataFrame":
         """`frame` holds the chosen rows, and gets the columns that `write` would add."""
         for name in self.added:
             frame[name] = None
-        own = self._found[SAMPLE_COLUMN]
-        frame[SAMPLE_COLUMN if own is None else frame.columns[own]] = [mark for _, mark in chosen]
+        for name in self._own:
+            at = self._found[name]
+            frame[name if at is None else frame.columns[at]] = [each.cells[name] for each in chosen]
         return frame
+
+
+def _stops_junk(rule: Rule) -> bool:
+    """Junk that could be automated belongs in a random sample, to be tested with the rest."""
+    if rule.gate:
+        return rule.gate.stops_junk
+    return not rule.threshold and rule.needs != ["logits"]  # Its threshold will come with a gate.
 
 
 def _identity(candidate: _Candidate) -> str | int:

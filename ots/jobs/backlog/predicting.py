@@ -13,7 +13,7 @@ from ots.jobs.backlog.reading import Backlog
 from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of
 from ots.questions import as_text
 from ots.rules.merging import Calibrations, load_calibrations
-from ots.rules.predictor import Prediction
+from ots.rules.predictor import UNFAMILIAR, Prediction
 from ots.rules.rule import Rule
 from ots.tables.asides import EMPTY
 from ots.tables.fields import Fields, Names
@@ -95,7 +95,11 @@ def predict(
         outputs.append(cells)
 
     with Answerer(fitted, subjects, reading) as answerer:
-        label_rows(backlog, answerer, take)
+        tallies = label_rows(backlog, answerer, take)
+    for tally in tallies:
+        if tally.strangers and not tally.has_many_strangers:
+            counts = f"{tally.strangers:,} of {tally.rows:,}"
+            _log.warning("Rows %s for %r: %s.", UNFAMILIAR, tally.subject.name, counts)
     frame: pd.DataFrame = (
         data.copy() if is_frame else pd.DataFrame(inputs, columns=backlog.rows.header)
     )
@@ -150,6 +154,11 @@ def label_rows(
                 "report says why none was certified.",
                 each.name,
             )
+        elif not each.rule.gate:
+            _log.warning(
+                "The rule for %r has no gate, so it may automate rows about something else.",
+                each.name,
+            )
     words = [_answers(each, backlog) for each in backlog.subjects]
     nothing = [None] * len(added_columns(backlog))
     for chunk in backlog.answered(answerer):
@@ -170,6 +179,16 @@ def label_rows(
                 "Rows with no answer for %r: %s.",
                 name,
                 describe_left_out({f"({why})": n for why, n in tally.unanswered.items()}),
+            )
+        if tally.has_many_strangers:
+            _log.warning(
+                "For %r, %s rows (%s) are %s, which is far more than usual. They go to a person, "
+                "but some others like them will have slipped through, and were automated wrongly. "
+                "Label some of them as a class of their own, and fit again.",
+                name,
+                f"{tally.strangers:,} of {tally.rows:,}",
+                f"{tally.strangers / tally.rows:.0%}",
+                UNFAMILIAR,
             )
         if differences := tally.differences():
             _log.warning(

@@ -30,6 +30,7 @@ class Chunk(NamedTuple):
     rows: list[Row]
     answers: list[Prediction]
     places: list[list[int | str]]
+    cases: Sequence[Cases]
 
 
 class Backlog:
@@ -52,7 +53,8 @@ class Backlog:
                     *(self._cases(rows, each) for each in self.subjects), strict=True
                 )
                 advance(sum(len(rows) - len(own.places) for own in cases))
-                yield Chunk(rows, answerer.answer(cases, self.rows.name, advance), list(places))
+                answers = answerer.answer(cases, self.rows.name, advance)
+                yield Chunk(rows, answers, list(places), cases)
 
     def _cases(self, rows: list[Row], subject: Subject) -> tuple[Cases, list[int | str]]:
         """Those rows that can be answered, and each row's place among them or why it has none."""

@@ -14,6 +14,7 @@ from ots.jobs.evaluate.prefaces import with_examples
 from ots.jobs.evaluate.result import Evaluation
 from ots.jobs.evaluate.study import study
 from ots.jobs.evaluate.transfer import add_other_model, add_other_tasks
+from ots.jobs.picks import with_remembered_picks
 from ots.jobs.settings import AUTO_ENCODER
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
@@ -38,12 +39,17 @@ def run(job: Job) -> Evaluation:
         credit=job.credit,
         need_state=job.has_model or job.encoder is not None,
     )
-    tasks = {
-        key: with_examples(task, settings.examples, settings.seed) for key, task in tasks.items()
-    }
+    notes = {}
+    for key, loaded in tasks.items():
+        task, notes[key] = with_remembered_picks(loaded, settings.cache_dir)
+        tasks[key] = with_examples(task, settings.examples, settings.seed)
+    for note in dict.fromkeys(note for own in notes.values() for note in own):
+        _log.warning("%s", note)
     checks.check_tasks(job, tasks)
 
     gathered = _gather(job, tasks)
+    for key, evidence in gathered.items():
+        evidence.notes += notes[key]
     finished = {key: study(evidence, job) for key, evidence in gathered.items()}
     rules = [rule for each in finished.values() for rule in each.rules]
     return Evaluation(

@@ -58,7 +58,7 @@ def read(path: Path, wanted: Wanted) -> Table:
     )
     for column, cell in formulas.items():
         problem = f"{path.name}, cell {cell}: the formula has no saved value"
-        if column - left in positions.values():
+        if column - left in map(positions.get, wanted.columns):
             raise OtsError(f"{problem}. Open the file in a spreadsheet, recalculate, and save it.")
         if wanted.whole:
             _log.warning("%s, so the output lacks that column's results.", problem)

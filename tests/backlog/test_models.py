@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,11 @@ import pytest
 
 from ots import Calibration, Engine, Noul, OtsError
 from ots.cli.predict import main
-from ots.evaluation import audit, evaluate, predict
+from ots.evaluation import Server, audit, evaluate, predict
 from ots.jobs.backlog import reading
 from ots.jobs.backlog.answering import _source
 from ots.reading.budget import Budget
 from ots.sources.local import LocalSource
-from ots.sources.openai import OpenAiSource
 from tests.sources.servers import json_server
 from tests.sources.test_openai import completion
 from tests.support import FIXTURES, QUESTIONS, ROOT, save_encoder, save_model, scripted_server
@@ -197,7 +195,7 @@ def test_an_openai_server_predicts_and_audits(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with json_server(reply) as server:
         url, question = f"{server.url}/v1", {"warm": Noul(instructions="Warm?")}
-        source = partial(OpenAiSource, url, name="served")
+        source = Server(url, protocol="openai", name="served")
         result = evaluate(rows("Tea"), question, model=source, risk=0.2, cache_dir=tmp_path)
         found = predict(rows("Soup"), result.calibration, url=url, cache_dir=tmp_path)
         audited = audit(rows("Soup"), result.calibration, url=url, cache_dir=tmp_path)

@@ -39,12 +39,12 @@ def test_the_walk_through_runs_twice_and_loses_nothing(cli, tmp_path, tiny_model
     picked = pd.read_csv("next.csv")
     assert len(picked) == 40 and picked.refund.isna().all()
     audited = json.loads(Path("outputs/audit/audit.json").read_text())["questions"]["refund"]
-    assert (audited["rows"], audited["seen_rows"]) == (150, 0)
+    assert (audited["rows"], audited["seen_rows"]) == (100, 0)
 
-    picked["refund"] = picked.id.map(pd.read_csv("checked.csv", index_col="id").refund)
+    picked["refund"] = picked.id.map(pd.read_csv("data/tickets.csv", index_col="id").refund)
     picked.to_csv("next.csv", index=False)
     pd.concat([pd.read_csv("tickets.csv"), picked]).to_csv("tickets.csv", index=False)
-    pd.read_csv("checked.csv")[:140].to_csv("checked.csv", index=False)
+    pd.read_csv("checked.csv")[:90].to_csv("checked.csv", index=False)
     typed = {path: path.read_bytes() for path in tmp_path.glob("*.csv")}
 
     exec(snippet, {})
@@ -55,6 +55,6 @@ def test_the_walk_through_runs_twice_and_loses_nothing(cli, tmp_path, tiny_model
             arguments += ["--output", "next-2.csv"]
         cli(COMMANDS[name], *arguments)
     assert {path: path.read_bytes() for path in typed} == typed
-    assert json.loads(Path("outputs/refund/results.json").read_text())["task"]["rows"] == 390
+    assert json.loads(Path("outputs/refund/results.json").read_text())["task"]["rows"] == 340
     again = pd.read_csv("next-2.csv")
     assert len(again) == 40 and not set(again.id) & set(picked.id)

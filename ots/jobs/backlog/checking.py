@@ -166,7 +166,7 @@ class Checker:
         shortlist, listed = self._subject.rule.shortlist, self._decided.listed
         if not shortlist or listed is None:
             return
-        unlisted, known = ~listed.all(axis=1), self._is_option
+        unlisted, known = np.asarray(~listed.all(axis=1)), self._is_option
         unlisted[known] = ~listed[known, self._labels[known]]
         yield Claim(
             "shortlist",

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from ots.backends.openblas import preload_openblas
-from tests.support import save_model
+from tests.support import save_encoder, save_model
 
 preload_openblas()  # Before any test module imports MLX.
 
@@ -44,6 +44,28 @@ def run(cli, tmp_path):
         return json.loads((tmp_path / out / "results.json").read_text(encoding="utf-8"))
 
     return call
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    return save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_encoder_unasked():
+    """Under `encoder=auto`, every run on a tiny model would fetch and load a real encoder."""
+    from ots.jobs.evaluate import running
+
+    with pytest.MonkeyPatch.context() as patch:
+        real = running._try_auto_encoder
+        patch.setattr(running, "_try_auto_encoder", lambda *_: None)
+        yield real
+
+
+@pytest.fixture
+def auto_encoder(no_encoder_unasked, monkeypatch):
+    """`encoder=auto` as users have it."""
+    monkeypatch.setattr("ots.jobs.evaluate.running._try_auto_encoder", no_encoder_unasked)
 
 
 @pytest.fixture

@@ -273,4 +273,4 @@ def certify_on_split(learners, rows, split, promise, seed):
     rule = Rule.raw(rows.question).model_copy(
         update=dict(trial.scorer) | {"question": rows.question}
     )
-    return certify(rule, trial, rows, promise)
+    return certify(rule, trial, rows, promise, np.zeros(len(rows.labels), bool), guard=False)

@@ -10,7 +10,8 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.usefixtures("cli", "without_reports")
+@pytest.mark.download
+@pytest.mark.usefixtures("cli", "without_reports", "auto_encoder")
 @pytest.mark.parametrize(
     ("page", "printed"),
     [

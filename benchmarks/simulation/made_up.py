@@ -105,7 +105,7 @@ def swallowed_class(pool: Pool, random: np.random.Generator) -> Pool:
 
 
 def forwarded(pool: Pool, random: np.random.Generator) -> Pool:
-    """Each labelled row five times, with a prefix or a signature, and with nearly the same vector."""
+    """Each labelled row five times, with a prefix or a signature and nearly the same vector."""
     forms = ["{}", "RE: {}", "FW: {}", "{} Sent from my phone", "Hello, {} Kind regards"]
     if len(pool.labels) == _BACKLOG_GROUPS:
         forms = forms[:1]

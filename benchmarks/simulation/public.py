@@ -111,7 +111,7 @@ def worlds(data: Data) -> dict[str, World]:
         return World(lambda seed: sampled(pool(), labels, seed), settings)
 
     def with_strangers() -> Pool:
-        """The out-of-scope rows three times over, which makes them a good quarter of the backlog."""
+        """The out-of-scope rows three times over, about a quarter of the backlog."""
         pool = data.clinc150(["banking"], ["banking", "oos"])
         return pool.take(
             np.arange(len(pool.labels)).repeat(np.where(pool.labels == STRANGER, 3, 1))

@@ -14,7 +14,7 @@ import numpy as np
 from ots.arrays import Flags
 from ots.certify.counting import Count, Outcomes, count_both_ways, outcomes
 from ots.certify.guard import floors_against_loss
-from ots.certify.planning import outlook
+from ots.certify.planning import candidate_thresholds, outlook
 from ots.certify.shortlists import with_shortlist
 from ots.certify.trial import Trial
 from ots.learn.dataset import Dataset
@@ -117,6 +117,9 @@ class _Test:
             planned = rows.answered(trial.own).take(trial.plan_rows)
         from_errors = trial.certify == "split"
         self._outlook = outlook(planned, rows.options, promise, possible, from_errors=from_errors)
+        if trial.certify == "cross" and possible.any():  # The last must let every tested row in.
+            lowest = candidate_thresholds(sureness[possible])[-1]
+            self._outlook.thresholds[-1] = min(self._outlook.thresholds[-1], lowest)
 
     def candidate(self, at: int) -> Rule:
         least = float(np.clip(self._outlook.thresholds[at], 0, 1))

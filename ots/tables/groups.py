@@ -39,5 +39,7 @@ def originals(texts: Sequence[str]) -> list[str]:
 
 def _components(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
     links = [*((row, row) for row in range(count)), *pairs]
-    graph = coo_array((np.ones(len(links)), np.transpose(links)), shape=(count, count))
+    graph = coo_array(
+        (np.ones(len(links)), np.array(links, int).reshape(-1, 2).T), shape=(count, count)
+    )
     return list(connected_components(graph, directed=False)[1].tolist())

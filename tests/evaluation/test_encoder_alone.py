@@ -12,7 +12,7 @@ from ots import Engine, Noul, OtsError
 from ots.cli.predict import main as ots_predict
 from ots.evaluation import Server, audit, evaluate, predict
 from ots.server.app import create_app
-from tests.support import ROOT, save_encoder, scripted_server
+from tests.support import ROOT, scripted_server
 
 ASKED = {"label": Noul(instructions="Hot?")}
 
@@ -30,8 +30,8 @@ def weather(rows, seed):
 
 
 @pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    return save_encoder(tmp_path_factory.mktemp("encoder"))
+def encoder(tiny_encoder):
+    return tiny_encoder
 
 
 @pytest.fixture(scope="module")

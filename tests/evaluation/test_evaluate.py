@@ -111,7 +111,7 @@ def test_paired_differences_are_the_method_minus_raw():
     "frame", [nouls().round(1), choices(), scores()], ids=["noul", "choice", "score"]
 )
 def test_the_saved_rule_gives_the_figures_that_the_report_shows(frame):
-    result = evaluated(frame)
+    result = evaluated(frame, certify="split")
     result.save("out")
     ((name, results),), rows = result.results.items(), result.predictions
     decided = Calibration.load("out/calibration.json").apply(frame)
@@ -167,8 +167,13 @@ def test_no_engine_takes_a_calibration_of_columns(tiny_model):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"risk": 5}, "risk is 5. It should be less than 1"),
+        ({"risk": 5}, "risk is 5. It should be less than or equal to 1"),
         ({"miss": "on"}, "miss is 'on'"),
+        ({"miss": {"maybe": 0.1}}, "miss names 'maybe', and the labels are 'no', 'yes'"),
+        ({"miss": {"yes": 10}}, "miss is"),
+        ({"risk": 1}, "nothing else is promised"),
+        ({"certify": "both"}, "'cross' or 'split'"),
+        ({"unfamiliar": -1}, "unfamiliar is -1"),
         ({"head": "yes"}, "'auto', 'always', 'only' or 'never'"),
         ({"head": "only"}, "needs hidden states"),
         ({"tolerance": 1}, "only a score"),
@@ -189,8 +194,8 @@ def test_a_mistake_is_an_ots_error(keywords, message):
 
 
 def test_with_nothing_to_answer_the_remedies_are_named():
-    with pytest.raises(OtsError, match=r"Give a model, or .*probabilities="):
-        evaluate(nouls(40), REFUND)
+    with pytest.raises(OtsError, match=r"Give model=, or .*probabilities="):
+        evaluate(nouls(40), REFUND, encoder=None)
 
 
 def test_a_notebook_shows_the_report():
@@ -214,7 +219,7 @@ def test_several_questions_share_each_document_and_one_calibration(
         return read(reader, plans, *rest)
 
     monkeypatch.setattr(Reader, "read", recording)
-    result = evaluate(frame, questions, model=engine, head="never")
+    result = evaluate(frame, questions, model=engine, head="never", certify="split")
     assert sorted(documents) == sorted(frame.text)
     assert [path.name for path in tmp_path.iterdir()] == [".ots_cache"]
     result.save("out")
@@ -246,10 +251,15 @@ def test_a_calibration_applies_to_its_own_frame_however_the_labels_are_spelt():
         refund=lambda frame: frame.refund == "yes", p_no=lambda frame: 1 - frame.p_refund
     )
     for frame, result in (
-        (stars, evaluated(stars)),
+        (stars, evaluated(stars, certify="split")),
         (
             sides,
-            evaluate(sides, REFUND, probabilities={"refund": {"yes": "p_refund", "no": "p_no"}}),
+            evaluate(
+                sides,
+                REFUND,
+                certify="split",
+                probabilities={"refund": {"yes": "p_refund", "no": "p_no"}},
+            ),
         ),
     ):
         assert result.calibration.apply(frame).probabilities == pytest.approx(

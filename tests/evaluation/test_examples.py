@@ -22,7 +22,9 @@ ROWS = pd.DataFrame(
 
 @pytest.mark.parametrize("head", ["never", "only"])
 def test_examples_are_in_no_score_and_serving_shows_the_same(engine, tiny_model, tmp_path, head):
-    result = evaluate(ROWS, ASKED, model=engine, examples=2, head=head, text=False)
+    result = evaluate(
+        ROWS, ASKED, model=engine, examples=2, head=head, text=False, certify="split", unfamiliar=0
+    )
     page = result.save("out").read_text()
     saved = json.loads((tmp_path / "out/calibration.json").read_text())
     preface = saved["corrections"][0]["preface"]
@@ -95,6 +97,7 @@ def test_picked_rows_fit_and_never_certify(picked):
     frame = nouls().assign(
         ots_sample=["picked"] * picked + ["random"] * 100 + [None] * (400 - picked)
     )
-    roles = evaluated(frame).predictions.role
-    assert set(roles[:picked]) == {"fit"}
-    assert (roles == "certify").sum() == (500 - picked) * 3 / 4
+    for certify, share in (("split", 3 / 4), ("cross", 1)):
+        roles = evaluated(frame, certify=certify).predictions.role
+        assert set(roles[:picked]) == {"fit"}
+        assert (roles == "certify").sum() == (500 - picked) * share

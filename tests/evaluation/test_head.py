@@ -47,10 +47,10 @@ def test_a_head_is_certified_saved_and_served_to_its_own_question_alone(
     engine, tiny_model, tmp_path, head
 ):
     frame = rows()
-    result = evaluate(frame, QUESTIONS, model=engine, head=head)
+    result = evaluate(frame, QUESTIONS, model=engine, head=head, certify="split")
     result.save("out")
     saved = (tmp_path / "out/calibration.json").read_text()
-    assert json.loads(saved)["format_version"] == 2
+    assert json.loads(saved)["format_version"] == 3
     assert not any(word in saved for word in WORDS)
     with Engine(
         tiny_model, backend="mlx", dtype="float32", calibration="out/calibration.json"
@@ -123,7 +123,7 @@ def test_shuffled_labels_give_no_gain_and_no_certificate(engine):
 
 def test_an_encoder_feeds_a_head_beside_a_model_or_beside_columns(engine, tiny_model, tmp_path):
     frame, asked, encoder = rows(), {"noul": QUESTIONS["noul"]}, save_encoder(tmp_path / "encoder")
-    result = evaluate(frame, asked, probabilities={"noul": "p"}, encoder=encoder)
+    result = evaluate(frame, asked, probabilities={"noul": "p"}, encoder=encoder, certify="split")
     assert (result.results["noul"].recommended, result.results["noul"].head.sources) == (
         "head",
         ["encoder"],
@@ -133,7 +133,7 @@ def test_an_encoder_feeds_a_head_beside_a_model_or_beside_columns(engine, tiny_m
     with pytest.raises(OtsError, match="Pass documents="):
         result.calibration.apply(frame)
 
-    result = evaluate(frame, asked, model=engine, encoder=encoder)
+    result = evaluate(frame, asked, model=engine, encoder=encoder, certify="split")
     assert set(result.calibration.corrections[0].head.probes) == {"states", "encoder"}
     answer = (
         Engine(tiny_model, dtype="float32", calibration=result.calibration)
@@ -162,5 +162,5 @@ def test_auto_does_without_states_that_an_architecture_cannot_give(tmp_path, mon
     monkeypatch.setattr("ots.backends.torch.EIGHTHS", ())
     folder, asked = save_model(tmp_path / "plain", "mamba", state_size=8), {"noul": Noul()}
     assert "head" not in evaluate(rows(10), asked, model=folder).results["noul"].methods
-    with pytest.raises(OtsError, match="Use head=never"):
+    with pytest.raises(OtsError, match='Use head="never"'):
         evaluate(rows(10), asked, model=folder, head="always")

@@ -39,12 +39,38 @@ RUNS = {
     "a class lost in a few large groups": (
         with_lost_groups(),
         {"group": "who", "seed": 1},
-        ["counting each group of rows once", "Counting every row, a class loses more"],
+        [REFUSED, "a few large groups hold many of the rows"],
     ),
     "mostly picked rows": (
         nouls(640).assign(ots_sample=["picked"] * 600 + ["random"] * 40),
         {},
         [REFUSED, "40 random rows are too few"],
+    ),
+    "few random rows under the cross": (
+        nouls(640).assign(ots_sample=["picked"] * 600 + ["random"] * 40),
+        {"certify": "cross"},
+        [REFUSED, "40 random rows are too few"],
+    ),
+    "only picked rows under the cross": (
+        nouls().assign(ots_sample="picked"),
+        {"certify": "cross"},
+        [REFUSED, "0 random rows", "drawn at random"],
+    ),
+    "ten rows under the cross": (nouls(10), {"certify": "cross"}, [REFUSED, "however good"]),
+    "a rare class left unguarded under the cross": (
+        nouls(1000, 0.03, 0),
+        {"miss": 1, "certify": "cross"},
+        ["^100%", "0 were automated rightly, 30 wrongly", "miss=0.25"],
+    ),
+    "a document that is often repeated and wrong": (
+        pd.concat(
+            [
+                nouls(400, signal=5).assign(text=lambda rows: rows.index),
+                pd.DataFrame({"refund": "no", "p_refund": 0.99, "text": ["away"] * 100}),
+            ]
+        ),
+        {"certify": "cross"},
+        [REFUSED, "too many rows would be wrong"],
     ),
     "only picked rows": (
         nouls().assign(ots_sample="picked"),
@@ -75,7 +101,7 @@ RUNS = {
     "a rare class and no signal": (
         nouls(1000, 0.03, 0),
         {},
-        [REFUSED, "more labels will not change that"],
+        [REFUSED, "no more about the labels than chance"],
     ),
     "a rare class left unguarded": (
         nouls(1000, 0.03, 0),
@@ -120,7 +146,7 @@ RUNS = {
 @pytest.mark.parametrize("name", RUNS)
 def test_the_verdict_decides_in_a_few_sentences_and_names_one_step(name):
     frame, keywords, expected = RUNS[name]
-    result = evaluated(frame, **keywords)
+    result = evaluated(frame, **{"certify": "split"} | keywords)
     (results,) = result.results.values()
     for pattern in expected:
         assert re.search(pattern, result.verdict), result.verdict
@@ -128,9 +154,9 @@ def test_the_verdict_decides_in_a_few_sentences_and_names_one_step(name):
     everything = result.verdict + " ".join(
         f"{f.answer} {f.detail}" for f in calibration_findings(results)
     )
-    assert "arrowly" not in everything
+    assert "arrowly" not in everything and "will not change" not in everything
     assert (results.threshold.labels_needed or 0) <= 5000
-    assert all(float(rate) <= 15 for rate in re.findall(r"About ([\d.]+)%", everything))
+    assert all(float(rate) <= 15 for rate in re.findall(r"([\d.]+)% With risk=", everything))
     if "no signal" in name:
         assert "label more" not in everything
     assert (results.threshold.reason is None) == (results.threshold.min_probability is not None)
@@ -171,7 +197,7 @@ def test_the_page_shows_the_slope_and_every_note_that_the_file_holds():
     assert "slope is negative" in correction.note
 
 
-def test_a_class_that_is_lost_among_many_is_not_green():
+def test_a_class_that_is_lost_among_many_is_held_back_or_else_not_green():
     labels, names = (
         np.random.default_rng(0).choice(12, 2000, p=[0.03, *[0.97 / 11] * 11]),
         list("abcdefghijkl"),
@@ -180,7 +206,12 @@ def test_a_class_that_is_lost_among_many_is_not_green():
         kind=np.array(names)[labels]
     )
     asked = {"kind": Choice(criteria=dict.fromkeys(names))}
-    result = evaluate(frame, asked, probabilities={"kind": {name: name for name in names}})
+    columns = {"kind": {name: name for name in names}}
+    guarded = evaluate(frame, asked, probabilities=columns)
+    decided = guarded.calibration.apply(frame)
+    assert (decided.automatable == (labels > 1)).all()
+
+    result = evaluate(frame, asked, probabilities=columns, miss=1)
     decision = decide(result.results["kind"])
     assert (decision.tone, decision.command) == ("warn", "evaluate(..., miss=0.25)")
     assert "fares worst is 'a'" in decision.detail
@@ -201,7 +232,9 @@ def test_a_small_models_answers_on_real_rare_classes(name, limit, expected):
     frame = pd.read_csv(SHARED / "data/nlupp/banking.csv").join(
         pd.read_parquet(FIXTURES / "verdicts/nlupp.parquet")
     )
-    result = evaluate(frame, {name: Noul()}, probabilities={name: f"p_{name}"}, limit=limit)
+    result = evaluate(
+        frame, {name: Noul()}, probabilities={name: f"p_{name}"}, limit=limit, certify="split"
+    )
     assert re.search(expected, result.verdict), result.verdict
 
 

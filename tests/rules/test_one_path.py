@@ -50,9 +50,10 @@ def script(monkeypatch, shares_of):
 def moved_onto_a_row(calibration, shares):
     """The threshold, put exactly where some rows are."""
     (rule,) = calibration.corrections
-    sureness = rule.threshold.sureness(calibration.apply(shares).probabilities)
+    decided = calibration.apply(shares)
+    sureness = rule.threshold.sureness(decided.probabilities, decided.picks, decided.options)
     least = float(np.sort(sureness)[ROWS // 3])
-    threshold = rule.threshold.model_copy(update={"min_probability": least})
+    threshold = rule.threshold.model_copy(update={"min_probability": least, "held_back": None})
     rules = [rule.model_copy(update={"threshold": threshold})]
     return calibration.model_copy(update={"corrections": rules}), sureness >= least
 
@@ -98,6 +99,7 @@ def test_given_probabilities_are_decided_alike(kind, seed, tmp_path):
         {"label": QUESTIONS[kind]},
         probabilities={"label": columns},
         risk=RISK,
+        certify="split",  # Under the cross, the certifying rows have their held-out answers.
         tolerance=int(kind == "score" and seed == 0),
     )
     result.calibration.save(tmp_path / "c.json")
@@ -124,7 +126,9 @@ def test_a_models_answers_are_decided_alike(kind, tiny_model, tmp_path, monkeypa
         },
     )
     keywords = {"model": tiny_model, "cache_dir": tmp_path}
-    result = evaluate(frame, {"label": question}, risk=RISK, head="never", **keywords)
+    result = evaluate(
+        frame, {"label": question}, risk=RISK, head="never", certify="split", **keywords
+    )
     assert_certified_alike(result, assert_jobs_agree(frame, shares, result.calibration, **keywords))
 
     moved, expected = moved_onto_a_row(result.calibration, shares)

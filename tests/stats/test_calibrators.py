@@ -128,7 +128,7 @@ def test_more_labels_bring_the_learning_curve_down_to_the_truth():
 @pytest.mark.parametrize("seed", range(30))
 def test_noise_never_ships_a_slope_that_reverses_the_ranking(seed):
     noise = noul_sample(125, seed)._replace(labels=(np.arange(125) < seed % 6).astype(int))
-    fit = standard_correction("noul").fit_to_ship(dataset(noise), 0).scorer
+    fit = standard_correction("noul").fit(dataset(noise), 0).scorer
     assert fit.scale > 0
     assert np.exp(fit.logprobs({"logits": noise.logprobs}))[:, 1].mean() < 0.08
 
@@ -136,4 +136,4 @@ def test_noise_never_ships_a_slope_that_reverses_the_ranking(seed):
 def test_labels_that_are_clearly_reversed_do_ship_one():
     sample = noul_sample(125, 0)
     sample = sample._replace(labels=1 - sample.labels)
-    assert standard_correction("noul").fit_to_ship(dataset(sample), 0).scorer.scale < 0
+    assert standard_correction("noul").fit(dataset(sample), 0).scorer.scale < 0

@@ -3,19 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import log_softmax
-from sklearn.kernel_ridge import KernelRidge
+from sklearn.covariance import ShrunkCovariance
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from sklearn.preprocessing import normalize
 
 from ots.certify.split import split_rows
-from ots.learn import heads
+from ots.learn import heads, linear
 from ots.learn.dataset import Sample
 from ots.learn.heads import HeadLearner
 from ots.learn.learners import standard_correction
 from ots.learn.learning import head_curve
-from ots.learn.ridge import Ridge
 from ots.learn.selection import recommend
 from ots.learn.tfidf import cross_fit_tfidf
+from ots.rules.head import EncoderUsed
 from ots.rules.promises import Promise
 from tests.support import certify_on_split, dataset
 
@@ -31,20 +33,49 @@ def planted(rows=300, options=2, hidden=0.5, logits=1.0, seed=0):
 
 
 def answers_to(rows, seen, unseen):
-    return HeadLearner().fit(rows.take(seen)).logprobs(rows.take(unseen).features)
+    return HeadLearner().fit(rows.take(seen), 0).scorer.logprobs(rows.take(unseen).features)
 
 
-@pytest.mark.parametrize("penalty", [0.03, 3])
-def test_held_out_scores_equal_scikit_learn_refitted_without_each_group(penalty):
+def test_the_linear_learners_equal_scikit_learns():
     random = np.random.default_rng(0)
-    inputs, targets = random.normal(size=(40, 60)), random.normal(size=(40, 3))
-    groups = random.integers(22, size=40)
-    ours = Ridge(inputs @ inputs.T, targets, groups).solve(penalty)
-    theirs = KernelRidge(alpha=penalty)
-    assert ours.dual == pytest.approx(theirs.fit(inputs, targets).dual_coef_)
-    assert ours.held_out == pytest.approx(
-        cross_val_predict(theirs, inputs, targets, groups=groups, cv=LeaveOneGroupOut())
-    )
+    labels = random.integers(3, size=200)
+    vectors = (random.normal(size=(200, 12)) + random.normal(size=(3, 12))[labels]) / 5
+    vectors = (vectors - vectors.mean(axis=0)).astype(np.float32)
+
+    weights, intercept = linear.ridge(vectors, labels, 3, penalty=3)
+    theirs = Ridge(alpha=3).fit(vectors, np.eye(3)[labels])
+    assert vectors @ weights + intercept == pytest.approx(theirs.predict(vectors), abs=1e-4)
+
+    for kept in (labels < 3, labels > 0):  # With a class missing, too.
+        weights, intercept = linear.logistic(vectors[kept], labels[kept], 3)
+        theirs = LogisticRegression(C=30, class_weight="balanced", tol=1e-3).fit(
+            vectors[kept], labels[kept]
+        )
+        ours = np.exp(log_softmax((vectors @ weights + intercept)[:, theirs.classes_], axis=1))
+        assert ours == pytest.approx(theirs.predict_proba(vectors), abs=1e-3)
+
+    # Adding a 384th of the trace is shrinking by this much towards its mean over 12 directions.
+    shrunk = ShrunkCovariance(shrinkage=12 / (384 + 12))
+    theirs = LinearDiscriminantAnalysis("lsqr", covariance_estimator=shrunk).fit(vectors, labels)
+    weights, _ = linear.discriminant(vectors, labels, 3)
+    assert normalize(weights.T) == pytest.approx(normalize(theirs.coef_), abs=1e-3)
+
+
+def test_a_held_out_answer_does_not_know_its_own_label():
+    sample, _ = planted(120, hidden=0, logits=0)
+    wide = np.random.default_rng(1).normal(size=(120, 1, 500))
+    held_out = HeadLearner().fit(dataset(sample, states=wide), 0).held_out
+    assert log_loss(sample.labels, np.exp(held_out)) > 0.66
+
+
+def test_each_source_is_also_scored_alone():
+    sample, states = planted(hidden=0.5)
+    noise = np.random.default_rng(1).normal(size=(300, 1, 20))
+    encoder = EncoderUsed(name="", revision=None, weights="")
+    rows = replace(dataset(sample, states=states, encoder=noise), encoder=encoder)
+    alone = HeadLearner().fit(rows, 0).alone
+    losses = {name: log_loss(sample.labels, np.exp(each)) for name, each in alone.items()}
+    assert losses["states"] < 0.2 < 0.66 < losses["encoder"]
 
 
 @pytest.mark.parametrize(("options", "ordered"), [(2, False), (5, True), (12, False)])
@@ -64,7 +95,7 @@ def test_a_head_is_recommended_only_when_it_is_clearly_better(hidden, expected, 
     sample, states = planted(hidden=hidden, seed=seed)
     rows = dataset(sample, states=states)
     learners = {"platt": standard_correction("noul"), "head": HeadLearner()}
-    held_out = {name: learner.cross_fit(rows, 0) for name, learner in learners.items()}
+    held_out = {name: learner.fit(rows, 0).held_out for name, learner in learners.items()}
     assert recommend(held_out, rows, 0) == expected
 
 
@@ -73,7 +104,9 @@ def test_copies_in_a_group_do_not_make_a_head_sure_of_noise():
     rows = np.arange(100).repeat(4)
     sample, states = sample.take(rows), states[rows]
     assert (
-        log_loss(sample.labels, np.exp(HeadLearner().cross_fit(dataset(sample, states=states), 0)))
+        log_loss(
+            sample.labels, np.exp(HeadLearner().fit(dataset(sample, states=states), 0).held_out)
+        )
         < 0.75
     )
 
@@ -91,7 +124,7 @@ def test_nothing_that_is_fitted_sees_the_rows_that_certify():
     states[held], sample.labels[held], sample.logprobs[held] = 3 * states[held], 0, np.log(0.5)
     second = certify(sample, states)
     assert (first.rule.threshold is None, second.rule.threshold is None) == (False, True)
-    assert (first.trial.expected.logprobs == second.trial.expected.logprobs).all()
+    assert (first.trial.unseen == second.trial.unseen)[split.fit_rows].all()
     assert first.trial.scorer == second.trial.scorer
 
 
@@ -115,15 +148,16 @@ def test_past_the_most_rows_a_sample_is_fitted_and_the_rest_are_held_out(monkeyp
     monkeypatch.setattr(heads, "MAX_FIT_ROWS", 50)
     sample, states = planted()
     rows = dataset(sample, states=states)
-    scorer, held_out = HeadLearner().fit_to_ship(rows, 0)
-    assert (held_out == scorer.logprobs(rows.features)).all(axis=1).sum() == 250
+    fitted = HeadLearner().fit(rows, 0)
+    own = fitted.scorer.logprobs(rows.features)
+    assert np.isclose(fitted.held_out, own, rtol=1e-4, atol=0).all(axis=1).sum() == 250
 
 
 def test_the_curve_shows_what_labels_buy():
     sample, states = planted(800, 8, hidden=0.2, logits=0)
     head, rows = HeadLearner(), dataset(sample, states=states)
-    curve = head_curve(head, head.cross_fit(rows, 0), rows, 0)
-    assert [point.labels for point in curve.points] == [80, 160, 320, 640]
+    curve = head_curve(head.fit(rows, 0).held_out, rows, 0)
+    assert [point.labels for point in curve.points] == [100, 200, 400, 800]
     accuracies = [point.accuracy.value for point in curve.points]
     assert accuracies == sorted(accuracies)
     assert curve.last_doubling.accuracy.value == pytest.approx(accuracies[-1] - accuracies[-2])

@@ -3,13 +3,11 @@ import pytest
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
 from scipy import stats
 
-from ots import Noul
 from ots.certify import planning, promises, thresholds
 from ots.certify.split import fitting_groups, split_rows
 from ots.learn.dataset import Sample
 from ots.learn.learners import learners_for
-from ots.rules.promises import Promise, Threshold
-from ots.rules.rule import Rule
+from ots.rules.promises import Promise
 from tests.support import certify_on_split, dataset, from_gaps, noul_sample
 
 FITTERS = learners_for(dataset(noul_sample(10, 0)))
@@ -24,7 +22,8 @@ def certify(fitters, sample, seed):
 
 
 def labels_needed(logprobs, labels, groups):
-    return planning.labels_needed(logprobs, labels, groups, FIVE_PERCENT, lambda n: 3 * n // 4)
+    sample = Sample(logprobs, labels, np.arange(len(labels)))
+    return planning.labels_needed(sample, ["no", "yes"], groups, FIVE_PERCENT, lambda n: 3 * n // 4)
 
 
 def test_p_values_equal_scipy_and_mapie():
@@ -39,16 +38,8 @@ def test_p_values_equal_scipy_and_mapie():
 
 
 def test_the_sequence_stops_at_its_first_failure():
-    top = np.repeat([0.99, 0.9, 0.8], [100, 20, 5000])
-    tested, labels = np.log(np.column_stack([top, 1 - top])), (top == 0.9).astype(int)
-    common = {"question": Noul(), "risk": 0.05, "coverage": 0, "certified_on_groups": 1}
-    candidates = [
-        Rule.raw(Noul()).model_copy(
-            update={"threshold": Threshold(min_probability=least, **common)}
-        )
-        for least in (0.95, 0.85, 0.5)
-    ]
-    assert thresholds.last_to_pass(candidates, Sample(tested, labels, labels)) is candidates[0]
+    assert thresholds.walk(1, 5, [False, True, True, False, True].__getitem__) == 2
+    assert thresholds.walk(0, 2, [False, True].__getitem__) is None
 
 
 @pytest.mark.parametrize("wrong_rows", [slice(100), slice(400, 500), slice(None, None, 5)])
@@ -58,7 +49,9 @@ def test_ties_are_never_split(wrong_rows):
     sample = Sample(from_gaps(np.full(500, 60.0)), labels, np.arange(500))
     certificate = certify(FITTERS, sample, 0)
     assert certificate.rule.threshold is None
-    assert certificate.attainable_risk > 0.15
+    rows = dataset(sample)
+    lenient = certify_on_split(FITTERS, rows, split_rows(rows.groups, 125, 0), Promise(risk=0.3), 0)
+    assert lenient.rule.threshold.coverage == 1
 
 
 def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
@@ -70,7 +63,7 @@ def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
     flipped = np.where(np.isin(sample.groups, tested), 1 - sample.labels, sample.labels)
     second = certify(FITTERS, sample._replace(labels=flipped), 0)
     assert second.trial.scorer == first.trial.scorer
-    assert second.attainable_coverage == first.attainable_coverage
+    assert (second.trial.unseen == first.trial.unseen).all()
     assert second.rule.threshold is None
 
 
@@ -132,22 +125,18 @@ def test_the_most_errors_that_pass_are_those_of_an_exact_test(rate):
 
 
 @pytest.mark.parametrize(
-    ("counts", "miss", "tolerance", "expected"),
+    ("counts", "tolerance", "expected"),
     [
-        ([97, 3], "auto", 0, 0.25),
-        ([90, 10], "auto", 0, 0.25),
-        ([89, 11], "auto", 0, None),
-        ([49, 48, 3], "auto", 0, None),
-        ([2, 30, 35, 30, 3], "auto", 1, 0.25),
-        ([97, 3], 1, 0, None),
-        ([50, 50], 0.1, 0, 0.1),
+        ([97, 3], 0, 0.25),
+        ([90, 10], 0, 0.25),
+        ([89, 11], 0, None),
+        ([49, 48, 3], 0, None),
+        ([2, 30, 35, 30, 3], 1, 0.25),
     ],
 )
-def test_auto_guards_the_classes_where_one_answer_would_nearly_do(
-    counts, miss, tolerance, expected
-):
+def test_auto_guards_the_classes_where_one_answer_would_nearly_do(counts, tolerance, expected):
     labels = np.repeat(np.arange(len(counts)), counts)
-    assert promises.choose_promise(0.05, miss, tolerance, labels, np.arange(100)).miss == expected
+    assert promises.auto_miss(tolerance, labels, np.arange(100)) == expected
 
 
 @pytest.mark.parametrize(

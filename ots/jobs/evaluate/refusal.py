@@ -20,6 +20,7 @@ from ots.tables.examples import Task
 
 # An AUC or an accuracy whose interval reaches this may yet turn out to be useful.
 _MIGHT_SERVE = 0.8
+_UNEVEN = 0.6  # Of their number, groups of very different sizes are worth less than this.
 _RARE_ROWS = 2 * FEWEST_OF_A_CLASS  # With fewer, a forecast for the class is a guess.
 
 
@@ -46,7 +47,9 @@ def explain_refusal(
     )
     limits = promise.miss_limits(options)
     cause: Cause
-    if shipment.certificate and shipment.certificate.fails_only_by_row:
+    # Among groups of like size, one way of counting fails and the other passes only by luck.
+    uneven = effective_count(task.groups) < _UNEVEN * task.group_count
+    if uneven and shipment.certificate and shipment.certificate.fails_only_by_row:
         cause, needed = _cause_by_row(shipper, groups), None
     else:
         share = 1 - FIT_SHARE if shipper.certify == "split" else 1

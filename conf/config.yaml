@@ -93,6 +93,8 @@ hydra:
 
         ots-run model=granite-350m task=tickets
         ots-run model=granite-350m task=file task.path=FILE task.label=COLUMN "task.question='...?'"
+
+      With --force, a run may replace files that are not its own untouched output.
   callbacks:
     sweep:
       _target_: experiments.sweep.SweepWatcher

@@ -10,17 +10,18 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.download
-@pytest.mark.usefixtures("cli", "without_reports", "auto_encoder")
+@pytest.mark.usefixtures("cli", "without_reports")
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
         ("docs/python.md", r"dirichlet +macro_f1 +0\.\d+"),
-        ("README.md", r"\d+% of answers can be automated"),
+        pytest.param("README.md", r"\d+% of answers can be automated", marks=pytest.mark.download),
         ("docs/serving.md", r"0\.\d+ (billing|shipping)"),
     ],
 )
-def test_the_examples_run(page, printed, tiny_model, tmp_path, capsys):
+def test_the_examples_run(page, printed, tiny_model, tmp_path, capsys, request):
+    if page == "README.md":  # The tiny model knows nothing, so the real encoder has to certify.
+        request.getfixturevalue("auto_encoder")
     (tmp_path / "data").mkdir()
     shutil.copy(ROOT / "data/tickets.csv", tmp_path / "data")
     program = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))

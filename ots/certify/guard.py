@@ -1,5 +1,7 @@
 """Hold back an answer that swallows another class, and leave the other answers alone."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ots.arrays import Floats, Indices
@@ -11,15 +13,23 @@ _GAP = 1e-3  # Of what is left to certainty. A row that is served alone is round
 _ROUNDING = 1e-6
 
 
+class Floors(NamedTuple):
+    by_answer: Floats  # The sureness that each answer needs. It may be above 1.
+    by_class: Floats  # The highest floor that each class's errors set.
+
+    @classmethod
+    def none(cls, options: int) -> "Floors":
+        return cls(np.zeros(options), np.zeros(options))
+
+
 def floors_against_loss(
     sureness: Floats, picks: Indices, wrong: np.ndarray, labels: Indices, options: int
-) -> tuple[Floats, Floats]:
-    """The sureness that each answer needs, and for each class the highest floor that it set.
+) -> Floors:
+    """A class is being lost if clearly more than `AUTO_MISS` of its rows get a wrong answer.
 
-    A class is being lost if clearly more than `AUTO_MISS` of its rows get a wrong answer. Those
-    answers then need more than all but the few surest of its errors. A floor may be above 1.
+    Those answers must then be surer than all but the few surest of its errors.
     """
-    floors, by_class = np.zeros(options), np.zeros(options)
+    floors = Floors.none(options)
     for option, rows in enumerate(np.bincount(labels, minlength=options)):
         lost = np.flatnonzero(wrong & (labels == option))
         if chance_of_so_many(len(lost), rows, AUTO_MISS) > 1 - CONFIDENCE:
@@ -27,6 +37,6 @@ def floors_against_loss(
         allowed = max(int(most_errors(np.array([rows]), AUTO_MISS)[0]), 0)
         stopped = lost[np.argsort(-sureness[lost], kind="stable")[allowed:]]
         above = sureness[stopped] + _GAP * (1 - sureness[stopped]) + _ROUNDING
-        np.maximum.at(floors, picks[stopped], above)
-        by_class[option] = above.max()
-    return floors, by_class
+        np.maximum.at(floors.by_answer, picks[stopped], above)
+        floors.by_class[option] = above.max()
+    return floors

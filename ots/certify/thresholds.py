@@ -13,8 +13,8 @@ import numpy as np
 
 from ots.arrays import Flags
 from ots.certify.counting import Count, Outcomes, count_both_ways, outcomes
-from ots.certify.guard import floors_against_loss
-from ots.certify.planning import candidate_thresholds, outlook
+from ots.certify.guard import Floors, floors_against_loss
+from ots.certify.planning import Outlook, candidate_thresholds, outlook
 from ots.certify.shortlists import with_shortlist
 from ots.certify.trial import Trial
 from ots.learn.dataset import Dataset
@@ -53,7 +53,8 @@ def certify(
 
     With `guard`, an answer that swallows another class is held back.
     """
-    test = _Test(rule, trial, rows, promise, withheld, guard)
+    plan = _plan(rule, trial, rows, promise, withheld, guard=guard)
+    test = _Test(rule, trial, rows, promise, withheld, plan)
     passed, found = test.last_to_pass(by_row=True), None
     if passed is None:
         rule = rule.model_copy(update={"gate": None})  # Every row goes to a person anyway.
@@ -83,7 +84,37 @@ def walk(start: int, stop: int, passes: Callable[[int], bool]) -> int | None:
     return last
 
 
+class _Plan(NamedTuple):
+    """All that is fixed before the first test."""
+
+    outlook: Outlook
+    floors: Floors
+
+
+def _plan(
+    rule: Rule, trial: Trial, rows: Dataset, promise: Promise, withheld: Flags, *, guard: bool
+) -> _Plan:
+    unseen, own = (rows.answered(each).take(trial.plan_rows) for each in (trial.unseen, trial.own))
+    picks, options = rule.decide(unseen.logprobs).picks, rows.options
+    sureness = promise.sureness(np.exp(unseen.logprobs), picks, options)
+    floors = Floors.none(len(options))
+    if guard:
+        # Rows that tie get one probability from the rule, and several from the folds.
+        highest = np.maximum(sureness, promise.sureness(np.exp(own.logprobs), picks, options))
+        wrong = promise.wrong(picks, unseen.labels)
+        floors = floors_against_loss(highest, picks, wrong, unseen.labels, len(options))
+    possible = (sureness >= floors.by_answer[picks]) & ~withheld[trial.plan_rows]
+    # A correction's thresholds lie between its own values, and so split no tie.
+    planned = unseen if rule.head else own
+    view = outlook(planned, options, promise, possible, from_errors=trial.certify == "split")
+    if trial.certify == "cross" and possible.any():  # The last must let every tested row in.
+        view.thresholds[-1] = min(view.thresholds[-1], candidate_thresholds(sureness[possible])[-1])
+    return _Plan(view, floors)
+
+
 class _Test:
+    """The candidates are the rule with each of the plan's thresholds, by their places."""
+
     def __init__(
         self,
         rule: Rule,
@@ -91,39 +122,17 @@ class _Test:
         rows: Dataset,
         promise: Promise,
         withheld: Flags,
-        guard: bool,
+        plan: _Plan,
     ) -> None:
         self._rule, self._trial, self._rows = rule, trial, rows
         self._promise, self._withheld = promise, withheld
+        self._outlook, self._floors = plan
         self._miss = promise.miss_limits(rows.options)
         self._counts = cache(self._count)
 
-        planned = rows.answered(trial.unseen).take(trial.plan_rows)
-        picks = rule.decide(planned.logprobs).picks
-        sureness = promise.sureness(np.exp(planned.logprobs), picks, rows.options)
-        self._floors = self._floors_by_class = np.zeros(len(rows.options))
-        if guard:
-            # Rows that tie get one probability from the rule, and several from the folds.
-            own = promise.sureness(np.exp(trial.own[trial.plan_rows]), picks, rows.options)
-            self._floors, self._floors_by_class = floors_against_loss(
-                np.maximum(sureness, own),
-                picks,
-                promise.wrong(picks, planned.labels),
-                planned.labels,
-                len(rows.options),
-            )
-        possible = (sureness >= self._floors[picks]) & ~withheld[trial.plan_rows]
-        if not rule.head:  # Thresholds then lie between the rule's own values, and split no tie.
-            planned = rows.answered(trial.own).take(trial.plan_rows)
-        from_errors = trial.certify == "split"
-        self._outlook = outlook(planned, rows.options, promise, possible, from_errors=from_errors)
-        if trial.certify == "cross" and possible.any():  # The last must let every tested row in.
-            lowest = candidate_thresholds(sureness[possible])[-1]
-            self._outlook.thresholds[-1] = min(self._outlook.thresholds[-1], lowest)
-
     def candidate(self, at: int) -> Rule:
         least = float(np.clip(self._outlook.thresholds[at], 0, 1))
-        floors = zip(self._rows.options, self._floors.tolist(), strict=True)
+        floors = zip(self._rows.options, self._floors.by_answer.tolist(), strict=True)
         held_back = {name: floor if floor <= 1 else None for name, floor in floors if floor > least}
         threshold = Threshold(
             **dict(self._promise),
@@ -139,7 +148,7 @@ class _Test:
     def last_to_pass(self, *, by_row: bool) -> int | None:
         trial, rows, risk = self._trial, self._rows, self._promise.risk
         # Automating a few rows at random would keep a promise about classes too.
-        about_classes = self._promise.miss is not None or self._floors.any()
+        about_classes = self._promise.miss is not None or self._floors.by_answer.any()
         tested = rows.answered(trial.unseen).take(trial.test_rows)
         if about_classes and signal_scores(*tested).max() < _CLEAR_SIGNAL:
             return None
@@ -170,7 +179,7 @@ class _Test:
         if trial.certify == "split":
             return counts
         # A floor sits just above errors that were seen, so the next such error may clear it.
-        extra = int((self._floors_by_class > self._outlook.thresholds[at]).sum())
+        extra = int((self._floors.by_class > self._outlook.thresholds[at]).sum())
         by_group, by_row = counts[0]
         counts[0] = by_group.with_more_errors(extra), by_row.with_more_errors(extra)
         # The folds may split rows that tie, and the rule that ships takes all of them or none.

@@ -85,7 +85,7 @@ def exposure_warning(address: str, api_key: str | None) -> str | None:
     return f"Anyone who can reach {address} can use this server: it has no key. Set OTS_API_KEY."
 
 
-class Server(uvicorn.Server):
+class StoppableServer(uvicorn.Server):
     """Left to itself, uvicorn would wait for ever on a client that has stalled."""
 
     def __init__(self, engine: Engine, api_key: str | None) -> None:
@@ -115,14 +115,14 @@ def main() -> None:
             with Engine(**settings) as engine:
                 manner = "together" if engine.batches() else "one at a time"
                 log.info("Requests that wait are read %s", manner)
-                _serve(Server(engine, api_key), listener)
+                _serve(StoppableServer(engine, api_key), listener)
     except (OtsError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
-def _serve(server: Server, listener: socket.socket) -> None:
+def _serve(server: StoppableServer, listener: socket.socket) -> None:
     listener.listen()
     # uvicorn finishes what is running and then raises the signal again, which ends here.
     for stop in (signal.SIGTERM, signal.SIGINT):

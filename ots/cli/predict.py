@@ -16,7 +16,7 @@ def _predict(given: argparse.Namespace) -> None:
     from ots.rules.predictor import UNFAMILIAR
     from ots.tables.cells import listed
     from ots.tables.fields import Fields
-    from ots.tables.samples import PICKED, RANDOM, SAMPLE_COLUMN
+    from ots.tables.samples import PICKED, RANDOM
     from ots.tables.write import Destination
 
     fitted, subjects, reading = chosen(given)
@@ -30,10 +30,12 @@ def _predict(given: argparse.Namespace) -> None:
     if given.pick is not None:
         picker = Picker(backlog, given.pick, given.random_share, given.seed)
         marks = picker.write(start, output)
+        chosen_how = f"{marks.count(RANDOM):,} rows were drawn at random"
+        if PICKED in marks:
+            chosen_how += f", and {marks.count(PICKED):,} were picked as uncertain"
         print(
-            f"{marks.count(RANDOM):,} rows were drawn at random, and {marks.count(PICKED):,} were "
-            f"picked as uncertain. Fill in {listed([each.name for each in subjects])}, add them to "
-            f"your labelled rows with the column {SAMPLE_COLUMN}, and run again."
+            f"{chosen_how}. Fill in {listed([each.name for each in subjects])}, add the rows with "
+            "all their columns to your labelled ones, and run again."
         )
     else:
         for tally in predict_file(backlog, start, output):
@@ -66,9 +68,10 @@ def main() -> None:
     parser.add_argument(
         "--random-share",
         type=float,
-        default=0.5,
+        default=1.0,
         metavar="S",
-        help="of --pick's rows, those drawn at random, which alone can certify (default: 0.5)",
+        help="of --pick's rows, those drawn at random; the rest are uncertain ones, which never "
+        "certify (default: 1)",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="for --pick (default: 0)")
     given = parser.parse_args()

@@ -196,7 +196,7 @@ def test_picks_are_uncertain_distinct_and_new(refund):
     seen = with_text(nouls(200)).assign(p_refund=0.73).drop(columns="refund")
     copies = pd.DataFrame({"text": ["The same words"] * 30, "p_refund": 0.73})
     backlog = pd.concat([new, seen, copies], ignore_index=True)
-    found = predict(backlog, refund.calibration, pick=41)
+    found = predict(backlog, refund.calibration, pick=41, random_share=0.5)
     assert list(found.columns) == [*backlog.columns, "refund", "ots_sample"]
     assert found.ots_sample.value_counts().to_dict() == {"random": 21, "picked": 20}
     assert found.index.is_unique and found.refund.isna().all()
@@ -215,11 +215,18 @@ def test_the_random_share_can_be_set(refund, share, drawn):
     assert len(found) == 10 and (found.ots_sample == "random").sum() == drawn
 
 
+def test_by_default_every_row_is_drawn_at_random(cli, saved, refund):
+    with_text(nouls(90), "new").iloc[:, 1:].to_csv("in.csv", index=False)
+    cli(main, "in.csv", *saved, "--output", "out.csv", "--pick", 10)
+    for found in (pd.read_csv("out.csv"), predict("in.csv", refund.calibration, pick=10)):
+        assert found.ots_sample.tolist() == ["random"] * 10
+
+
 def test_picked_rows_go_on_to_fit_and_never_to_certify_or_audit(refund, caplog):
     new = with_text(nouls(900, seed=1), "new")
-    chosen = predict(new.drop(columns="refund"), refund.calibration, pick=200).assign(
-        refund=new.refund
-    )
+    chosen = predict(
+        new.drop(columns="refund"), refund.calibration, pick=200, random_share=0.5
+    ).assign(refund=new.refund)
     roles = evaluated(
         pd.concat([with_text(nouls(800)), chosen], ignore_index=True)
     ).predictions.role
@@ -235,7 +242,9 @@ def test_the_random_share_knows_nothing_of_the_answers(refund, monkeypatch):
     monkeypatch.setattr(reading, "_CHUNK_ROWS", 16)
 
     def drawn(frame, seed):
-        found = predict(frame[["p_refund"]], refund.calibration, pick=20, seed=seed)
+        found = predict(
+            frame[["p_refund"]], refund.calibration, pick=20, random_share=0.5, seed=seed
+        )
         return sorted(found.index[found.ots_sample == "random"])
 
     assert drawn(nouls(50, seed=1), 0) == drawn(nouls(50, seed=2), 0)

@@ -27,13 +27,13 @@ from ots.tables.write import Destination, write_rows
 if TYPE_CHECKING:
     import pandas as pd
 
-RANDOM_SHARE = 0.5
+RANDOM_SHARE = 1.0  # In benchmarks/picking.py, picks raise accuracy and lower the share automated.
 _NAME_DIGITS = 12
 
 _log = logging.getLogger(__name__)
 
 
-def random_count(count: int, share: float = RANDOM_SHARE) -> int:
+def random_count(count: int, share: float) -> int:
     return math.ceil(round(count * share, 6))
 
 

@@ -26,8 +26,8 @@ def why_unstable(fitted: Fitted, rows: Dataset) -> str | None:
 
 
 def cross_trial(fitted: Fitted, rows: Dataset, fit_only: Flags, seed: int) -> Trial | None:
-    """None if every group has a row that may only fit."""
-    held = np.flatnonzero(~np.isin(rows.groups, rows.groups[fit_only]))
+    """None if every row may only fit. A picked row takes no random row of its group with it."""
+    held = np.flatnonzero(~fit_only)
     if not len(held):
         return None
     tested = one_of_each_group(held, rows.groups, np.random.default_rng([seed, 1]))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ots.arrays import Flags, Indices
+from ots.arrays import Flags, Floats, Indices
 from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset
 from ots.learn.folds import folds
@@ -14,6 +14,7 @@ from ots.rules.head import Probe, VectorName
 _MOST_DIRECTIONS = 64
 _ROWS_A_DIRECTION = 4  # So that no row's own vector can be had back from the directions.
 _FAINT = 0.01  # A direction with this share of the rows' mean square counts half.
+_TAIL_ROWS = 10
 _FAR_LONGER, _FAR_SHORTER = 2, 4
 
 
@@ -34,8 +35,7 @@ def fit_gate(
         states=rows.states if source == "states" else None,
         encoder=rows.encoder if source == "encoder" else None,
         probe=_summary(vectors, source, most),
-        # A new row falls below the k-th lowest of n with the chance k / (n + 1).
-        min_familiarity=float(np.sort(unseen)[max(round(share * (len(unseen) + 1)) - 1, 0)]),
+        min_familiarity=_low_quantile(unseen, share),
         min_characters=min(lengths) // _FAR_SHORTER,
         max_characters=max(lengths) * _FAR_LONGER,
         # Where such rows are common, they are part of the job, and have labels of their own.
@@ -44,6 +44,16 @@ def fit_gate(
     scores = familiarity(gate.probe, rows.features[source])
     scores[fit_rows] = unseen
     return gate, gate.stops(scores, texts)
+
+
+def _low_quantile(values: Floats, share: float) -> float:
+    """A new value falls below the k-th lowest of n with the chance k / (n + 1)."""
+    ranked, rank = np.sort(values), share * (len(values) + 1)
+    if rank >= 1:
+        return float(ranked[round(rank) - 1])
+    # So few rows show no such quantile, so their tail is carried on as an exponential one.
+    gaps = np.diff(ranked[: _TAIL_ROWS + 1])
+    return float(ranked[0] + np.log(rank) * np.mean(gaps * np.arange(1, len(gaps) + 1)))
 
 
 def _summary(vectors: np.ndarray, source: VectorName, most: int) -> Probe:

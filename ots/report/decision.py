@@ -189,15 +189,14 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
             )
         case "errors_by_row":
             return (
-                "Counting each group once would pass, but too many rows would be wrong: some "
-                "document that is often repeated, or some large group, gets a wrong answer."
+                "Counting every row, too many would be wrong: some document that is often "
+                "repeated, or some large group, gets a wrong answer."
             )
         case "large_groups":
             return (
                 "Counting each group once would pass, but a few large groups hold many of the "
-                "rows, and so few cannot show that the error by row is low enough. Label more "
-                "groups of that size. If the backlog comes from these very groups, leave the "
-                "group column out."
+                "rows, and so few cannot show that the error by row is low enough. If the backlog "
+                "comes from these very groups, leave the group column out."
             )
         case "too_many_misses":
             return (

@@ -92,6 +92,15 @@ def test_examples_that_cannot_be_shown_are_refused(engine, run, tmp_path):
         run("model=http", f"model.url={server.url}", *task, "readout.examples=2")
 
 
+def test_a_picked_copy_does_not_hide_a_repeated_document():
+    copies = 100
+    wrong = pd.DataFrame({"refund": "no", "p_refund": 0.99, "text": ["away"] * copies})
+    wrong["ots_sample"] = ["picked"] + ["random"] * (copies - 1)
+    good = nouls(400, signal=5).assign(text=range(400), ots_sample="random")
+    results = evaluated(pd.concat([good, wrong])).results["refund"]
+    assert results.threshold.cause == "errors_by_row"
+
+
 @pytest.mark.parametrize("picked", [40, 300])
 def test_picked_rows_fit_and_never_certify(picked):
     frame = nouls().assign(

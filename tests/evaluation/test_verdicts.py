@@ -39,6 +39,11 @@ RUNS = {
     "a class lost in a few large groups": (
         with_lost_groups(),
         {"group": "who", "seed": 1},
+        ["labelled 'yes', 0 were automated rightly, 0 wrongly"],
+    ),
+    "three large customers who get right answers": (
+        nouls(600, signal=5).assign(who=[*range(300), *"abc" * 100]),
+        {"group": "who", "certify": "cross"},
         [REFUSED, "a few large groups hold many of the rows"],
     ),
     "mostly picked rows": (
@@ -70,7 +75,7 @@ RUNS = {
             ]
         ),
         {"certify": "cross"},
-        [REFUSED, "too many rows would be wrong"],
+        [REFUSED, "Counting every row, too many would be wrong"],
     ),
     "only picked rows": (
         nouls().assign(ots_sample="picked"),
@@ -221,10 +226,10 @@ def test_a_class_that_is_lost_among_many_is_held_back_or_else_not_green():
 @pytest.mark.parametrize(
     ("name", "limit", "expected"),
     [
-        ("wants_person", 500, "no more about the labels than chance"),
-        ("wants_person", None, "about 28 more labelled 'yes'"),
+        ("wants_person", 500, "about 119 more labelled 'yes'"),
+        ("wants_person", None, "^23% .* 0 were automated rightly, 8 wrongly, and 43 went"),
         ("fees", 500, "no more about the labels than chance"),
-        ("fees", None, "^32% .* 0 were automated rightly, 13 wrongly, and 61 went to a person"),
+        ("fees", None, "^35% .* 0 were automated rightly, 13 wrongly, and 67 went to a person"),
     ],
 )
 def test_a_small_models_answers_on_real_rare_classes(name, limit, expected):

@@ -46,7 +46,7 @@ class _Candidate(NamedTuple):
     probabilities: list[np.ndarray]  # Each question's, as the table gives them.
 
 
-class Choice(NamedTuple):
+class Chosen(NamedTuple):
     row: Row
     cells: dict[str, str]  # For the columns that say how it was chosen.
 
@@ -66,7 +66,7 @@ class Picker:
         self._fitted_on = key_of(*(each.rule.fitted_on.data_sha256 for each in backlog.subjects))
         self._copies = Counter[str]()
 
-    def choose(self, answerer: Answerer) -> list[Choice]:
+    def choose(self, answerer: Answerer) -> list[Chosen]:
         """In random order, so that a labeller who stops early still leaves a random sample."""
         random, store = np.random.default_rng(self._seed), PickStore(answerer.cache_dir)
         if not self._backlog.has_documents:  # Even with another store, a new round draws anew.
@@ -87,7 +87,7 @@ class Picker:
         choices = []
         for each, mark in (marked[at] for at in random.permutation(len(marked))):
             cells = {ROW_COLUMN: each.name, SAMPLE_COLUMN: mark}
-            choices.append(Choice(each.row, {name: cells[name] for name in self._own}))
+            choices.append(Chosen(each.row, {name: cells[name] for name in self._own}))
         return choices
 
     def _mark(
@@ -192,7 +192,7 @@ class Picker:
                 write(cells)
         return [each.cells[SAMPLE_COLUMN] for each in chosen]
 
-    def marked(self, frame: "pd.DataFrame", chosen: list[Choice]) -> "pd.DataFrame":
+    def marked(self, frame: "pd.DataFrame", chosen: list[Chosen]) -> "pd.DataFrame":
         """`frame` holds the chosen rows, and gets the columns that `write` would add."""
         for name in self.added:
             frame[name] = None

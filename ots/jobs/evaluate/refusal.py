@@ -49,7 +49,10 @@ def explain_refusal(
     cause: Cause
     # Among groups of like size, one way of counting fails and the other passes only by luck.
     uneven = effective_count(task.groups) < _UNEVEN * task.group_count
-    if uneven and shipment.certificate and shipment.certificate.fails_only_by_row:
+    wrong = promise.wrong(best.logprobs.argmax(axis=1), best.labels)
+    if uneven and np.bincount(task.groups, wrong).max() > promise.risk * len(wrong):
+        cause, needed = "errors_by_row", None  # One group alone uses up all that is allowed.
+    elif uneven and shipment.certificate and shipment.certificate.fails_only_by_row:
         cause, needed = _cause_by_row(shipper, groups), None
     else:
         share = 1 - FIT_SHARE if shipper.certify == "split" else 1

@@ -16,6 +16,7 @@ from ots.reading.prompt import PROMPT_VERSION, states_digest, wording_digest
 from ots.reading.readout import Item
 from ots.results.audit import AuditResults
 from ots.results.files import load_results
+from ots.rules.predictor import UNFAMILIAR, Cases, predict_from
 from ots.sources.keys import item_keys
 from ots.sources.store import Store
 from tests.support import FIXTURES, STATE
@@ -128,3 +129,21 @@ def test_version_2_rebuilds_its_report_and_an_audit_opens_whole(cli, tmp_path):
     assert "wrong by more than 1 level" in (tmp_path / "out/report.md").read_text()
     stored = json.loads((FIXTURES / "v2/audit.json").read_text())
     assert AuditResults.model_validate(stored).model_dump(mode="json") == stored
+
+
+def test_version_3_opens_whole_and_decides_as_it_did():
+    folder = FIXTURES / "v3"
+    calibration, then = (
+        ots.Calibration.load(folder / "calibration.json"),
+        pd.read_csv(folder / "answers.csv"),
+    )
+    stored = json.loads((folder / "calibration.json").read_text())
+    assert (calibration.model_dump(mode="json"), stored["format_version"]) == (stored, 3)
+    (rule,), texts = calibration.corrections, then.message.tolist()
+    assert rule.gate and rule.threshold.held_back and rule.threshold.miss == {"billing": 0.3}
+    features = {"encoder": np.load(folder / "vectors.npy")}
+    now = predict_from(Cases(rule, rule.question, texts, texts), features, None, list(then.index))
+    assert now.decisions.answers == then.team_answer.tolist()
+    assert now.decisions.probabilities.max(axis=1) == pytest.approx(then.team_probability, abs=1e-5)
+    assert (now.automated != then.team_needs_person).all()
+    assert now.withheld == then.team_reason[then.team_reason == UNFAMILIAR].to_dict() != {}

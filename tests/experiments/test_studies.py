@@ -12,9 +12,7 @@ from experiments.calibrate import main as calibrate
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
 from ots.reading.reader import Reader
-from ots.report.verdict import calibration_findings
-from ots.results.files import load_results
-from ots.sources.collect import Collected
+from ots.sources.collected import logprob_matrix
 from tests.support import QUESTIONS, STATE, noul_sample, save_model, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -47,7 +45,7 @@ def test_a_planted_fault_is_found_mended_and_exported(run_gaps, tmp_path):
     (correction,) = Calibration.load(tmp_path / "out/calibration.json").corrections
     assert correction.threshold.min_probability == results["threshold"]["min_probability"]
     assert correction.threshold.question.instructions == "Really"
-    assert correction.fitted_on.rows == 1000 - results["threshold"]["tested_groups"]
+    assert correction.fitted_on.rows == results["threshold"]["tested_groups"] == 1000
 
 
 def test_no_figure_depends_on_the_probability_outside_the_offered_answers(run_gaps, monkeypatch):
@@ -57,9 +55,12 @@ def test_no_figure_depends_on_the_probability_outside_the_offered_answers(run_ga
         json.loads(json.dumps(figures), parse_float=lambda text: found.append(float(text)))
         return found
 
-    sample, read = noul_sample(200, 0, scale=2, shift=1), Collected.logprobs
+    sample = noul_sample(200, 0, scale=2, shift=1)
     whole = run_gaps(sample)
-    monkeypatch.setattr(Collected, "logprobs", lambda collected: read(collected) + np.log(0.5))
+    for module in ("ots.sources.collected", "ots.jobs.evaluate.evidence"):
+        monkeypatch.setattr(
+            f"{module}.logprob_matrix", lambda read: logprob_matrix(read) + np.log(0.5)
+        )
     assert numbers(run_gaps(sample)) == pytest.approx(numbers(whole), abs=1e-5)
 
 
@@ -149,8 +150,8 @@ def test_one_large_group_of_errors_is_not_hidden_by_the_threshold(run, tmp_path)
     task = write_rows(tmp_path, texts, [1] * 200 + [0] * 50)
     with scripted_server(says_its_gap) as server:
         results = run("model=http", f"model.url={server.url}", *task, "miss=1")
-    assert results["threshold"]["error_by_row"] == pytest.approx(50 / 250)
-    assert "20.0% were wrong" in calibration_findings(load_results(tmp_path / "out"))[-1].detail
+    assert results["threshold"]["min_probability"] is None
+    assert "Counting every row, too many would be wrong" in results["threshold"]["reason"]
 
 
 @pytest.mark.parametrize("options", [2, 5, 6, 12])
@@ -166,6 +167,7 @@ def test_what_is_measured_is_what_is_served(run, tiny_model, tmp_path, kind):
     texts = [f"Ticket {n}" for n in range(90)]
     labels = [int(n % 30 > 0) for n in range(90)]
     task = [*write_rows(tmp_path, texts, labels), f"task.type={kind}", "risk=0.3", "miss=1"]
+    task += ["certify=split", "unfamiliar=0"]  # Then p_shipped is the saved rule's own answer.
     results = run("model=custom", f"model.repo={tiny_model}", "model.dtype=float32", *task)
     calibration = Calibration.load(tmp_path / "out/calibration.json")
     (correction,) = calibration.corrections

@@ -1,18 +1,16 @@
-"""Accuracy and the certified share against the number of labels, for our methods and their rivals.
+"""Accuracy and the automated share against the number of labels, for ots and its rivals."""
 
-DATA is a folder with banking77/train.csv and test.csv (columns text, category), nlupp/banking.csv
-(text, and yes or no under card and cancel) and sst5/validation.jsonl (text, label_text).
-"""
-
-import argparse
-from importlib.metadata import version
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.labels.page import LabelResults, SetResults, publish
+from benchmarks.labels.arguments import new_parser
+from benchmarks.labels.page import REGRESSION, SETFIT, TFIDF, LabelResults, SetResults, publish
 from benchmarks.labels.reading import read
-from benchmarks.labels.scoring import measure
+from benchmarks.labels.rivals import Rival, regression, setfit, tfidf
+from benchmarks.labels.scoring import measure, pool_and_test
 from benchmarks.labels.sets import SETS
+from benchmarks.simulation.public import MODEL, Data
 from ots.cli.console import command, say
 from ots.cli.printing import print_report
 from ots.errors import OtsError
@@ -20,40 +18,43 @@ from ots.results.common import hardware
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.labels", description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA")
+    parser = new_parser("benchmarks.labels", __doc__, draws=5)
     parser.add_argument("--only", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--encoder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--setfit-steps", type=int, default=200, help="0 leaves SetFit out")
-    parser.add_argument("--cache-dir", default=".ots_cache")
+    parser.add_argument("--setfit-steps", type=int, default=0, help="0 leaves SetFit out")
     parser.add_argument("--output", type=Path, default=Path("outputs/labels"), metavar="DIR")
     given = parser.parse_args()
-    if given.setfit_steps and not find_spec("setfit"):
-        raise OtsError('SetFit is missing. Run pip install ".[setfit]", or give --setfit-steps 0.')
-    try:
-        sets = {name: SETS[name](given.data) for name in given.only}
-    except FileNotFoundError as error:
-        raise OtsError(f"{error}. --help lists the files that DATA holds.") from None
+    data = Data(given.data, given.cache_dir)
+    rivals: dict[str, Rival] = {TFIDF: tfidf, REGRESSION: regression}
+    if given.setfit_steps:
+        if not find_spec("setfit"):
+            raise OtsError("SetFit is missing.", 'Run pip install ".[setfit]".')
+        rivals[SETFIT] = partial(setfit, data.encoder, given.setfit_steps)
 
-    found = {}
-    for name, labelled in sets.items():
-        readings, scores = read(labelled, given.model, given.encoder, given.cache_dir), []
-        for labels in labelled.sizes:
-            say(f"{labelled.title}: fitting on {labels:,} labels")
-            scores += measure(readings, labels, given.encoder, given.setfit_steps)
-        found[name] = SetResults(title=labelled.title, credit=labelled.credit, scores=scores)
-        results = LabelResults(
-            hardware=hardware(),
-            model=Path(given.model).name,
-            dtype=readings.states.evidence.answered.identity.dtype,
-            encoder=Path(given.encoder).name,
-            setfit_version=version("setfit") if given.setfit_steps else None,
-            setfit_steps=given.setfit_steps,
-            sets=found,
-        )
-        document = publish(results, given.output)  # A stopped run keeps its finished sets.
-    print_report(document, given.output)
+    found = []
+    for labelled in [SETS[name](data.folder) for name in given.only]:
+        for title, rows in read(labelled, data).items():
+            (pool, test), scores = pool_and_test(rows, labelled.test_rows), []
+            for labels in labelled.sizes:
+                say(f"{title}: fitting on {labels:,} labels")
+                scores += measure(pool, test, labels, given.draws, rivals)
+            found.append(
+                SetResults(
+                    title=title,
+                    credit=labelled.credit,
+                    pool_rows=len(pool.labels),
+                    test_rows=len(test.labels),
+                    scores=scores,
+                )
+            )
+    results = LabelResults(
+        hardware=hardware(),
+        model=Path(MODEL).name,
+        encoder=Path(data.encoder).name,
+        draws=given.draws,
+        setfit_steps=given.setfit_steps,
+        sets=found,
+    )
+    print_report(publish(results, given.output), given.output)
 
 
 if __name__ == "__main__":

@@ -1,130 +1,126 @@
 """The benchmark's results, and their report."""
 
+import re
 from pathlib import Path
 
 from matplotlib.axes import Axes
 
-from benchmarks.labels.scoring import OURS, RISK, Scored
-from benchmarks.labels.sets import TEST_ROWS
+from benchmarks.labels.scoring import BOTH, ENCODER, LOGITS, Automation, Scored
 from ots.records import Record
 from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, new_axes, plot, plot_style, whiskers
 from ots.report.document import Block, Code, Document, Heading, Paragraph, Plots, Table
-from ots.report.words import interval, percent
+from ots.report.words import interval
 from ots.report.writing import write_document
 from ots.results.files import write_json
+from ots.stats.records import Estimate
 
+TFIDF, REGRESSION, SETFIT = "TF-IDF", "Encoder and regression", "SetFit"
 _LOOKS = {
-    "Corrected logits": (GREY, "x:"),
-    "TF-IDF": (GREY, "s--"),
-    "Encoder": (GREEN, "^--"),
-    "SetFit": (ORANGE, "D--"),
-    "Head": (BLUE, "v:"),
-    OURS: (BLUE, "o-"),
+    TFIDF: (GREY, "s--"),
+    REGRESSION: (GREEN, "^--"),
+    SETFIT: (ORANGE, "D--"),
+    LOGITS: (GREY, "x:"),
+    ENCODER: (ORANGE, "v-"),
+    BOTH: (BLUE, "o-"),
 }
-_HEADER = [
-    "Labels",
-    "Method",
-    "Fitted on",
-    "Accuracy",
-    f"Minus {OURS.lower()}",
-    "Automated",
-    "Of those, wrong",
-    "Seconds to learn",
-    "ms a new row",
-]
+AUTOMATION_HEADER = ["Automated", "Of those, wrong", "Draws refused"]
 
 
 class SetResults(Record):
     title: str
     credit: str
+    pool_rows: int
+    test_rows: int
     scores: list[Scored]
 
 
 class LabelResults(Record):
     hardware: str
     model: str
-    dtype: str
     encoder: str
-    setfit_version: str | None
+    draws: int
     setfit_steps: int
-    sets: dict[str, SetResults]
+    sets: list[SetResults]
+
+
+def automation_cells(automation: Automation) -> list[str]:
+    wrong = "" if automation.wrong is None else f"{automation.wrong:.1%}"
+    return [interval(automation.share, ".0%"), wrong, str(automation.refused)]
 
 
 def _table(results: SetResults) -> Table:
-    rows = [
-        [
-            f"{each.labels:,}",
-            each.method,
-            f"{each.fitted_rows:,}",
-            interval(each.accuracy),
-            "" if each.method == OURS else interval(each.against_ours, "+.3f"),
-            percent(each.automated) if each.automated.value else "none",
-            "" if each.wrong_when_automated is None else f"{each.wrong_when_automated:.1%}",
-            f"{each.learning_seconds:,.1f}",
-            f"{1000 * each.row_seconds:,.{0 if each.row_seconds > 0.001 else 2}f}",
-        ]
-        for each in results.scores
-    ]
-    return Table(_HEADER, rows, results.credit)
+    header = ["Labels", "Method", "Accuracy", "Lead", *AUTOMATION_HEADER, "With split"]
+    rows = []
+    for each in results.scores:
+        cells = [f"{each.labels:,}", each.method, interval(each.accuracy)]
+        if each.automation:
+            cells += [interval(each.lead, "+.3f"), *automation_cells(each.automation["cross"])]
+            cells += [f"{each.automation['split'].share.point:.0%}"]
+        rows.append(cells + [""] * (len(header) - len(cells)))
+    sizes = f"Labels are drawn from {results.pool_rows:,} rows, and {results.test_rows:,} test."
+    return Table(header, rows, f"{sizes} {results.credit}")
 
 
-def _curves(results: SetResults, measure: str, name: str) -> Axes:
-    axes = new_axes(results.title, "Labels", name, (5, 4.4))
+def _curves(title: str, measure: str, points: list[tuple[Scored, Estimate]]) -> Axes:
+    axes = new_axes(title, "Labels", measure, (5, 4.4))
     for place, (method, (colour, style)) in enumerate(_LOOKS.items()):
-        if own := [each for each in results.scores if each.method == method]:
+        if own := {each.labels: value for each, value in points if each.method == method}:
             apart = 1 + 0.015 * (place - len(_LOOKS) / 2)  # So that the whiskers do not overlap.
-            values = [getattr(each, measure) for each in own]
-            x = [each.labels * apart for each in own]
-            whiskers(axes, x, values, colour, fmt=style, label=method, elinewidth=0.6)
-    sizes = sorted({each.labels for each in results.scores})
+            x = [labels * apart for labels in own]
+            whiskers(axes, x, list(own.values()), colour, fmt=style, label=method, elinewidth=0.6)
+    sizes = sorted({each.labels for each, _ in points})
     axes.set_xscale("log")
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.minorticks_off()
-    axes.legend(ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.17), fontsize=8)
+    axes.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.17), fontsize=8)
     return axes
 
 
+def _plots(results: SetResults) -> Plots:
+    title, scores = results.title, results.scores
+    accuracy = _curves(title, "Test accuracy", [(each, each.accuracy) for each in scores])
+    shares = [(each, each.automation["cross"].share) for each in scores if each.automation]
+    automated = _curves(title, "Share of test rows automated", shares)
+    automated.set_ylim(-0.03, 1.03)
+    name = re.sub(r"\W+", "_", title.lower())
+    return Plots(
+        [
+            plot(accuracy, f"{name}_accuracy", "Accuracy, with its 95% interval."),
+            plot(automated, f"{name}_automated", "At 5% error, from the worst draw to the best."),
+        ]
+    )
+
+
 def _method(results: LabelResults) -> list[str]:
-    told = [
-        f"Every method gets the same labelled rows, in one draw, and is scored on {TEST_ROWS} "
-        "others. It is fitted on a part of the labels, and the rest certify a threshold for "
-        f"{RISK:.0%} error, with miss=auto. Automated is the share of test rows above it. Testing "
-        "stops at the first failure, so another draw can move that share far beyond its interval.",
-        f"Corrected logits and the head read {results.model} in {results.dtype}. With 77 options "
-        "the head skips the logits (head=only), which are read for the smallest size alone. "
-        f"Encoder is {results.encoder} with logistic regression, its penalty cross-validated. "
-        "The rivals plan their thresholds on the test rows, a favour that ours do not get. "
-        "Seconds to learn counts the fit, and each labelled row at the time of a new one.",
-    ]
+    setfit = "SetFit was not run. --setfit-steps adds it."
     if results.setfit_steps:
-        told.append(
-            f"SetFit {results.setfit_version} tunes the same encoder for {results.setfit_steps} "
-            "steps of 16 pairs. Its default is every pair once, which takes far longer and may "
-            "score higher. Its logistic regression keeps the default penalty, which is strong for "
-            "so few rows a class, and is not corrected."
+        setfit = (
+            f"SetFit tunes the encoder for {results.setfit_steps} steps of 16 pairs. Its default "
+            "is every pair once, which takes far longer and may score higher."
         )
-    return told
+    return [
+        f"Each figure is the mean of {results.draws} draws of labels, scored on test rows that no "
+        "draw holds. Every method is fitted on all of the same labels. The rules of ots are "
+        "certified with the defaults (certify=cross, 5% error), saved, loaded and then asked.",
+        f"The model is {results.model} and the encoder {results.encoder}. With 77 options the "
+        "logits are not read (head=only). The rivals are logistic regressions, on TF-IDF and on "
+        "the encoder, the latter with its penalty cross-validated. They certify nothing, and do "
+        f"not use the options' names, which ots takes as one more example each. {setfit}",
+        "Lead is accuracy less that of the best rival, paired. Its brackets and those of accuracy "
+        "hold 95% intervals over the test rows. Those of Automated hold the worst and the best "
+        "draw, and a refused draw counts as 0%. With split is the share that certify=split "
+        "automates. The draws share many rows, so they differ less than fresh labels would.",
+    ]
 
 
 def publish(results: LabelResults, folder: Path) -> Document:
     blocks: list[Block] = [*map(Paragraph, _method(results))]
     with plot_style():
-        for name, each in results.sets.items():
-            accuracy = _curves(each, "accuracy", "Test accuracy")
-            automated = _curves(each, "automated", "Share of test rows automated")
-            automated.set_ylim(-0.03, 1.03)
-            plots = [
-                plot(accuracy, f"{name}_accuracy", "Accuracy of the rule that was tested."),
-                plot(automated, f"{name}_automated", f"Certified at {RISK:.0%} error."),
-            ]
-            blocks += [Heading(each.title), Plots(plots), _table(each)]
-    command = (
-        'pip install ".[setfit]"\n'
-        f"python -m benchmarks.labels DATA --setfit-steps {results.setfit_steps}"
-    )
-    blocks += [Heading("To repeat it"), Code(command)]
-    subtitle = f"{results.hardware}. Brackets and whiskers hold 95% intervals over the test rows."
-    document = Document("What labels buy", subtitle, blocks)
+        for each in results.sets:
+            blocks += [Heading(each.title), _plots(each), _table(each)]
+    options = f"--draws {results.draws} --setfit-steps {results.setfit_steps}"
+    blocks += [Heading("To repeat it"), Code(f"python -m benchmarks.labels DATA {options}")]
+    document = Document("What labels buy", results.hardware, blocks)
     write_document(document, folder)
     write_json(results.model_dump(), folder / "bench.json")
     return document

@@ -58,16 +58,16 @@ def nlupp(folder: Path) -> LabelledSet:
 
 
 def sst5(folder: Path) -> LabelledSet:
-    rows = shuffled(pd.read_json(folder / "sst5/validation.jsonl", lines=True)).head(650)
+    rows = shuffled(pd.read_json(folder / "sst5/validation.jsonl", lines=True)).head(550)
     question = Score(
         instructions="What is the sentiment of this movie review?", criteria=[*_SENTIMENTS]
     )
     return LabelledSet(
         credit="Stanford Sentiment Treebank, Socher et al. 2013.",
         rows=rows.rename(columns={"label_text": "SST-5"}),
-        test_rows=300,
+        test_rows=250,
         questions={"SST-5": question},
-        sizes=(100, 250),
+        sizes=(100, 200),
     )
 
 

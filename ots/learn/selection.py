@@ -11,6 +11,8 @@ from ots.stats.metrics import log_losses
 
 HEAD = "head"
 _DOUBT = 0.025
+# One sure error can hide a large lead in log loss, and a head loses little where it is not needed.
+_HEAD_DOUBT = 0.3
 
 
 def recommend(
@@ -18,9 +20,9 @@ def recommend(
     rows: Dataset,
     seed: int,
     doubt: float = _DOUBT,
-    head_doubt: float = _DOUBT,
+    head_doubt: float = _HEAD_DOUBT,
 ) -> str:
-    """The head if it is clearly better than every correction, and else the simplest good one.
+    """The head if it is probably better than every correction, and else the simplest good one.
 
     That is the first of `held_out` whose log loss is not clearly above the best correction's. One
     is clearly above another if it matches it in no more than `doubt` of the resamples.

@@ -91,7 +91,7 @@ def test_a_head_finds_what_the_logits_lack_and_its_probabilities_hold(options, o
 
 @pytest.mark.parametrize(("hidden", "expected"), [(0, "platt"), (0.3, "head")])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_head_is_recommended_only_when_it_is_clearly_better(hidden, expected, seed):
+def test_a_head_is_recommended_only_when_it_is_better(hidden, expected, seed):
     sample, states = planted(hidden=hidden, seed=seed)
     rows = dataset(sample, states=states)
     learners = {"platt": standard_correction("noul"), "head": HeadLearner()}

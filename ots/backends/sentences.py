@@ -19,9 +19,6 @@ from ots.backends.quiet import without_load_report, without_progress_bars
 from ots.backends.states import unit_scale
 from ots.errors import OtsError, first_line
 
-# Raise it when stored vectors must go unused. Before 2, missing weights were filled at random.
-ENCODING_VERSION = 2
-
 # With padding. A CPU is no faster on more, and larger batches hold more padding.
 _CPU_BATCH_TOKENS = 1024
 _GPU_BATCH_TOKENS = 16_384

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ots.backends.models import ModelIdentity
-from ots.backends.sentences import ENCODING_VERSION, SentenceEncoder
+from ots.backends.sentences import SentenceEncoder
 from ots.errors import OtsError
 from ots.questions import as_text
 from ots.reading.readout import Item, Readout
@@ -32,7 +32,6 @@ class EncoderSource(Source):
             device="any",
         )
         self.determinants = self.identity.model_dump(include={"weights", "backend", "dtype"})
-        self.determinants["encoding_version"] = ENCODING_VERSION
 
     def keys(self, items: Sequence[Item]) -> list[bytes]:
         return [text_key(as_text(item.document)) for item in items]

@@ -10,6 +10,7 @@ from ots.stats.bootstrap import Bootstrap
 from ots.stats.metrics import log_losses
 
 HEAD = "head"
+_SHARES = "the labels' shares"
 _DOUBT = 0.025
 # One sure error can hide a large lead in log loss, and a head loses little where it is not needed.
 _HEAD_DOUBT = 0.3
@@ -25,16 +26,19 @@ def recommend(
     """The head if it is probably better than every correction, and else the simplest good one.
 
     That is the first of `held_out` whose log loss is not clearly above the best correction's. One
-    is clearly above another if it matches it in no more than `doubt` of the resamples.
+    is clearly above another if it matches it in no more than `doubt` of the resamples. A head that
+    does not clearly beat the labels' shares may have learnt nothing, so it must be clearly better.
     """
     bootstrap = Bootstrap(rows.groups, seed)
-    draws = bootstrap.draw(
-        {name: bootstrap.mean(log_losses(held_out[name], rows.labels)) for name in held_out}
-    )
-    head = draws.pop(HEAD, None)
+    losses = {name: log_losses(held_out[name], rows.labels) for name in held_out}
+    losses[_SHARES] = -np.log(np.bincount(rows.labels)[rows.labels] / len(rows.labels))
+    draws = bootstrap.draw({name: bootstrap.mean(each) for name, each in losses.items()})
+    head, shares = draws.pop(HEAD, None), draws.pop(_SHARES)
     if not draws:
         return HEAD
-    best = min(draws.values(), key=lambda losses: losses[0])
-    if head is not None and np.mean(best <= head) <= head_doubt:
-        return HEAD
+    best = min(draws.values(), key=lambda drawn: drawn[0])
+    if head is not None:
+        has_signal = np.mean(shares <= head) <= doubt
+        if np.mean(best <= head) <= (head_doubt if has_signal else min(doubt, head_doubt)):
+            return HEAD
     return next(name for name in draws if np.mean(draws[name] <= best) > doubt)

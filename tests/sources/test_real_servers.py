@@ -63,7 +63,7 @@ def test_llama_cpp_agrees_with_the_local_engine(ask, gguf, local, tmp_path):
     with real_servers.llama_server(gguf, tmp_path, 256) as url:
         served = ask(url, "smol", ITEMS + too_long(256))
     assert np.exp(served.logprobs()[:5]) == pytest.approx(local, abs=0.01)
-    assert ["too long" in served.unreadable[row] for row in (5, 6)] == [True, True]
+    assert ["too long" in str(served.unreadable[row]) for row in (5, 6)] == [True, True]
 
 
 @needs("ollama")
@@ -76,8 +76,8 @@ def test_ollama_agrees_and_its_cut_prompts_are_refused(ask, gguf, local, tmp_pat
         trimmed = np.exp(ask(url, "trims", ITEMS[4:]).logprobs())
     assert np.exp(served.logprobs()[:5]) == pytest.approx(local, abs=0.01)
     assert list(served.unreadable) == [5, 6]
-    assert "read only 160 tokens" in served.unreadable[5]
-    assert "cut it short" in served.unreadable[6]
+    assert "read only 160 tokens" in str(served.unreadable[5])
+    assert "cut it short" in str(served.unreadable[6])
     # That renderer writes another prompt, so the agreement is looser.
     assert trimmed[0] == pytest.approx(local[4], abs=0.05)
 

@@ -1,8 +1,18 @@
 """Keep transformers from printing what is no news to anyone here."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+
+@contextmanager
+def _filtered(logger_name: str, keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    logger = logging.getLogger(logger_name)
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
 
 
 @contextmanager
@@ -12,12 +22,8 @@ def without_torch_notice() -> Iterator[None]:
     def is_news(record: logging.LogRecord) -> bool:
         return "PyTorch was not found" not in str(record.msg)
 
-    logger = logging.getLogger("transformers")
-    logger.addFilter(is_news)
-    try:
+    with _filtered("transformers", is_news):
         yield
-    finally:
-        logger.removeFilter(is_news)
 
 
 @contextmanager
@@ -27,12 +33,8 @@ def without_load_report() -> Iterator[None]:
     def is_news(record: logging.LogRecord) -> bool:
         return record.funcName != "log_state_dict_report"
 
-    logger = logging.getLogger("transformers.modeling_utils")
-    logger.addFilter(is_news)
-    try:
+    with _filtered("transformers.modeling_utils", is_news):
         yield
-    finally:
-        logger.removeFilter(is_news)
 
 
 @contextmanager

@@ -1,4 +1,6 @@
-# Every key with its default. The files in model/, task/ and study/ change only what they need.
+# Every setting of ots-run, with its default. Change one on the command line as key=value, for
+# example risk=0.02 or task.limit=300. docs/configuration.md and docs/files.md say more.
+# The files in model/, task/, study/ and experiment/ are presets, which change only what they need.
 defaults:
   - _self_
   - model: qwen3-1.7b
@@ -8,75 +10,85 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# What answers the questions.
 model:
-  name: null
-  repo: null
-  revision: null
-  backend: auto
-  dtype: auto
-  url: null
-  concurrency: 4
-  timeout: 60
+  name: null # The name shown in reports. For a server, the model to ask it for.
+  repo: null # A Hugging Face model id or a folder, for model=custom.
+  revision: null # A revision on the hub. For a server, any new name makes ots ask it afresh.
+  backend: auto # auto, mlx or torch.
+  dtype: auto # auto, float32, bfloat16 or float16.
+  url: null # A server's base URL, for model=openai and model=http.
+  concurrency: 4 # How many requests a server is sent at once.
+  timeout: 60 # How many seconds to wait for each of those requests.
 
+# The labelled rows, and the question that is asked about each.
 task:
-  name: null
-  source: file
-  path: null
-  sheet: null
-  encoding: null
-  repo: null
+  name: null # The name shown in reports. The default is the file's or the dataset's name.
+  source: file # file, hub or bundled. The task presets set this.
+  path: null # A CSV, TSV, XLSX, JSON Lines, JSON or Parquet file.
+  sheet: null # The sheet to read, if several in a workbook have the columns.
+  encoding: null # A text file's encoding, such as cp1252. The default is UTF-8.
+  repo: null # A Hugging Face dataset, for task=hub. The next three keys choose a part of it.
   subset: null
   split: null
   revision: null
-  limit: null
-  type: noul
-  question: null
-  question_column: null
-  question_format: as_written
-  options: null
-  options_column: null
-  state: text
-  label: label
-  labels_are: auto
-  questions: null
-  probability: null
-  group: null
-  id: null
-  tag: null
-  credit: null
+  limit: null # Use a random sample of this many rows.
+  type: noul # noul (a yes/no question), choice (one of several options) or score (ordered levels).
+  question: null # The question, if it is the same for every row.
+  question_column: null # The column that holds the question, if each row has its own.
+  question_format: as_written # With sentence, a question gets a capital and a question mark.
+  options: null # The possible answers. The default is the labels that the file holds.
+  options_column: null # The column that holds the options, if each row has its own.
+  state: text # The column that holds the document, which is the text that the model reads.
+  label: label # The column that holds the right answer.
+  labels_are: auto # names, indices (options counted from 0) or positions (counted from 1).
+  questions: null # Several questions at once, by label column. task/tickets.yaml is an example.
+  probability: null # For model=columns, the columns that hold another system's probabilities.
+  group: null # A column that links rows that are not independent, such as a customer's id.
+  id: null # A column that identifies each row.
+  tag: null # A column by whose values the results are also broken down.
+  credit: null # Where the data came from, to be shown in the report.
 
+# How the model's answer is read.
 readout:
-  orders: balanced
-  examples: 0
+  orders: balanced # balanced averages over several orders of the options, and written uses yours.
+  examples: 0 # How many labelled rows to show in the prompt as worked examples.
 
+# Corrections that are fitted on other tasks, or on other models' answers, and then scored on this
+# run. The report compares them with the run's own, and they are never saved.
 transfer:
   tasks: [synthetic]
   models: []
 
+# Token limits. A text that is over a limit is refused, and is never truncated.
 budget:
-  max_state_tokens: 8000
-  max_question_tokens: 6000
-  max_resident_tokens: 12000
-  max_total_tokens: 200000
+  max_state_tokens: 8000 # For the document.
+  max_question_tokens: 6000 # For one question with its options.
+  max_resident_tokens: 12000 # For the document and its longest question together.
+  max_total_tokens: 200000 # For the document and all its questions, in every option order.
 
 report:
-  text: true
+  text: true # With false, the report and the saved results quote no document.
 
-risk: 0.05
-miss: auto
-tolerance: 0
-certify: cross
-unfamiliar: 0.01
-head: auto
-encoder: auto
-seed: 0
+# What is promised about the answers that are automated. docs/promises.md explains these five.
+risk: 0.05 # At most this share of the automated answers may be wrong. 1 turns that promise off.
+miss: auto # At most this share of any class's rows may be automated as another class.
+tolerance: 0 # For a score, an answer within this many levels of the label counts as right.
+certify: cross # cross tests cross-validated answers, and split sets rows aside for an exact test.
+unfamiliar: 0.01 # The share of ordinary rows that the outlier check may send to a person.
+
+# A head is a linear classifier that is trained on your labels. docs/heads.md explains these two.
+head: auto # auto, always, only or never.
+encoder: auto # A sentence encoder for the head: auto, null, a Hugging Face model id or a folder.
+
+seed: 0 # The seed of every sample, fold and bootstrap.
 cache:
-  dir: .ots_cache
-executor: local
+  dir: .ots_cache # Where the model's raw answers are stored, so that a rerun loads no model.
+executor: local # With ray, the model runs on Ray workers.
 ray:
-  address: null
-  workers: 2
-  cpus_per_worker: null
+  address: null # A cluster to join. By default, Ray is started on this machine.
+  workers: 2 # How many copies of the model run.
+  cpus_per_worker: null # By default, an equal share of this machine's CPUs, or 1 on a cluster.
   gpus_per_worker: 0
 
 hydra:
@@ -89,12 +101,27 @@ hydra:
     chdir: false
   help:
     header: |
-      Measure and calibrate a language model's answers to typed questions.
+      Compare a model's answers with your labels, and find out which answers can be automated at a
+      given error rate. A run writes a report, and a calibration.json for ots-predict and ots-server.
+
+      Try the example tickets, or a file of your own:
 
         ots-run model=granite-350m task=tickets
-        ots-run model=granite-350m task=file task.path=FILE task.label=COLUMN "task.question='...?'"
+        ots-run model=granite-350m task=file task.path=FILE task.state=COLUMN task.label=COLUMN \
+            "task.question='Does the customer ask for money back?'"
 
-      With --force, a run may replace files that are not its own untouched output.
+      Settings are written key=value. These are the ones that most runs need:
+
+        model=NAME         a model from the list below; none is the fastest, and uses no language model
+        task.state=COLUMN  the column that holds the text to read (for a file, the default is text)
+        task.label=COLUMN  the column that holds the right answer (for a file, the default is label)
+        task.type=TYPE     noul (yes or no), choice (one of several options) or score (ordered levels)
+        risk=SHARE         the largest share of automated answers that may be wrong (default: 0.05)
+        hydra.run.dir=DIR  the folder to write to (default: outputs/DATE/TIME)
+
+      Add --force to replace files in that folder that ots did not write, or that have changed since.
+      Every key is listed below, and docs/configuration.md explains them. The values shown are those
+      of the chosen presets, which are model=qwen3-1.7b and task=boolq unless you name others.
   callbacks:
     sweep:
       _target_: experiments.sweep.SweepWatcher

@@ -1,4 +1,8 @@
-"""`ots-calibrate`: one calibration.json for all three question types, from the synthetic sets."""
+"""`ots-calibrate`: Write a general calibration.json for ots-server, without labels of your own.
+
+It corrects a model's probabilities on the bundled synthetic data, for yes/no, choice and score
+questions, and promises no error rate. If you have labels, use ots-run.
+"""
 
 import argparse
 import hashlib
@@ -33,9 +37,14 @@ _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "log_loss": "Log loss"}
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="ots-calibrate", description=__doc__.partition(": ")[2])
-    parser.add_argument("overrides", nargs="*", help="settings, such as model=smollm2-360m")
     parser.add_argument(
-        "--output", type=Path, default=Path("calibration.json"), help="(default: %(default)s)"
+        "overrides", nargs="*", help="settings as for ots-run, such as model=smollm2-360m"
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("calibration.json"),
+        help="the file to write (default: %(default)s)",
     )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     arguments = parser.parse_intermixed_args()

@@ -1,2 +1,2 @@
-# Set model.repo to a hub id or a folder.
+# Any other model. Set model.repo to its Hugging Face id or its folder.
 repo: null

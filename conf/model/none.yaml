@@ -1,3 +1,3 @@
-# No language model: a head on the sentence encoder alone.
+# No language model runs. A classifier is trained on a small sentence encoder's vectors alone.
 kind: none
 name: none

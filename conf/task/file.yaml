@@ -1,2 +1,3 @@
-# Set task.path, task.type, task.question and the column names.
+# A file of your own. Set task.path, task.question, and the columns task.state and task.label.
+# Set task.type too, unless the answer is yes or no.
 source: file

@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ots.reading.budget import Budget
+from ots.reading.budget import LIMIT_HELP, Budget
 
 if TYPE_CHECKING:
     from ots.jobs.backlog.answering import ModelOptions
@@ -22,52 +22,104 @@ def parser_for(name: str, description: str) -> argparse.ArgumentParser:
         description=description,
         usage="%(prog)s FILE --calibration C [--output OUT] [options]",
     )
-    parser.add_argument("file", type=Path, metavar="FILE", help="any file that a task can read")
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="a CSV, TSV, XLSX, JSON Lines, JSON or Parquet file"
+    )
     parser.add_argument(
         "--calibration",
         action="append",
         required=True,
         metavar="C",
-        help="a run's calibration.json; give it again to merge several",
+        help="the calibration.json that ots-run wrote; repeat the flag to merge several",
     )
     add = parser.add_argument_group(
-        "columns and questions (default: the calibration's)"
+        "columns and questions (by default, those that the calibration was fitted on)"
     ).add_argument
-    add("--state", action="append", metavar="COLUMN", help="the document; again for more columns")
+    add(
+        "--state",
+        action="append",
+        metavar="COLUMN",
+        help="the column that holds the text to read; repeat the flag for several columns",
+    )
     add(
         "--label",
         action="append",
         metavar="COLUMN",
-        help="the label column: chooses among the questions, or, given for each, renames them",
+        help="use only the question with this label column; if your label columns have other "
+        "names, give the flag once for each question",
     )
-    add("--sheet", metavar="NAME", help="the sheet of a workbook, if several have the columns")
-    add("--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: utf-8)")
-    add("--question", metavar="TEXT", help="the wording, where the calibration lacks it")
+    add("--sheet", metavar="NAME", help="the sheet to read, if several have the columns")
+    add(
+        "--encoding", metavar="NAME", help="a text file's encoding, such as cp1252 (default: utf-8)"
+    )
+    add(
+        "--question",
+        metavar="TEXT",
+        help="the question to ask, if the calibration does not hold one",
+    )
     add(
         "--option",
         action="append",
         metavar="NAME",
-        help="a noul's label for no, then again for yes; with --question, each option in turn",
+        help="for a yes/no question, give the flag twice: your label for no, then your label for "
+        "yes; with --question, give it once for each option",
     )
 
-    add = parser.add_argument_group("the model (default: the calibration's)").add_argument
-    add("--model", metavar="M", help="a hub id or a folder; with --url, the server's name for it")
-    add("--url", help="the server, if the calibration was fitted on one")
-    add("--concurrency", type=_positive, default=4, metavar="N", help="with --url (default: 4)")
-    add("--timeout", type=_positive, default=60, metavar="SECONDS", help="with --url (default: 60)")
-    add("--backend", choices=["auto", "mlx", "torch"])
-    add("--dtype", choices=["auto", "float32", "bfloat16", "float16"])
-    add("--cache-dir", default=".ots_cache", metavar="DIR", help="the store (default: %(default)s)")
+    add = parser.add_argument_group(
+        "the model (by default, the one that the calibration was fitted on)"
+    ).add_argument
+    add(
+        "--model",
+        metavar="M",
+        help="a Hugging Face id or a folder; with --url, the server's name for the model",
+    )
+    add("--url", help="the server's base URL, if the calibration was fitted on a server")
+    add(
+        "--concurrency",
+        type=_positive,
+        default=4,
+        metavar="N",
+        help="how many requests the server is sent at once (default: 4)",
+    )
+    add(
+        "--timeout",
+        type=_positive,
+        default=60,
+        metavar="SECONDS",
+        help="how long to wait for each of those requests (default: 60)",
+    )
+    add("--backend", choices=["auto", "mlx", "torch"], help="the library that runs the model")
+    add(
+        "--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="the model's float type"
+    )
+    add(
+        "--cache-dir",
+        default=".ots_cache",
+        metavar="DIR",
+        help="where the model's answers are stored, so that a stopped job can resume "
+        "(default: %(default)s)",
+    )
     for limit in fields(Budget):
         flag = f"--{limit.name.replace('_', '-')}"
-        add(flag, type=int, default=limit.default, metavar="N", help="(default: %(default)s)")
+        meaning = f"{LIMIT_HELP[limit.name]} (default: %(default)s)"
+        add(flag, type=int, default=limit.default, metavar="N", help=meaning)
 
     add = parser.add_argument_group("Ray (any of these flags turns it on)").add_argument
-    add("--ray", action="store_true", help="read on Ray's workers")
-    add("--ray-address", metavar="ADDRESS", help="a cluster (default: start Ray on this machine)")
-    add("--ray-workers", type=_positive, metavar="N", help="(default: 2)")
-    add("--ray-cpus-per-worker", type=_positive, metavar="N")
-    add("--ray-gpus-per-worker", type=float, metavar="N")
+    add("--ray", action="store_true", help="run the model on Ray workers")
+    add("--ray-address", metavar="ADDRESS", help="a cluster to join (default: start Ray here)")
+    add(
+        "--ray-workers",
+        type=_positive,
+        metavar="N",
+        help="how many copies of the model run (default: 2)",
+    )
+    add(
+        "--ray-cpus-per-worker",
+        type=_positive,
+        metavar="N",
+        help="CPUs for each worker (default: an equal share of this machine's, or 1 on a cluster)",
+    )
+    add("--ray-gpus-per-worker", type=float, metavar="N", help="GPUs for each worker (default: 0)")
     return parser
 
 

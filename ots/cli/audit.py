@@ -1,4 +1,8 @@
-"""`ots-audit`: test a calibration's promises on newly labelled rows. Exits 3 if one is broken."""
+"""`ots-audit`: Test whether a calibration still keeps its promised error rates.
+
+FILE should be a random sample of new rows that people have labelled. The exit status is 3 if a
+promise is broken.
+"""
 
 import argparse
 import sys
@@ -34,12 +38,20 @@ def main() -> None:
         type=Path,
         default=Path("outputs/audit"),
         metavar="OUT",
-        help="a folder for the page and audit.json (default: %(default)s)",
+        help="the folder for the report and audit.json (default: %(default)s)",
     )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
-    parser.add_argument("--group", metavar="COLUMN", help="links rows that are not independent")
     parser.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="chooses each group's row (default: 0)"
+        "--group",
+        metavar="COLUMN",
+        help="a column that links rows that are not independent, such as a customer's id",
+    )
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the seed that chooses which row stands for each group (default: 0)",
     )
     given = parser.parse_args()
     with command(), stopping_tidily():

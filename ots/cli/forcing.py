@@ -1,3 +1,6 @@
 """What every command says of `--force`."""
 
-FORCE_HELP = "replace files that are not this command's untouched output (never the input)"
+FORCE_HELP = (
+    "replace a file even if this command did not write it, or it has changed since; "
+    "the input is never replaced"
+)

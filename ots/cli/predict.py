@@ -1,4 +1,7 @@
-"""`ots-predict`: answer every row of a file with a calibration, or choose rows to label next."""
+"""`ots-predict`: Answer every row of a file, and mark the rows that a person should check.
+
+With --pick, it chooses rows for you to label instead.
+"""
 
 import argparse
 from pathlib import Path
@@ -54,26 +57,33 @@ def main() -> None:
     parser = parser_for("ots-predict", __doc__.partition(": ")[2])
     parser.usage = "%(prog)s FILE --calibration C --output OUT [--pick N] [options]"
     parser.add_argument(
-        "--output", type=Path, required=True, metavar="OUT", help=".csv, .xlsx, .jsonl or .parquet"
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet",
     )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     parser.add_argument(
         "--verbatim",
         action="store_true",
-        help="write CSV text exactly as it is, for a program: a spreadsheet may run or misread it",
+        help="write CSV text exactly as it is, for a program to read; by default, text that a "
+        "spreadsheet would run as a formula is escaped",
     )
     parser.add_argument(
-        "--pick", type=int, metavar="N", help="write N rows to label next, in place of the answers"
+        "--pick", type=int, metavar="N", help="write N rows for you to label, and no answers"
     )
     parser.add_argument(
         "--random-share",
         type=float,
         default=1.0,
         metavar="S",
-        help="of --pick's rows, those drawn at random; the rest are uncertain ones, which never "
-        "certify (default: 1)",
+        help="the share of those N rows to draw at random; the rest are rows that the model is "
+        "unsure of, which help to train it but cannot test it (default: 1)",
     )
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for --pick (default: 0)")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="the random seed for --pick (default: 0)"
+    )
     given = parser.parse_args()
     with command(), stopping_tidily():
         _predict(given)

@@ -1,4 +1,4 @@
-"""`ots-report`: rebuild a saved run's report, or compare several runs. No model is loaded."""
+"""`ots-report`: Rebuild a saved run's report, or compare several runs. No model is loaded."""
 
 import argparse
 from pathlib import Path
@@ -97,13 +97,17 @@ def _check_holds_no_run(output: Path, *, force: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="ots-report", description=__doc__.partition(": ")[2])
     parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="a run, or a folder of runs"
+        "folders",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="a folder that ots-run wrote, or one that holds several; several runs are compared",
     )
     parser.add_argument(
         "--output",
         type=Path,
         metavar="DIR",
-        help="where to write (default: the one DIR given, or else outputs/comparison)",
+        help="the folder to write to (default: DIR if you give one, and else outputs/comparison)",
     )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     arguments = parser.parse_args()

@@ -4,6 +4,13 @@ from dataclasses import dataclass, fields
 
 from ots.errors import BudgetError, OtsError
 
+LIMIT_HELP = {
+    "max_state_tokens": "the most tokens in a document",
+    "max_question_tokens": "the most tokens in one question with its options",
+    "max_resident_tokens": "the most tokens in a document and its longest question together",
+    "max_total_tokens": "the most tokens in a document and all its questions together",
+}
+
 
 @dataclass(frozen=True)
 class Budget:

@@ -14,7 +14,7 @@ import uvicorn
 
 from ots.engine import DEFAULT_MODEL, Engine
 from ots.errors import OtsError
-from ots.reading.budget import Budget
+from ots.reading.budget import LIMIT_HELP, Budget
 from ots.server.app import create_app, log
 from ots.server.uploads import Uploads
 
@@ -24,7 +24,9 @@ GRACE_SECONDS = 25
 
 def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
     parser = argparse.ArgumentParser(
-        prog="ots-server", description="Serve a local model over TypeSafe's System One protocol."
+        prog="ots-server",
+        description="Answer yes/no, choice and score questions about documents over HTTP, with a "
+        "local model. The API is TypeSafe's System One protocol, so its clients work.",
     )
 
     def setting(name: str, meaning: str, default: object = None, kind: type = str) -> None:
@@ -39,25 +41,44 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
 
     setting(
         "model",
-        f"a hub id or a folder (default: {DEFAULT_MODEL}, unless the calibration needs none)",
+        f"a Hugging Face id or a folder (default: {DEFAULT_MODEL}, unless the calibration needs "
+        "no language model)",
     )
-    setting("backend", "auto, mlx or torch", "auto")
-    setting("dtype", "auto, float32, bfloat16 or float16", "auto")
-    setting("orders", "balanced or written option orders", "balanced")
-    setting("batching", "auto (where no answer changes), always or never", "auto")
+    setting("backend", "the library that runs the model: auto, mlx or torch", "auto")
+    setting("dtype", "the model's float type: auto, float32, bfloat16 or float16", "auto")
+    setting(
+        "orders",
+        "balanced averages over several orders of a choice's options, and written uses the order "
+        "in the request",
+        "balanced",
+    )
+    setting(
+        "batching",
+        "whether waiting requests share a forward pass: always, never, or auto, which does so "
+        "only if that changes no answer",
+        "auto",
+    )
     parser.add_argument(
         "--calibration",
         action="append",
         metavar="OTS_CALIBRATION",
-        help="the path of a calibration.json; give it again to merge several",
+        help="a calibration.json to apply to the answers; repeat the flag to merge several",
     )
     setting("api_key", "the bearer key that clients must send")
     for limit in fields(Budget):
-        setting(limit.name, "a token limit", limit.default, int)
-    setting("memory_limit_gb", "only a hint to MLX; the token limits are the guard", kind=float)
-    parser.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
-    parser.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
-    parser.epilog = "Each OTS_ name is also an environment variable; its flag overrides it."
+        setting(limit.name, LIMIT_HELP[limit.name], limit.default, int)
+    setting(
+        "memory_limit_gb",
+        "a hint to MLX only; it is the token limits that bound the memory",
+        kind=float,
+    )
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--port", type=int, default=8000, help="the port to listen on (default: %(default)s)"
+    )
+    parser.epilog = "Each OTS_ name is also an environment variable, which its flag overrides."
     settings = vars(parser.parse_args(arguments))
     paths = settings["calibration"] or [os.environ.get("OTS_CALIBRATION") or None]
     return settings | {"calibration": paths if len(paths) > 1 else paths[0]}

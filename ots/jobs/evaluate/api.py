@@ -1,8 +1,10 @@
 """`evaluate`: Python's keywords to a job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from inspect import signature
 from os import PathLike, fspath
-from typing import Any, Literal, get_args
+from typing import Any, Literal, ParamSpec, TypeVar, get_args
 
 from ots.engine import Engine
 from ots.errors import OtsError, worded_for
@@ -22,10 +24,11 @@ from ots.tables.asked import Asked, LabelsAre
 from ots.tables.fields import Fields
 
 Folder = str | PathLike[str]
+_Keywords = ParamSpec("_Keywords")
+_Result = TypeVar("_Result")
 
 
-@worded_for("evaluate")
-def evaluate(
+def job_of(
     data: Any,
     questions: Mapping[str, object],
     *,
@@ -61,28 +64,8 @@ def evaluate(
     cache_dir: Folder = ".ots_cache",
     calibrators: Mapping[str, Calibrator] | None = None,
     metrics: Mapping[str, Metric] | None = None,
-) -> Evaluation:
-    """Measure the answers to each question, learn from the labels, and certify a threshold.
-
-    `data` is a DataFrame, a file's path or a `datasets.Dataset`. `questions` maps each label column
-    to a `Noul`, `Choice` or `Score`. The answers come from one of these:
-
-    - `model`, which reads the column `state`: a hub id, a folder, an `Engine` or a `Server`;
-    - `probabilities`, which maps each label column to a noul's P(yes) column, to each option's
-      column, or to an array;
-    - with neither, the sentence encoder `encoder` alone.
-
-    `options` names a noul's two labels where they are not yes and no: `{"refund": ["nein", "ja"]}`.
-    The other keywords are the config keys of the same names. Only the store in `cache_dir` is
-    written. Whatever the caller can put right raises `OtsError`.
-
-    Example:
-        >>> from ots import Noul
-        >>> questions = {"refund": Noul(instructions="Does the customer ask for money back?")}
-        >>> result = evaluate("data/tickets.csv", questions, state="message")
-        >>> print(result.verdict)  # How much can be automated at 5% error.
-        >>> result.save("outputs/refund")  # The report, and calibration.json for `predict`.
-    """
+) -> Job:
+    """The keywords of `evaluate`, which describes them, and of `estimate`."""
     settings = Settings.of_keywords(
         risk=risk,
         miss=miss,
@@ -109,7 +92,7 @@ def evaluate(
     else:
         check_model(model)
         source = Checkpoint(model, None, revision, backend, dtype, budget, cluster).source
-    job = Job(
+    return Job(
         data,
         _asked(
             questions, {} if probabilities is None else probabilities, options or {}, labels_are
@@ -123,6 +106,51 @@ def evaluate(
         calibrators=calibrators or {},
         metrics=metrics or {},
     )
+
+
+def taking_keywords_of(
+    make_job: Callable[_Keywords, Job],
+) -> Callable[[Callable[[Job], _Result]], Callable[_Keywords, _Result]]:
+    """Turn a function of a job into a public one, which takes the arguments of `make_job`."""
+
+    def decorate(work: Callable[[Job], _Result]) -> Callable[_Keywords, _Result]:
+        keywords = signature(make_job).replace(return_annotation=signature(work).return_annotation)
+
+        @wraps(work)
+        def public(*arguments: _Keywords.args, **named: _Keywords.kwargs) -> _Result:
+            keywords.bind(*arguments, **named)  # Its TypeError names no internal function.
+            with worded_for("evaluate"):
+                return work(make_job(*arguments, **named))
+
+        vars(public)["__signature__"] = keywords  # For help() and notebooks.
+        return public
+
+    return decorate
+
+
+@taking_keywords_of(job_of)
+def evaluate(job: Job) -> Evaluation:
+    """Measure the answers to each question, learn from the labels, and certify a threshold.
+
+    `data` is a DataFrame, a file's path or a `datasets.Dataset`. `questions` maps each label column
+    to a `Noul`, `Choice` or `Score`. The answers come from one of these:
+
+    - `model`, which reads the column `state`: a hub id, a folder, an `Engine` or a `Server`;
+    - `probabilities`, which maps each label column to a noul's P(yes) column, to each option's
+      column, or to an array;
+    - with neither, the sentence encoder `encoder` alone.
+
+    `options` names a noul's two labels where they are not yes and no: `{"refund": ["nein", "ja"]}`.
+    The other keywords are the config keys of the same names. Only the store in `cache_dir` is
+    written. Whatever the caller can put right raises `OtsError`.
+
+    Example:
+        >>> from ots import Noul
+        >>> questions = {"refund": Noul(instructions="Does the customer ask for money back?")}
+        >>> result = evaluate("data/tickets.csv", questions, state="message")
+        >>> print(result.verdict)  # How much can be automated at 5% error.
+        >>> result.save("outputs/refund")  # The report, and calibration.json for `predict`.
+    """
     return run(job)
 
 

@@ -27,27 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> Evaluation:
-    settings = job.settings
-    checks.check_job(job)
-    tasks = load_tasks(
-        job.data,
-        job.asked,
-        job.fields,
-        limit=job.limit,
-        seed=settings.seed,
-        name=job.name,
-        credit=job.credit,
-        need_state=job.has_model or job.encoder is not None,
-    )
-    notes = {}
-    for key, loaded in tasks.items():
-        task, notes[key] = with_remembered_picks(loaded, settings.cache_dir)
-        tasks[key] = with_examples(task, settings.examples, settings.seed)
-    for note in dict.fromkeys(note for own in notes.values() for note in own):
-        _log.warning("%s", note)
-    checks.check_tasks(job, tasks)
-
-    gathered = _gather(job, tasks)
+    tasks, notes = load(job)
+    gathered = gather(job, tasks)
     for key, evidence in gathered.items():
         evidence.notes += notes[key]
     finished = {key: study(evidence, job) for key, evidence in gathered.items()}
@@ -59,6 +40,36 @@ def run(job: Job) -> Evaluation:
         source=Path(job.data).expanduser() if isinstance(job.data, str | PathLike) else None,
         as_several=job.as_several or len(finished) > 1,
     )
+
+
+def load(job: Job, *, need_labels: bool = True) -> tuple[dict[str, Task], dict[str, list[str]]]:
+    """Each question's rows, and notes on them for its report."""
+    checks.check_job(job)
+    tasks = load_tasks(
+        job.data,
+        job.asked,
+        job.fields,
+        limit=job.limit,
+        seed=job.settings.seed,
+        name=job.name,
+        credit=job.credit,
+        need_labels=need_labels,
+        need_state=job.has_model or job.encoder is not None,
+    )
+    notes = {}
+    for key, loaded in tasks.items():
+        tasks[key], notes[key] = with_remembered_picks(loaded, job.settings.cache_dir)
+    for note in dict.fromkeys(note for own in notes.values() for note in own):
+        _log.warning("%s", note)
+    return tasks, notes
+
+
+def gather(job: Job, labelled: Mapping[str, Task]) -> dict[str, Evidence]:
+    """All that the sources say of the labelled rows."""
+    examples, seed = job.settings.examples, job.settings.seed
+    tasks = {key: with_examples(task, examples, seed) for key, task in labelled.items()}
+    checks.check_tasks(job, tasks)
+    return _gather(job, tasks)
 
 
 def _gather(job: Job, tasks: Mapping[str, Task]) -> dict[str, Evidence]:

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from ots.naming import FrontEnd, settings_in, word_remedy
+
+_front_end: ContextVar[FrontEnd | None] = ContextVar("front_end", default=None)
 
 
 class Message:
     """`cause` is shown as it is, so it may quote the user. For `remedies`, see `ots.naming`.
 
-    Log one as a warning, and a command words it for its own flags or keys.
+    Log one as a warning, and it names the flags, keys or keywords of whatever was called.
     """
 
     def __init__(self, cause: str, *remedies: str) -> None:
         self.cause, self.remedies = cause, remedies
-        self.front_end: FrontEnd | None = None
+        self.front_end = _front_end.get()
 
     @property
     def settings(self) -> list[str]:
@@ -65,12 +68,15 @@ class CancelledError(OtsError):
 
 @contextmanager
 def worded_for(front_end: FrontEnd) -> Iterator[None]:
-    """Errors that pass through name their settings as this front end does. The outermost wins."""
+    """Errors and warnings name their settings as this front end does. The outermost wins."""
+    outer = _front_end.set(_front_end.get() or front_end)
     try:
         yield
     except OtsError as error:
         error.front_end = front_end
         raise
+    finally:
+        _front_end.reset(outer)
 
 
 def first_line(error: BaseException) -> str:

@@ -324,3 +324,13 @@ def test_the_class_table_has_scikit_learns_scores(team, tmp_path):
         TEAMS, *precision_recall_fscore_support(frame.team, answers, labels=TEAMS), strict=True
     ):
         assert f"| {name} | {rows:.0f} | {' | '.join(f'{x:.3f}' for x in figures)} |" in page
+
+
+def test_a_warning_in_python_names_no_keyword_that_audit_lacks(refund, caplog):
+    frame = nouls(200, seed=1)
+    frame.loc[5:9, "refund"] = "?"
+    evaluated(frame)
+    assert "criteria" in caplog.text
+    caplog.clear()
+    audit(frame, refund)
+    assert "taken as unlabelled" in caplog.text and "criteria" not in caplog.text

@@ -1,6 +1,7 @@
 """Numbers and names as a report prints them."""
 
 from ots.results.calibration import CalibrationResults
+from ots.results.common import Results
 from ots.rules.promises import ClassCount
 from ots.stats.records import Estimate
 
@@ -40,15 +41,17 @@ def metric_name(metric: str) -> str:
     return METRICS.get(metric, metric)
 
 
-def class_name(results: CalibrationResults, option: str) -> str:
-    """A score's options are its levels' numbers."""
+def class_name(results: Results, option: str) -> str:
+    """What the user's label column calls an option."""
+    if results.task.labels:
+        return results.task.labels[option].name
     if results.task.type != "score":
         return option
-    return (
-        results.classes.names[int(option)]
-        if results.classes and results.task.question is not None
-        else f"level {option}"
-    )
+    # A score's options are its levels' numbers. Earlier files name them only among the classes.
+    classes = results.classes if isinstance(results, CalibrationResults) else None
+    if classes and results.task.question is not None:
+        return classes.names[int(option)]
+    return f"level {option}"
 
 
 def interval(estimate: Estimate, style: str = ".3f") -> str:

@@ -9,10 +9,15 @@ from pydantic import Field
 
 from ots.backends.models import ModelIdentity
 from ots.questions import Orders, QuestionType
-from ots.records import Record
+from ots.records import Record, added
 from ots.sources.kinds import kind_of
 
 FORMAT_VERSION = 1
+
+
+class Label(Record):
+    name: str  # As the label column writes it, which is also how ots-predict and ots-audit do.
+    meaning: str | None = added()  # The option's wording, where `name` is only a code for it.
 
 
 class TaskSummary(Record):
@@ -26,6 +31,7 @@ class TaskSummary(Record):
     data_sha256: str
     label: str | None = None
     question: str | None = None  # Where every row has the same.
+    labels: dict[str, Label] | None = added()  # By option, where every row has the same question.
     has_documents: bool = True
     near_duplicates: int = 0
     data_sha256_with_examples: str | None = (

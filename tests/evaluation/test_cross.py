@@ -69,7 +69,7 @@ def test_a_recall_target_keeps_its_class_and_sends_few_rows_to_people(key):
 
     names = {"refund": ["OTHER", "OFFENSE"]}
     result = evaluated(rows(800, 0), miss={key: 0.1}, risk=1, options=names)
-    assert "at least 90% of 'yes' rows are kept" in result.verdict
+    assert "at least 90% of 'OFFENSE' rows are kept" in result.verdict
     assert "are wrong" not in result.verdict
     result.save("out")
     assert Calibration.load("out/calibration.json").format_version == 3

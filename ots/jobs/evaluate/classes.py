@@ -25,6 +25,7 @@ def _class_table(task: Task) -> tuple[list[str], Indices]:
         names = task.options[0]
         if isinstance(question, Score):
             names = list(map(as_text, question.criteria))
+        names = task.label_names or names
         return names, np.broadcast_to(np.arange(len(names)), (len(task.examples), len(names)))
     index: dict[str, int] = {}
     table = np.full((len(task.examples), max(map(len, task.options))), -1)

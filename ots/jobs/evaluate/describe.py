@@ -12,11 +12,12 @@ import numpy as np
 from ots.backends.models import BACKENDS, ModelIdentity
 from ots.certify.promises import fewest_rows
 from ots.errors import OtsError
-from ots.questions import Orders, as_text
+from ots.questions import Orders, Score, as_text
 from ots.reading.prompt import PROMPT_VERSION, example_prompt
 from ots.reading.readout import LOW_RAW_MASS, Item, Readout
 from ots.results.common import (
     FORMAT_VERSION,
+    Label,
     ModelSummary,
     Provenance,
     RawMass,
@@ -27,6 +28,7 @@ from ots.results.common import (
 from ots.rules.origin import DocumentTokens
 from ots.sources.collect import Collected, Collector
 from ots.sources.kinds import kind_of
+from ots.tables.cells import label_key
 from ots.tables.examples import BEYOND_LIMIT, Task
 
 _HIDDEN = "(left out of this report)"
@@ -90,6 +92,7 @@ def describe_run(
             data_sha256=task.digest,
             label=task.label_column,
             question=as_text(question.instructions) if question else None,
+            labels=_labels(task),
             data_sha256_with_examples=task.digest_with_shown,
             has_documents=task.has_documents,
             near_duplicates=task.near_duplicates,
@@ -108,6 +111,20 @@ def describe_run(
         "prompt": _prompt(first, answered, with_text) if with_text or question else None,
         "provenance": _provenance(model.backend, first.orders, seed, invocation),
     }
+
+
+def _labels(task: Task) -> dict[str, Label] | None:
+    if not (question := task.only_question):
+        return None
+    options = task.options[0]
+    wordings = list(map(as_text, question.criteria)) if isinstance(question, Score) else options
+    labels = {}
+    for option, name, wording in zip(options, task.label_names or wordings, wordings, strict=True):
+        # A level that has a description is worded as "name: description".
+        spellings = label_key(wording), label_key(wording.partition(":")[0])
+        is_plain = task.type == "noul" or label_key(name) in spellings
+        labels[option] = Label(name=name, meaning=None if is_plain else wording)
+    return labels
 
 
 def _provenance(

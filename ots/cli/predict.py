@@ -50,6 +50,7 @@ def _predict(given: argparse.Namespace) -> None:
             if tally.subject.rule.gate:
                 summary += f" Of those, {tally.strangers:,} were {UNFAMILIAR}."
             print(summary)
+        print("Counting these answers gives biased shares. For shares, use ots-run study=shares.")
     print(f"Wrote {given.output}")
 
 

@@ -38,7 +38,7 @@ def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None
     labels = [label_text(row.values.get(column)) for row in rows]
     for at, (label, row) in enumerate(zip(labels, rows, strict=True)):
         if label.startswith(("[", "{")) and not is_option(label, row):
-            labels[at] = _only_item(row.values[column], label, row.place)
+            labels[at] = only_item(row.values[column], label, row.place)
     keys = {folded(label) for label in labels if label}
     if keys == {"-1"} and not is_option("-1", first := rows[labels.index("-1")]):
         raise OtsError(
@@ -71,6 +71,12 @@ def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None
     return ["" if at in marked else label for at, label in enumerate(labels)]
 
 
+def marks_no_label(text: str) -> bool:
+    """Whether a cell that holds no option only says that its row has no label."""
+    key = folded(text)
+    return bool(key == "-1" or _SHEET_ERROR.fullmatch(key) or _MARK.fullmatch(key))
+
+
 def label_type(types: set[type], names: list[str]) -> LabelType | None:
     """Of a label column whose cells have these types, if it is not text and holds every name."""
     if types == {bool} and set(map(folded, names)) == {"false", "true"}:
@@ -101,7 +107,7 @@ def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
     )
 
 
-def _only_item(cell: Any, text: str, place: str) -> str:
+def only_item(cell: Any, text: str, place: str) -> str:
     """The label in a cell that may be a list or an object, or the text of one."""
     if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(text):
         cell = [item[1:-1] for item in re.findall(_QUOTED, text)]  # As pandas saves a list.

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ots.errors import worded_for
@@ -10,14 +9,12 @@ from ots.jobs.backlog.answering import Answerer, ModelOptions
 from ots.jobs.backlog.drift import Tally
 from ots.jobs.backlog.picking import RANDOM_SHARE, Picker
 from ots.jobs.backlog.reading import Backlog
-from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of
+from ots.jobs.backlog.subjects import GivenOptions, subjects_of
 from ots.questions import as_text
 from ots.rules.merging import Calibrations, load_calibrations
-from ots.rules.predictor import UNFAMILIAR, Prediction
-from ots.rules.rule import Rule
+from ots.rules.predictor import UNFAMILIAR
 from ots.tables.asides import EMPTY
 from ots.tables.fields import Fields, Names
-from ots.tables.labels import label_type, typed_labels
 from ots.tables.load import describe_left_out
 from ots.tables.rows import Row
 from ots.tables.write import Destination, check_new_columns, write_rows
@@ -47,6 +44,9 @@ def predict(
     **reading: Unpack[ModelOptions],
 ) -> "pd.DataFrame":
     """A copy of `data` with each question's answer, probability, needs_person and reason.
+
+    Where `data` has the label column, `NAME_final` holds the person's label, or else the automated
+    answer. Counting answers gives biased shares, so use `estimate` for those.
 
     `data` is a DataFrame of pandas or polars, a file's path or a `datasets.Dataset`. The result is
     always pandas'. The model, the questions and the columns are the calibration's, unless `model`
@@ -123,23 +123,7 @@ def predict_file(
 
 def added_columns(backlog: Backlog) -> dict[str, Any]:
     """Each one's type, by its name."""
-    columns: dict[str, Any] = {}
-    for each in backlog.subjects:
-        kind = type(_answers(each, backlog)[0])
-        columns[f"{each.name}_answer"] = kind
-        columns[f"{each.name}_probability"] = float
-        columns[f"{each.name}_needs_person"] = bool
-        if each.rule.shortlist:
-            columns[f"{each.name}_shortlist"] = GenericAlias(list, kind)
-        columns[f"{each.name}_reason"] = str
-    return columns
-
-
-def _answers(subject: Subject, backlog: Backlog) -> list[Any]:
-    """In the labels' own type. A calibration from a CSV file knows none, but this table may."""
-    fitted = subject.origin.label_type if subject.origin else None
-    kind = fitted or label_type(backlog.rows.types_in(subject.name), subject.answers)
-    return typed_labels(subject.answers, kind)
+    return {name: kind for each in backlog.added for name, kind in each.types.items()}
 
 
 def label_rows(
@@ -159,18 +143,20 @@ def label_rows(
                 "The rule for %r has no gate, so it may automate rows about something else.",
                 each.name,
             )
-    words = [_answers(each, backlog) for each in backlog.subjects]
     nothing = [None] * len(added_columns(backlog))
     for chunk in backlog.answered(answerer):
-        each_question = list(zip(tallies, words, chunk.answers, chunk.places, strict=True))
         for at, row in enumerate(chunk.rows):
             if row.aside == EMPTY:
                 take(row, nothing)
                 continue
-            cells, characters = [], len(as_text(row.document)) if backlog.has_documents else None
-            for tally, own_words, answers, places in each_question:
+            characters = len(as_text(row.document)) if backlog.has_documents else None
+            answered = {}
+            for tally, answers, places in zip(tallies, chunk.answers, chunk.places, strict=True):
                 tally.add(answers, places[at], characters)
-                cells += _cells(tally.subject.rule, own_words, answers, places[at])
+                answered[tally.subject.name] = answers, places[at]
+            cells = []
+            for columns in backlog.added:
+                cells += columns.cells(row, [answered[each.name] for each in columns.subjects])
             take(row, cells)
     for tally in tallies:
         name = tally.subject.name
@@ -199,17 +185,3 @@ def label_rows(
                 "; ".join(differences),
             )
     return tallies
-
-
-def _cells(rule: Rule, words: list[Any], answers: Prediction, place: int | str) -> list[Any]:
-    if isinstance(place, str) or place in answers.unread:
-        why = place if isinstance(place, str) else answers.withheld[place]
-        return [None, None, True, None, why] if rule.shortlist else [None, None, True, why]
-    decided = answers.decisions
-    pick, automated = decided.picks[place], bool(answers.automated[place])
-    cells = [words[pick], float(decided.probabilities[place, pick]), not automated]
-    if decided.shortlists is not None:
-        word_for = dict(zip(decided.options, words, strict=True))
-        cells.append([word_for[option] for option in decided.shortlists[place]])
-    reason = "below the threshold" if rule.threshold else "no threshold was certified"
-    return [*cells, None if automated else answers.withheld.get(place, reason)]

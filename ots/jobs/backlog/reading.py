@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from ots.jobs.backlog.added import AnswerColumns
 from ots.jobs.backlog.answering import Answerer, needs_documents
 from ots.jobs.backlog.subjects import Subject, with_documents
 from ots.questions import as_text
@@ -42,8 +44,14 @@ class Backlog:
         self.subjects, self.needs_documents = subjects, needs_documents(calibration, subjects)
         fields, optional = with_documents(fields, subjects, needed=self.needs_documents)
         columns = [column for each in subjects for column in each.asked.probabilities_at]
-        self.rows = Rows(data, fields, columns, optional, whole=True)
+        labels = [each.asked.label_at for each in subjects]
+        self.rows = Rows(data, fields, [*columns, *labels], [*optional, *labels], whole=True)
         self.has_documents = bool(fields.document) and all(map(self.rows.has, fields.document_at))
+
+    @cached_property
+    def added(self) -> list[AnswerColumns]:
+        """What predicting adds for each label column."""
+        return [AnswerColumns(each, self.rows) for each in self.subjects]
 
     def answered(self, answerer: Answerer) -> Iterator[Chunk]:
         total = self.rows.count * len(self.subjects)

@@ -162,10 +162,10 @@ def _worded(calibration: Calibration, wording: str, options: Sequence[str]) -> o
 def _subject(question: Question, rule: Rule, origin: Origin | None) -> Subject:
     if origin:
         return Subject(origin.label, question, rule, origin.answers, origin)
-    return Subject(_LABEL, question, rule, _option_words(question), None)
+    return Subject(_LABEL, question, rule, option_words(question), None)
 
 
-def _option_words(question: Question) -> list[str]:
+def option_words(question: Question) -> list[str]:
     if isinstance(question, Score):
         return list(map(as_text, question.criteria))
     return option_names(question)

@@ -1,13 +1,15 @@
-"""The manual's Python runs, with a tiny model in place of the one that it names."""
+"""The manual's Python runs on a tiny model, its links lead somewhere, and its names are real."""
 
 import re
 import shutil
 
 import pytest
 
+from tests.manual_names import unreal_names
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "reports/README.md"]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.mark.usefixtures("cli", "without_reports")
@@ -29,7 +31,7 @@ def test_the_examples_run(page, printed, tiny_model, tmp_path, capsys, request):
     assert re.search(printed, capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "reports/README.md"], ids=lambda page: page.name)
+@every_page
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -39,3 +41,38 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ]
+
+
+@every_page
+def test_every_path_key_keyword_and_flag_is_real(page):
+    assert unreal_names(page.read_text()) == []
+
+
+@pytest.mark.parametrize(
+    ("markdown", "real", "made_up"),
+    [
+        ("See `{}`.", "ots/learn/heads.py", "ots/learn/head.py"),
+        ("See `{}`.", "shipping.py", "shipped.py"),
+        ('<img src="{}">', "data/tickets.csv", "data/tickets.png"),
+        ("```sh\ncurl -d @{}\n```", "data/ticket-request.json", "data/request.json"),
+        ("`python -m {} DATA`", "benchmarks.picking", "benchmarks.picks"),
+        ("`make {}`", "test-fast", "test-quick"),
+        ("| `{}` | a column |", "task.group", "task.groups"),
+        ("Set `{}=0`.", "unfamiliar", "familiar"),
+        ("Set `{}`.", "model=none", "model=nothing"),
+        ("```sh\nots-run task=file \\\n  \"{}='Why?'\"\n```", "task.question", "question"),
+        ("Pass `{}=`.", "cache_dir", "cache_folder"),
+        ("`audit(frame, calibration, {}=None)`", "group", "pick"),
+        ("```python\nevaluate(rows, asked, {}=1)\n```", "risk", "error"),
+        ("```python\nfrom ots import {}\n```", "Noul", "YesNo"),
+        ("`{}`", "ots.evaluation.Budget", "ots.evaluation.Limits"),
+        ("Add `{}`.", "--ray-workers", "--ray-actors"),
+        ("`ots-audit FILE {} X`", "--group", "--pick"),
+        ("`ots-run task=tickets {}`", "--force", "--verbatim"),
+        ("`python -m benchmarks.picking DATA {} 40`", "--seeds", "--batching"),
+        ("Set `{}`.", "OTS_API_KEY", "OTS_KEY"),
+    ],
+)
+def test_a_name_that_is_made_up_is_found(markdown, real, made_up):
+    assert unreal_names(markdown.format(real)) == []
+    assert unreal_names(markdown.format(made_up)) == [made_up]

@@ -14,6 +14,9 @@ from ots.tables.examples import Task
 from ots.tables.fields import Fields
 from ots.tables.hub import HubDataset
 from ots.tables.load import load_tasks
+from ots.tables.systems import systems_of
+
+_OF_EACH_QUESTION = ("question", "options", "probability", "answer", "confidence", "raters")
 
 
 def _list_has_no_descriptions(options: Any) -> Any:
@@ -43,6 +46,9 @@ class QuestionSettings(Section):
     question: Text = Field(min_length=1)
     options: Options = None
     probability: dict[Text, Text] | Text | None = None
+    answer: Columns | None = None
+    confidence: list[Text | None] | Text | None = None
+    raters: Columns | None = None
     labels_are: LabelsAre | None = None
 
 
@@ -71,6 +77,9 @@ class TaskSettings(Section):
     credit: str | None
     questions: dict[Text, QuestionSettings] | None = None
     probability: dict[Text, Text] | Text | None = None
+    answer: Columns | None = None
+    confidence: list[Text | None] | Text | None = None
+    raters: Columns | None = None
     labels_are: LabelsAre = "auto"
 
     @model_validator(mode="after")
@@ -80,7 +89,7 @@ class TaskSettings(Section):
                 "set task.repo=OWNER/NAME" if self.source == "hub" else "set task.path=FILE"
             )
         if self.questions:
-            for key in ("question", "question_column", "options", "options_column", "probability"):
+            for key in ("question_column", "options_column", *_OF_EACH_QUESTION):
                 if getattr(self, key):
                     raise ValueError(
                         f"task.questions describes each question in full, so set task.{key}=null"
@@ -125,6 +134,8 @@ class TaskSettings(Section):
                     options=one.options,
                     labels_are=one.labels_are or self.labels_are,
                     probability=one.probability,
+                    systems=systems_of(label, one.answer, one.confidence),
+                    raters=tuple(one.raters or ()),
                 )
                 for label, one in self.questions.items()
             }
@@ -138,6 +149,8 @@ class TaskSettings(Section):
             options_column=self.options_column,
             labels_are=self.labels_are,
             probability=self.probability,
+            systems=systems_of(self.label[0], self.answer, self.confidence),
+            raters=tuple(self.raters or ()),
         )
         return {self.label[0]: only}
 

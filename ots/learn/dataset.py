@@ -49,7 +49,7 @@ class Dataset:
 
     @property
     def vectors(self) -> list[VectorName]:
-        return [name for name in self.features if name != "logits"]
+        return [name for name in self.features if name == "states" or name == "encoder"]
 
     @property
     def clusters(self) -> Indices:

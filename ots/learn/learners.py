@@ -10,6 +10,7 @@ from ots.learn.dataset import Dataset, Sample
 from ots.learn.folds import cross_fit
 from ots.learn.heads import HeadLearner
 from ots.learn.learner import Fitted, Learner
+from ots.learn.panels import PanelLearner
 from ots.questions import QuestionType
 from ots.rules.corrections import Correction
 from ots.rules.scorer import MethodName, Scorer
@@ -84,6 +85,8 @@ def learners_for(rows: Dataset) -> dict[str, Learner]:
         for name, make in CORRECTIONS.items():
             if learner := make(rows):
                 learners[name] = learner
+    if "answers" in rows.features:
+        learners["answers"] = PanelLearner()
     if rows.vectors:
         learners["head"] = HeadLearner()
     return learners

@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt, model_validator
 
 from ots.questions import Question, option_names
 from ots.records import Record, added
+from ots.rules.panel import Systems
 from ots.rules.promises import Fraction
 from ots.rules.stored import RowMarks
 
@@ -38,6 +39,8 @@ class Origin(Record):
     label_type: Literal["bool", "int"] | None = added()  # Where its cells are not text.
     group: str | None = None
     probability: str | dict[str, str] | None = None
+    systems: Systems | None = added()
+    raters: list[str] | None = added()  # The columns whose majority was the label.
     answer_shares: list[Fraction]  # Of the rule's answers, by option.
     median_characters: NonNegativeInt | None
     row_marks: RowMarks | None
@@ -53,6 +56,8 @@ class Origin(Record):
             raise ValueError("probability must name a column for each of the answers")
         if isinstance(self.probability, str) and self.question.type != "noul":
             raise ValueError("only a noul's probability can be one column")
+        if self.systems and max(self.systems.spellings.values(), default=options) >= options:
+            raise ValueError(f"systems.spellings must count the {options} options from 0")
         if self.label_type and not all(map(_SPELLINGS[self.label_type].fullmatch, self.answers)):
             raise ValueError(f"with this label_type, each answer must be a JSON {self.label_type}")
         return self

@@ -10,8 +10,11 @@ from ots.questions import Question, QuestionType, option_names
 from ots.records import Record, added
 from ots.rules.corrections import Correction
 from ots.rules.head import Head
+from ots.rules.panel import Panel
 
-MethodName = Literal["none", "platt", "temperature", "content_free", "bias", "isotonic", "head"]
+MethodName = Literal[
+    "none", "platt", "temperature", "content_free", "bias", "isotonic", "answers", "head"
+]
 
 
 class Scorer(Record):
@@ -25,9 +28,12 @@ class Scorer(Record):
     bias: dict[str, float] = Field(default_factory=dict)
     knots: list[tuple[float, float]] = Field(default_factory=list)
     head: Head | None = added()
+    panel: Panel | None = added()  # It makes the logits, from other systems' answers.
 
     @property
     def needs(self) -> list[FeatureName]:
+        if self.panel:
+            return ["answers", *(self.head.probes if self.head else ())]
         if not self.head:
             return ["logits"]
         return ["logits", *self.head.probes] if self.scale else [*self.head.probes]
@@ -35,6 +41,8 @@ class Scorer(Record):
     def logprobs(self, features: Features) -> Floats:
         """Rows x options, normalised. The options are in the order of the scorer's question."""
         bias = tuple(self.bias[name] for name in self._options) if self.bias else ()
+        if self.panel:
+            features = {**features, "logits": self.panel.apply(features["answers"])}
         if not self.head:
             correction = Correction(self.scale, bias, tuple(self.knots), self.type == "noul")
             return correction.apply(features["logits"])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ots.errors import Message, OtsError
 from ots.questions import Question
+from ots.rules.panel import Said, Systems
 from ots.tables.asked import Asked
 from ots.tables.cells import INTEGER, cell_text, folded, is_blank, label_key, label_text, listed
 from ots.tables.columns import Column
@@ -22,6 +23,7 @@ from ots.tables.row_options import row_options
 from ots.tables.rows import Row
 from ots.tables.scheme import Options, Scheme, means_yes_or_no
 from ots.tables.source import Table
+from ots.tables.systems import read_systems
 
 _log = logging.getLogger(__name__)
 _FIRST = {"indices": 0, "positions": 1}
@@ -32,6 +34,9 @@ class RowAnswer(NamedTuple):
     label: int | None
     probabilities: tuple[float, ...] | None
     new_class: str
+    said: tuple[Said, ...] = ()
+    votes: Mapping[str, int] = {}  # By rater.
+    is_tied: bool = False
 
 
 class Written(NamedTuple):
@@ -40,6 +45,7 @@ class Written(NamedTuple):
     labels: list[str] | None = None
     label_type: LabelType | None = None
     probability: str | dict[str, str] | None = None  # A mapping's keys are `labels`.
+    systems: Systems | None = None
 
 
 def read_answers(
@@ -70,8 +76,12 @@ def read_answers(
             question = questions[key]
         right = scheme.index(label, row.place) if label and label not in new else None
         answers.append(RowAnswer(question, right, probabilities, new.get(label, "")))
+    systems = asked.systems
+    if systems:
+        said, systems = read_systems(rows, systems, schemes)
+        answers = [each._replace(said=own) for each, own in zip(answers, said, strict=True)]
     if len(set(schemes)) > 1:
-        return answers, Written()
+        return answers, Written(systems=systems)
     spellings = Counter(zip((answer.label for answer in answers), labels, strict=True))
     commonest = {at: text for (at, text), _ in reversed(spellings.most_common()) if at is not None}
     names, probability = schemes[0].written(commonest), asked.probability
@@ -82,7 +92,7 @@ def read_answers(
         _check_array_order(answers, names, asked.label[0])
     cells = (row.values.get(asked.label_at) for row in rows)
     types = {type(cell) for cell in cells if not is_blank(cell)}
-    return answers, Written(names, label_type(types, names), probability)
+    return answers, Written(names, label_type(types, names), probability, systems)
 
 
 def _check_array_order(answers: list[RowAnswer], names: list[str], label: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ots.errors import OtsError
 from ots.questions import Choice, Question, QuestionType, Score, option_names
+from ots.rules.panel import Systems
 from ots.tables.cells import cell_text, label_key, label_text, listed
 from ots.tables.columns import Column, named
 
@@ -27,6 +28,8 @@ class Asked:
     options_column: str | None = None
     labels_are: LabelsAre = "auto"
     probability: Probability | None = None
+    systems: Systems | None = None  # The columns of other systems' answers.
+    raters: tuple[str, ...] = ()  # Columns of people's labels. `label` is then only a name.
     ready: Question | None = None  # Asked as it is, in place of one built from the fields above.
     # The values of `probability`'s columns, if they came beside the table and not in it.
     array: np.ndarray | None = field(default=None, compare=False)
@@ -64,7 +67,22 @@ class Asked:
 
     @cached_property
     def label_at(self) -> Column:
-        return Column("label", tuple(self.label))
+        return self.raters_at[0] if self.raters else Column("label", tuple(self.label))
+
+    @cached_property
+    def raters_at(self) -> list[Column]:
+        return [named("raters", name) for name in self.raters]
+
+    @cached_property
+    def rater_names_at(self) -> list[Column]:
+        """Beside a list of labels, Argilla writes a list of who gave each."""
+        return [Column(None, (f"{name}.users",)) for name in self.raters]
+
+    @cached_property
+    def systems_at(self) -> list[Column]:
+        systems = self.systems.columns if self.systems else []
+        answers = [named("answer", each.answer) for each in systems]
+        return answers + [named("confidence", each.confidence) for each in systems]
 
     @cached_property
     def question_at(self) -> Column:
@@ -87,7 +105,8 @@ class Asked:
     def columns(self) -> list[Column]:
         """All that it reads from the table."""
         probabilities = self.probabilities_at if self.array is None else []
-        return [self.label_at, self.question_at, self.options_at, *probabilities]
+        labels = [self.label_at, *self.raters_at[1:], *self.rater_names_at]
+        return [*labels, self.question_at, self.options_at, *probabilities, *self.systems_at]
 
 
 def noul_labels(given: Any, label: str) -> list[str]:

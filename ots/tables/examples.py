@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from ots.arrays import Indices
 from ots.questions import Content, Orders, Question, QuestionType, option_names
 from ots.reading.readout import Item, Wants
+from ots.rules.panel import Said, Systems
 
 # Among the reasons why rows are left out. results.json stores it, so its spelling is fixed.
 BEYOND_LIMIT = "beyond task.limit"
@@ -32,6 +34,8 @@ class Example(NamedTuple):
     drawn: bool = False  # Whether `--pick` drew it at random.
     name: str = ""  # What `--pick` called it, for want of a document.
     new_class: str = ""  # In an audit, a label that is no option.
+    said: tuple[Said, ...] = ()  # By each of the other systems.
+    votes: Mapping[str, int] = {}  # Each rater's label.
 
     def item(self, orders: Orders) -> Item:
         return Item(self.document, self.question, orders, self.place)
@@ -50,6 +54,10 @@ class Task:
     label_names: list[str] | None = None  # How the label column writes one question's options.
     label_type: LabelType | None = None  # Where the label column does not hold text.
     probability_columns: str | dict[str, str] | None = None  # By `label_names`.
+    systems: Systems | None = None
+    raters: tuple[str, ...] = ()  # Their columns.
+    ties: tuple[Example, ...] = ()  # Rows that are left out because their raters tie.
+    unused_labels: tuple[str, ...] = ()  # Label columns that were named and found, but not read.
     has_documents: bool = True
     near_duplicates: int = 0  # Texts that are grouped with an earlier one that they nearly repeat.
     preface: str = ""  # Rows that the prompt shows as examples, and their documents.

@@ -100,31 +100,37 @@ def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
     return OtsError(
         f"{place}: the row has several labels ({listed(labels, 5)}), and a question has one right "
         "answer.",
-        "These may be several people's labels: then settle on one for each row, such as the "
-        "majority's, or blank the rows where they disagree.",
+        "These may be several people's labels: then name the column in {raters}, which takes "
+        "their majority.",
         "If they all apply, ask one noul for each, with its own yes/no column, in {questions}.",
         *remedies,
     )
 
 
-def only_item(cell: Any, text: str, place: str) -> str:
-    """The label in a cell that may be a list or an object, or the text of one."""
+def cell_items(cell: Any) -> list[Any] | None:
+    """What a cell holds that is a list or an object, or the text of one. None for any other."""
+    text = label_text(cell)
     if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(text):
         cell = [item[1:-1] for item in re.findall(_QUOTED, text)]  # As pandas saves a list.
-    elif isinstance(cell, str) and text.startswith(('{"', '[{"')):
+    elif isinstance(cell, str) and text.startswith(('{"', "[")):
         with suppress(ValueError, RecursionError):
             cell = json.loads(text)
     if isinstance(cell, dict):  # Label Studio writes several choices as {"choices": [...]}.
         cell = cell["choices"] if isinstance(cell.get("choices"), list) else [cell]
-    if not isinstance(cell, list):
+    return cell if isinstance(cell, list) else None
+
+
+def only_item(cell: Any, text: str, place: str) -> str:
+    """The one label in such a cell."""
+    if (items := cell_items(cell)) is None:
         return text
-    if any(isinstance(item, dict) for item in cell):
+    if any(isinstance(item, dict) for item in items):
         raise OtsError(
             f"{place}: the label {quoted(text)} is a whole record.",
             "Put the label itself in a column.",
             LABEL_STUDIO_REMEDY,
         )
-    labels = list({folded(label): label for label in map(label_text, cell) if label}.values())
+    labels = list({folded(label): label for label in map(label_text, items) if label}.values())
     if len(labels) > 1:
         raise several_labels(place, labels)
     return labels[0] if labels else ""

@@ -21,6 +21,7 @@ from ots.tables.fields import Fields
 from ots.tables.groups import link_rows, originals, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
+from ots.tables.raters import TIED, read_ballots, read_majorities
 from ots.tables.rows import NOT_TEXT, Row, Rows
 from ots.tables.samples import PICKED, RANDOM, ROW_AT, SAMPLE_AT, mark_of
 
@@ -65,7 +66,8 @@ def open_labelled(
     extra = [SAMPLE_AT, ROW_AT]
     if not any(header_key(name) in _REVIEW.names for column in used for name in column.names):
         extra.append(_REVIEW)
-    return Rows(data, fields, [*columns, *extra], [*optional, *extra])
+    unasked = [column for column in columns if column.setting is None]
+    return Rows(data, fields, [*columns, *extra], [*optional, *extra, *unasked])
 
 
 def read_tasks(
@@ -95,8 +97,15 @@ def read_tasks(
             left_out["without a label"] += len(kept)
             raise _no_rows(subject, left_out)
         own_rows, own_labels = [rows[at] for at in kept], [labels[key][at] for at in kept]
-        answers, written = read_answers(own_rows, own_labels, one, source.table, auditing=auditing)
-        examples, beyond, kinds = [], 0, {}
+        if one.raters:
+            answers, written = read_majorities(own_rows, one, source.table, auditing=auditing)
+        else:
+            answers, written = read_answers(
+                own_rows, own_labels, one, source.table, auditing=auditing
+            )
+        examples: list[Example] = []
+        ties: list[Example] = []
+        beyond, kinds = 0, {}
         for index, answer in zip(kept, answers, strict=True):
             row = rows[index]
             mark = mark_of(row.values)
@@ -106,7 +115,7 @@ def read_tasks(
                 beyond += 1
             else:
                 kinds[same_text(texts[index])] = families[index]
-                examples.append(
+                (ties if answer.is_tied else examples).append(
                     Example(
                         id=label_text(row.values.get(ids_at)) or str(index),
                         group=groups[index],
@@ -121,8 +130,11 @@ def read_tasks(
                         drawn=mark == RANDOM,
                         name=label_key(row.values.get(ROW_AT)),
                         new_class=answer.new_class,
+                        said=answer.said,
+                        votes=answer.votes,
                     )
                 )
+        left_out[TIED] = len(ties)
         reasons = describe_left_out(+left_out)
         left_out[BEYOND_LIMIT] = beyond
         if not examples:
@@ -130,17 +142,22 @@ def read_tasks(
         if reasons:
             _log.warning("Rows of %s left out: %s.", subject, reasons)
         fixed = all(example.question is examples[0].question for example in examples)
+        label_columns = [name for name in one.label if source.has_name(name) and not one.raters]
         tasks[key] = Task(
             source.name,
             one.type,
             examples,
             source.name,
             left_out=dict(+left_out),
-            label_column=source.name_found(one.label_at),
+            label_column=label_columns[0] if label_columns else one.label[0],
+            unused_labels=tuple(label_columns[1:]),
             state_columns=tuple(column.names[0] for column in source.document_at),
             label_names=written.labels if fixed else None,
             label_type=written.label_type if fixed else None,
             probability_columns=written.probability,
+            systems=written.systems,
+            raters=one.raters,
+            ties=tuple(ties),
             has_documents=bool(source.document_at),
             near_duplicates=len(kinds) - len(set(kinds.values())),
         )
@@ -175,7 +192,9 @@ def _usable(
         count, rows = len(rows), [row for row in rows if row.document != ""]
         unused["without a document"] = count - len(rows)
     labels = {
-        key: read_labels(rows, one, source.table.class_names.get(one.label_at))
+        key: read_ballots(rows, one, source.table)
+        if one.raters
+        else read_labels(rows, one, source.table.class_names.get(one.label_at))
         for key, one in asked.items()
     }
     if need_labels:

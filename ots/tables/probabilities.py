@@ -19,6 +19,10 @@ from ots.tables.scheme import Scheme
 _MISSING = re.compile(r"#.+|err:\d+|-?nan|<?n[./]?a\.?>?|null|none|\\n|[-?.\u2010-\u2015]*")
 
 
+def is_missing(cell: object) -> bool:
+    return bool(_MISSING.fullmatch(folded(cell_text(cell))))
+
+
 def read_probabilities(
     rows: Sequence[Row], asked: Asked, schemes: Sequence[Scheme]
 ) -> list[tuple[float, ...] | None]:
@@ -34,9 +38,7 @@ def read_probabilities(
     parsed = {
         index: [_parse(row.values[column], column.names[0], row.place) for column in columns]
         for index, row in enumerate(rows)
-        if not any(
-            _MISSING.fullmatch(folded(cell_text(row.values.get(column)))) for column in columns
-        )
+        if not any(is_missing(row.values.get(column)) for column in columns)
     }
     if not isinstance(asked.probability, Mapping):
         for index, (yes,) in parsed.items():

@@ -69,10 +69,8 @@ class Rows:
     def has(self, column: Column) -> bool:
         return column in self.table.positions
 
-    def name_found(self, column: Column) -> str:
-        """Which of the column's names the table has, or else the first."""
-        keys = set(map(header_key, self.header))
-        return next((name for name in column.names if header_key(name) in keys), column.names[0])
+    def has_name(self, name: str) -> bool:
+        return header_key(name) in map(header_key, self.header)
 
     def find(self, name: str) -> int | None:
         """Where a column stands in a whole table's header, in any case or spacing."""

@@ -72,6 +72,11 @@ class Scheme:
         wire = {"type": self._kind, "instructions": instructions, "criteria": criteria}
         return parse_question(wire, place)
 
+    @property
+    def spellings(self) -> dict[str, int]:
+        """Each option's name, and whatever else a label may call it."""
+        return self._by_name | self._index
+
     def named(self, name: object) -> int | None:
         return self._by_name.get(label_key(name))
 

@@ -1,0 +1,121 @@
+"""Other systems' answers as a source: where they stand, and how far a rule trusts each."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+from ots.arrays import Flags, Floats, normalise
+from ots.records import Record
+from ots.rules.stored import Array
+
+BLANK, UNPARSEABLE = -1, -2  # In place of an option's index.
+TERMS_A_SYSTEM = 4
+
+# From a confidence to a score around 0. Between the knots it is linear, and beyond them flat.
+Curve = list[tuple[float, float]]
+_SAID = np.dtype([("pick", int), ("confidence", float), ("options", int)])
+
+
+class Said(NamedTuple):
+    """What one system said of one row."""
+
+    pick: int
+    confidence: float  # From 0 to 1, or NaN.
+
+
+class System(Record):
+    """One system's columns. A confidence written as a bare 1 is 1 `out_of` so many."""
+
+    answer: str
+    confidence: str | None = None
+    out_of: Literal[1, 100] = 1
+
+
+class Systems(Record):
+    columns: list[System] = Field(min_length=1)
+    # Each way to write an option, with that option's index. Empty until the labels are read.
+    spellings: dict[str, NonNegativeInt] = Field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.answer for each in self.columns]
+
+
+def as_answers(said: Sequence[Sequence[Said]], options: Sequence[int]) -> np.ndarray:
+    """The feature `answers`, rows x systems. `options` is how many each row offers."""
+    rows = zip(said, options, strict=True)
+    return np.array([[(*each, count) for each in row] for row, count in rows], _SAID)
+
+
+def gaps_in(answers: np.ndarray) -> Flags:
+    """Rows x systems x 2: whether the answer is missing, and whether only its confidence is."""
+    silent = answers["pick"] < 0
+    return np.stack([silent, ~silent & np.isnan(answers["confidence"])], axis=2)
+
+
+def support(answers: np.ndarray, curves: Sequence[Curve], options: int, ordered: bool) -> Floats:
+    """Rows x terms x options: what speaks for each option.
+
+    Each system has four terms: its answer, that answer's confidence, the lack of one, and for a
+    score how near each level is. Then each pair of systems has one, for an answer that they share.
+    """
+    terms, chosen = [], []
+    for own, curve in zip(answers.T, curves, strict=True):
+        picks, confidence = own["pick"][:, None], own["confidence"][:, None]
+        chosen.append(picks == np.arange(options))
+        sureness, unstated, nearness = np.zeros((3, len(own), 1))
+        if curve:
+            unstated = np.isnan(confidence)
+            sureness = np.nan_to_num(np.interp(confidence, *np.transpose(curve)))
+        if ordered:
+            nearness = -np.abs(picks - np.arange(options))
+        terms += [chosen[-1], chosen[-1] * sureness, chosen[-1] * unstated]
+        terms.append(np.broadcast_to(nearness * (picks >= 0), chosen[-1].shape))
+    terms += [first & second for first, second in combinations(chosen, 2)]
+    return np.stack(terms, axis=1, dtype=float)
+
+
+def padding(answers: np.ndarray, options: int) -> Floats:
+    return np.where(np.arange(options) < answers["options"][:, :1], 0.0, -np.inf)
+
+
+class Panel(Record):
+    """A logistic regression from several systems' answers to the options."""
+
+    curves: list[Curve]  # By system. Empty where it states no confidence.
+    ordered: bool
+    weights: list[float]  # Of the terms of `support`.
+    # Systems x (options + 1) x options: what each answer adds to the logits. The last is for none.
+    by_answer: Array
+    gaps_seen: list[tuple[bool, bool]]  # Whether any labelled row had each of `gaps_in`.
+
+    @property
+    def options(self) -> int:
+        return self.by_answer.shape[2]
+
+    def apply(self, answers: np.ndarray) -> Floats:
+        """Rows x options, as log-probabilities."""
+        terms = support(answers, self.curves, self.options, self.ordered)
+        logits = np.einsum("rto,t->ro", terms, self.weights) + padding(answers, self.options)
+        for table, picks in zip(self.by_answer.values, answers["pick"].T, strict=True):
+            logits += table[np.where(picks < 0, self.options, picks)]
+        return normalise(logits)
+
+    def untested(self, answers: np.ndarray) -> Flags:
+        """Rows that lack something which no labelled row lacked, so that no promise covers them."""
+        return np.asarray((gaps_in(answers) & ~np.array(self.gaps_seen)).any(axis=(1, 2)))
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        systems, shape = len(self.curves), self.by_answer.shape
+        terms = TERMS_A_SYSTEM * systems + systems * (systems - 1) // 2
+        if len(shape) != 3 or shape[:2] != [systems, shape[2] + 1]:
+            raise ValueError("by_answer needs a row for each answer of each system, and for none")
+        if (len(self.weights), len(self.gaps_seen)) != (terms, systems):
+            raise ValueError("weights and gaps_seen do not fit the number of systems")
+        if any(curve != sorted(curve) for curve in self.curves):
+            raise ValueError("a curve's knots must be in rising order")
+        return self

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.simulation import made_up, public
+from benchmarks.simulation import judges, made_up, public
 from benchmarks.simulation.draws import Outcome, World, run_draw
 from ots.cli.console import command
 from ots.results.common import hardware
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--certify", choices=["cross", "split"], default="cross")
     parser.add_argument("--cache-dir", default=".ots_cache")
     given = parser.parse_args()
-    worlds = dict(made_up.WORLDS)
+    worlds = made_up.WORLDS | judges.WORLDS
     if given.data:
         worlds |= public.worlds(public.Data(given.data, given.cache_dir))
     print(f"{hardware()}\n")

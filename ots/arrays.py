@@ -20,15 +20,25 @@ FeatureName = Literal["logits", "states", "encoder"]
 Features = Mapping[FeatureName, np.ndarray]
 
 
+_FEW_OPTIONS = 7  # Up to here, NumPy adds in the same order in either layout.
+
+
+def by_column(values: np.ndarray) -> np.ndarray:
+    """The same array, laid out so that work along short rows is several times as fast."""
+    return np.asfortranarray(values) if values.shape[-1] <= _FEW_OPTIONS else values
+
+
 def log_total(logprobs: Floats) -> Floats:
     """The log of the summed probability along the last axis."""
+    logprobs = by_column(logprobs)
     top = logprobs.max(axis=-1)
     return np.asarray(top + np.log(np.exp(logprobs - top[..., None]).sum(axis=-1)))
 
 
 def normalise(logprobs: Floats) -> Floats:
+    logprobs = by_column(logprobs)
     shifted = logprobs - logprobs.max(axis=-1, keepdims=True)
-    return np.asarray(shifted - log_total(shifted)[..., None])
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
 def log_odds(logprobs: Floats) -> Floats:

@@ -64,4 +64,7 @@ def count_both_ways(found: Outcomes, trial: Trial, rows: Dataset) -> tuple[Count
         own = found.take(some)
         return count(own, rows.labels[some], rows.clusters[some], len(rows.options))
 
-    return among(trial.test_rows), among(trial.held_rows)
+    by_group = among(trial.test_rows)
+    if len(trial.held_rows) == len(trial.test_rows):  # Every group is one row.
+        return by_group, by_group
+    return by_group, among(trial.held_rows)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincc, betaincinv
+from scipy.special import betainc, betaincinv
 
 from ots.arrays import Floats, Indices
 from ots.rules.promises import CONFIDENCE
@@ -15,8 +15,8 @@ _NEARLY_ALWAYS = 0.9
 def p_values(errors: Any, counts: Any, rate: Any) -> Floats:
     """The chance of so few errors if the true rate were `rate`. The counts need not be whole."""
     right = np.subtract(counts, errors)
-    chances = np.where(right > 0, betaincc(np.add(errors, 1), np.maximum(right, 1e-9), rate), 1.0)
-    return np.asarray(np.where(np.equal(rate, 1), 0.0, chances))
+    tail = betainc(np.maximum(right, 1e-9), np.add(errors, 1), np.subtract(1, rate))
+    return np.asarray(np.where(np.equal(rate, 1), 0.0, np.where(right > 0, tail, 1.0)))
 
 
 def upper_bound(errors: np.ndarray, counts: np.ndarray) -> Floats:

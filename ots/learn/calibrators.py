@@ -6,12 +6,14 @@ import numpy as np
 from scipy.optimize import brentq, isotonic_regression, minimize
 from scipy.special import expit, logit
 
-from ots.arrays import Flags, Floats, Indices, log_odds, normalise
+from ots.arrays import Flags, Floats, Indices, by_column, log_odds, normalise
 from ots.rules.corrections import Correction
 
 # More rows than this many probabilities' worth no longer move a fit of so few parameters.
 _MAX_CELLS = 1_000_000
-_PRECISE = {"ftol": 1e-13, "gtol": 1e-8}
+_LEAST_SCALE = 1e-3
+_MOST_STEPS = 100
+_SETTLED = 1e-12  # A step that gains less log loss a row than this is the last.
 
 
 Fitter = Callable[[Floats, Indices], Correction]
@@ -33,16 +35,30 @@ def fit_platt(logprobs: Floats, labels: Indices) -> Correction:
     targets = np.where(labels == 1, (yes + 1) / (yes + 2), 1 / (len(labels) - yes + 2))
     centre, spread = gaps.mean(), gaps.std()
     spread = spread if spread > 1e-9 else np.inf  # Equal gaps say nothing: the slope is 0.
-    standard = (gaps - centre) / spread
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        logits = parameters[0] * standard + parameters[1]
-        misses = expit(logits) - targets
-        value = np.mean(np.logaddexp(0, logits) - targets * logits)
-        return float(value), np.array([np.mean(misses * standard), misses.mean()])
-
-    slope, offset = minimize(loss, [0.0, 0.0], jac=True, method="L-BFGS-B", options=_PRECISE).x
+    inputs = np.array([(gaps - centre) / spread, np.ones(len(gaps))])
+    slope, offset = _logistic_weights(inputs, targets)
     return Correction(float(slope / spread), (0.0, float(offset - slope * centre / spread)))
+
+
+def _logistic_weights(inputs: Floats, targets: Floats) -> Floats:
+    """Newton's method, as in Lin, Lin and Weng (2007). It takes a fifth of L-BFGS's time."""
+
+    def loss(weights: Floats) -> float:
+        logits = weights @ inputs
+        return float(np.logaddexp(0, logits).sum() - targets @ logits)
+
+    weights, ridge = np.zeros(len(inputs)), 1e-12 * np.eye(len(inputs))
+    lowest = loss(weights)
+    for _ in range(_MOST_STEPS):
+        shares = expit(weights @ inputs)
+        slopes = inputs @ (shares - targets)
+        step = np.linalg.solve((inputs * (shares * (1 - shares))) @ inputs.T + ridge, slopes)
+        if not step @ slopes > _SETTLED * len(targets):
+            return np.asarray(weights - step)
+        while (tried := loss(weights - step)) > lowest:
+            step /= 2
+        weights, lowest = weights - step, tried
+    return weights
 
 
 def fit_offset(logprobs: Floats, labels: Indices) -> Correction:
@@ -62,16 +78,44 @@ def fit_gentle_slope(logprobs: Floats, labels: Indices) -> Correction:
 
 
 def fit_temperature(logprobs: Floats, labels: Indices) -> Correction:
-    return _fit_softmax(*_thin(logprobs, labels), with_bias=False)
+    """The log loss is convex in the scale, so its slope has at most one root."""
+    logits, padding, targets, spread = _softmax_problem(*_thin(logprobs, labels))
+    observed = (targets * logits).sum()
+
+    def slope(scale: float) -> float:
+        shares = np.exp(scale * logits + padding)  # Each row's largest logit is 0.
+        return float(((shares * logits).sum(axis=1) / shares.sum(axis=1)).sum() - observed)
+
+    if slope(_LEAST_SCALE) >= 0:
+        return Correction(_LEAST_SCALE / spread if logits.any() else 1.0)
+    low, high = _LEAST_SCALE, 1.0
+    while slope(high) < 0:
+        low, high = high, 4 * high
+    return Correction(brentq(slope, low, high, rtol=1e-9) / spread)
 
 
 def fit_bias(logprobs: Floats, labels: Indices) -> Correction:
     """A temperature and a bias for each option, which a standard normal prior pulls towards 0."""
-    return _fit_softmax(*_thin(logprobs, labels), with_bias=True)
+    logits, padding, targets, spread = _softmax_problem(*_thin(logprobs, labels))
+    (rows, width), offered = logits.shape, padding == 0
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        bias = parameters[1:]
+        fitted = normalise(parameters[0] * logits + padding + bias)
+        misses = np.exp(fitted) - targets
+        value = bias @ bias / 2 - (targets * np.where(offered, fitted, 0.0)).sum()
+        slopes = np.append((misses * logits).sum(), misses.sum(axis=0) + bias)
+        return float(value / rows), slopes / rows
+
+    bounds = [(_LEAST_SCALE, None), *[(None, None)] * width]
+    start = np.append(1.0, np.zeros(width))
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return Correction(float(best[0] / spread), tuple(best[1:].tolist()))
 
 
-def _fit_softmax(logprobs: Floats, labels: Indices, *, with_bias: bool) -> Correction:
-    rows, width = logprobs.shape
+def _softmax_problem(logprobs: Floats, labels: Indices) -> tuple[Floats, Floats, Floats, float]:
+    """Logits of unit size, -inf where no option is offered, the targets, and the logits' size."""
+    rows, logprobs = len(labels), by_column(logprobs)
     offered = np.isfinite(logprobs)
     logits = np.where(offered, logprobs - logprobs.max(axis=1, keepdims=True), 0.0)
     spread = float(np.sqrt(np.mean(logits[offered] ** 2))) or 1.0
@@ -80,21 +124,7 @@ def _fit_softmax(logprobs: Floats, labels: Indices, *, with_bias: bool) -> Corre
     doubt = 1 / (rows + 2)
     targets = offered * (doubt / (offered.sum(axis=1, keepdims=True) - 1))
     targets[np.arange(rows), labels] = 1 - doubt
-    padding = np.where(offered, 0.0, -np.inf)
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        bias = parameters[1:]
-        fitted = normalise(parameters[0] * logits + padding + (bias if with_bias else 0.0))
-        misses = np.exp(fitted) - targets
-        value = bias @ bias / 2 - (targets * np.where(offered, fitted, 0.0)).sum()
-        slopes = np.append((misses * logits).sum(), misses.sum(axis=0) + bias if with_bias else [])
-        return float(value / rows), slopes / rows
-
-    biases = width if with_bias else 0
-    bounds = [(1e-3, None), *[(None, None)] * biases]
-    start = np.append(1.0, np.zeros(biases))
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Correction(float(best[0] / spread), tuple(best[1:].tolist()))
+    return logits, np.where(offered, 0.0, -np.inf), targets, spread
 
 
 def fit_isotonic(logprobs: Floats, labels: Indices, *, is_noul: bool = False) -> Correction:

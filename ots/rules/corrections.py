@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Floats, log_odds, normalise
+from ots.arrays import Floats, by_column, log_odds, normalise
 
 # Keeps the model's ranking inside the flat ends of an isotonic curve.
 _TILT = 1e-6
@@ -22,6 +22,7 @@ class Correction(NamedTuple):
     is_noul: bool = False
 
     def apply(self, logprobs: Floats) -> Floats:
+        logprobs = by_column(logprobs)
         offered = np.isfinite(logprobs)
         if self.knots:
             odds = np.where(offered, log_odds(logprobs), 0.0)

@@ -1,6 +1,7 @@
 """The grouped bootstrap. One seed gives every statistic the same resamples, which pairs them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from ots.stats.records import Estimate
 
 RESAMPLES = 1000
 _AT_ONCE = 50
+_MOST_KEPT = 4_000_000  # Weights, of eight bytes each.
 
 # From weights (groups x resamples: how often each group was drawn) to one value a resample.
 Statistic = Callable[[Floats], Floats]
@@ -42,15 +44,10 @@ class Bootstrap:
 
     def draw(self, statistics: Mapping[Key, Statistic]) -> dict[Key, Floats]:
         """Each statistic on the rows as they are (first), then on every resample."""
-        random, count = np.random.default_rng(self._seed), self.group_count
+        small = self.group_count * self._resamples <= _MOST_KEPT
+        blocks = _kept_weights if small else _weights
         parts: dict[Key, list[Floats]] = {name: [] for name in statistics}
-        for start in range(-_AT_ONCE, self._resamples, _AT_ONCE):
-            if start < 0:
-                weights = np.ones((count, 1))
-            else:
-                drawn = random.integers(count, size=(_AT_ONCE, count), dtype=np.int32)
-                counts = [np.bincount(resample, minlength=count) for resample in drawn]
-                weights = np.ascontiguousarray(np.transpose(counts), dtype=float)
+        for weights in blocks(self.group_count, self._seed, self._resamples):
             with np.errstate(invalid="ignore", divide="ignore"):
                 for name, statistic in statistics.items():
                     parts[name].append(statistic(weights))
@@ -58,6 +55,26 @@ class Bootstrap:
 
     def estimates(self, statistics: Mapping[Key, Statistic]) -> dict[Key, Estimate]:
         return {name: estimate(draws) for name, draws in self.draw(statistics).items()}
+
+
+def _weights(groups: int, seed: int, resamples: int) -> Iterator[Floats]:
+    """Blocks of groups x resamples. The first holds the rows as they are."""
+    yield np.ones((groups, 1))
+    random = np.random.default_rng(seed)
+    for _ in range(0, resamples, _AT_ONCE):
+        drawn = random.integers(groups, size=(_AT_ONCE, groups), dtype=np.int32)
+        cells = drawn + groups * np.arange(_AT_ONCE)[:, None]
+        counts = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
+        yield np.ascontiguousarray(counts.T, dtype=float)
+
+
+@lru_cache(maxsize=1)
+def _kept_weights(groups: int, seed: int, resamples: int) -> list[Floats]:
+    """A run asks for the same resamples many times, and drawing them costs more than using them."""
+    blocks = list(_weights(groups, seed, resamples))
+    for block in blocks:
+        block.setflags(write=False)
+    return blocks
 
 
 def estimate(draws: Floats) -> Estimate:

@@ -8,7 +8,7 @@ grows about linearly with the texts.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -52,7 +52,7 @@ def _runs(texts: Sequence[str]) -> csr_array:
     hashes, rows = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         split = list(map(_WORD.findall, texts[start : start + _TEXTS_AT_ONCE]))
-        words = np.array([numbers[word] for text in split for word in text], np.uint64)
+        words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.uint64)
         row_of: Indices = np.repeat(np.arange(len(split)) + start, list(map(len, split)))
         within = row_of[:-2] == row_of[2:]
         # Wraps round on overflow, as a hash should.

@@ -71,9 +71,9 @@ def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
 @pytest.mark.parametrize(("scale", "shift", "copies"), [(3, 2, 1), (1, 0, 4)])
 def test_the_exported_pair_keeps_its_promise(scale, shift, copies):
     future = noul_sample(200_000, RUNS, scale, shift)
-    assert np.mean(noul_sample(200_000, 0)[0].argmax(1) == noul_sample(200_000, 0)[1]) == (
-        pytest.approx(0.89, abs=0.005)
-    )
+    unspoilt = noul_sample(200_000, 0)
+    assert np.mean(unspoilt[0].argmax(1) == unspoilt[1]) == pytest.approx(0.89, abs=0.005)
+    logits = np.asfortranarray(future.logprobs)
     violations, coverages = 0, []
     for seed in range(RUNS):
         sample = noul_sample(500, seed, scale, shift, copies)
@@ -81,10 +81,10 @@ def test_the_exported_pair_keeps_its_promise(scale, shift, copies):
         if certificate.rule.threshold is None:
             coverages.append(0.0)
             continue
-        served = certificate.rule.scores({"logits": future.logprobs})
+        served = certificate.rule.scores({"logits": logits})
         automated = np.exp(np.maximum(*served.T)) >= certificate.rule.threshold.min_probability
         wrong = (served[:, 1] > served[:, 0]) != future.labels
-        violations += wrong[automated].mean() > 0.05
+        violations += (wrong & automated).sum() > 0.05 * automated.sum()
         coverages.append(automated.mean())
     usually = np.mean(np.array(coverages) >= 0.4)
     print(f"{violations} violations, median coverage {np.median(coverages):.0%}, {usually:.0%}")

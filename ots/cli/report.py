@@ -8,7 +8,7 @@ from ots.cli.forcing import FORCE_HELP
 from ots.errors import OtsError
 
 
-def rebuild(run: Path, output: Path, *, force: bool = False) -> None:
+def rebuild(run: Path, output: Path, *, force: bool = False, pdf: bool = False) -> None:
     from ots.cli.printing import print_report
     from ots.drafts import draft_in
     from ots.report.pages import overview_page, run_page
@@ -23,12 +23,12 @@ def rebuild(run: Path, output: Path, *, force: bool = False) -> None:
         else:
             parts = {each.relative_to(run): load_results(each) for each in question_folders(run)}
             for place, results in parts.items():
-                write_document(run_page(results, run), draft / place)
+                write_document(run_page(results, run), draft / place, pdf=pdf)
             document = overview_page(
                 {at: each for at, each in parts.items() if isinstance(each, CalibrationResults)},
                 run,
             )
-        write_document(document, draft)
+        write_document(document, draft, pdf=pdf)
         run_outputs(output, force=force).publish(draft)
     print_report(document, output)
 
@@ -40,6 +40,7 @@ def compare(
     *,
     force: bool = False,
     displacing: bool = True,
+    pdf: bool = False,
 ) -> None:
     """`displacing` removes what else an earlier run or comparison left in the folder."""
     from ots.cli.printing import print_report
@@ -55,22 +56,22 @@ def compare(
     )
     if displacing:
         with replacing_run(folder, force=force) as draft:
-            write_document(document, draft)
+            write_document(document, draft, pdf=pdf)
     else:
         with draft_in(folder) as draft:
-            write_document(document, draft)
+            write_document(document, draft, pdf=pdf)
             run_outputs(folder, force=force).publish(draft)
     print_report(document, folder)
 
 
-def _report(folders: list[Path], output: Path | None, *, force: bool) -> None:
+def _report(folders: list[Path], output: Path | None, *, force: bool, pdf: bool) -> None:
     from ots.results.files import RESULTS_FILE
     from ots.results.folders import find_failures, find_runs, is_run
 
     if len(folders) == 1 and is_run(folders[0]):
         if output and output.resolve() != folders[0].resolve():
             _check_holds_no_run(output, force=force)
-        rebuild(folders[0], output or folders[0], force=force)
+        rebuild(folders[0], output or folders[0], force=force, pdf=pdf)
         return
     runs: list[Path] = []
     for folder in folders:
@@ -82,7 +83,7 @@ def _report(folders: list[Path], output: Path | None, *, force: bool) -> None:
     output = output or (folders[0] if len(folders) == 1 else Path("outputs/comparison"))
     _check_holds_no_run(output, force=force)
     failures = [failure for folder in folders for failure in find_failures(folder)]
-    compare(runs, failures, output, force=force, displacing=not is_run(output))
+    compare(runs, failures, output, force=force, displacing=not is_run(output), pdf=pdf)
 
 
 def _check_holds_no_run(output: Path, *, force: bool) -> None:
@@ -109,7 +110,10 @@ def main() -> None:
         metavar="DIR",
         help="the folder to write to (default: DIR if you give one, and else outputs/comparison)",
     )
+    parser.add_argument(
+        "--pdf", action="store_true", help="save each plot as a PDF too, beside its PNG and SVG"
+    )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     arguments = parser.parse_args()
     with command():
-        _report(arguments.folders, arguments.output, force=arguments.force)
+        _report(arguments.folders, arguments.output, force=arguments.force, pdf=arguments.pdf)

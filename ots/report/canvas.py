@@ -16,6 +16,7 @@ from ots.stats.records import Estimate
 
 BLUE, ORANGE, GREEN, GREY = "#0b6fb8", "#d2600a", "#14855a", "#7b8594"
 
+_DPI = 130
 _STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 12,  # Not bold: embedding a second font doubles the time that a PDF takes.
@@ -31,7 +32,7 @@ _STYLE: Any = {
     "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
 }
 _SAVING: dict[str, Any] = {
-    "png": {"dpi": 130},
+    "png": {"dpi": _DPI, "pil_kwargs": {"compress_level": 3}},
     "pdf": {"metadata": {"CreationDate": None}},
     "svg": {"metadata": {"Date": None}},
 }
@@ -83,6 +84,10 @@ def plot(axes: Axes, name: str, caption: str) -> Plot:
 def drawn(figure: Figure, kind: str) -> bytes:
     content = io.BytesIO()
     with plot_style():
+        # Left to `savefig`, the layout would cost a second drawing, and be repeated for each kind.
+        if layout := figure.get_layout_engine():
+            figure.set_dpi(_DPI)  # Text is then measured once, at the size that is drawn.
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(content, format=kind, **_SAVING[kind])
-    figure.set_layout_engine(None)  # The layout is the slow part, and it is done.
     return content.getvalue()

@@ -36,8 +36,9 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
-def write_document(document: Document, folder: Path) -> None:
-    pictures = _draw(document, ("png", "pdf", "svg"))
+def write_document(document: Document, folder: Path, *, pdf: bool = False) -> None:
+    """Embedding the font makes a PDF slower than both other kinds, so it has to be asked for."""
+    pictures = _draw(document, ("png", "svg", "pdf") if pdf else ("png", "svg"))
     folder.mkdir(parents=True, exist_ok=True)
     if pictures:
         (folder / "plots").mkdir(exist_ok=True)

@@ -51,7 +51,7 @@ def test_the_report_is_self_contained_and_users_text_stays_text(awkward_run):
         assert "secret" in page
         assert not re.search("<script|<img src=x|<em>|<a ", page)
     assert r"$\frac{ &amp; 5%_$" in (out / "plots/confusion.svg").read_text()
-    assert (out / "plots/reliability_after.pdf").read_bytes().startswith(b"%PDF")
+    assert not list(out.rglob("*.pdf"))
     with (out / "table.csv").open() as file:
         methods = [row["method"] for row in csv.DictReader(file)]
     assert methods == [
@@ -64,6 +64,14 @@ def test_the_report_is_self_contained_and_users_text_stays_text(awkward_run):
         "tfidf",
     ]
     assert (out / "table.tex").read_text().count(r"\\") == len(methods) + 1
+
+
+def test_pdfs_are_drawn_on_request(cli, tmp_path):
+    runs = shutil.copytree(FIXTURES / "v1/runs", tmp_path / "runs")
+    cli(report, runs / "noul", "--pdf")
+    pictures = list((runs / "noul/plots").glob("*.png"))
+    assert pictures
+    assert all(each.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for each in pictures)
 
 
 @pytest.mark.parametrize("study", ["calibration", "order"])
@@ -93,6 +101,7 @@ def test_report_explains_a_folder_without_a_sound_run(cli, tmp_path):
             cli(report, tmp_path)
 
 
+@pytest.mark.usefixtures("without_reports")
 def test_runs_on_other_rows_are_not_paired(cli, tmp_path):
     runs = shutil.copytree(FIXTURES / "v1" / "runs", tmp_path / "runs")
     cli(report, runs)

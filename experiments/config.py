@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any
@@ -68,11 +69,24 @@ def _compose_each(group: str, entries: Any, inherited: dict[str, Any]) -> list[A
             entry = {"repo": entry}
         changes = dict(entry) if isinstance(entry, dict) else {group: entry}
         name = changes.pop(group, "custom" if group == "model" else "file")
-        whole = compose("config", [f"{group}={name}"], return_hydra_config=True)
-        check_files_used(whole.hydra)
-        section: Any = OmegaConf.to_container(whole[group])
+        section: Any = OmegaConf.to_container(_section(group, name))
         composed.append(section | inherited | changes)
     return composed
+
+
+def _section(group: str, name: str) -> Any:
+    """A bundled preset only changes some defaults, which takes a tenth of the time of composing."""
+    preset = CONF_DIR / group / f"{name}.yaml"
+    if preset.is_file() and "@package" not in preset.read_text(encoding="utf-8"):
+        return OmegaConf.merge(_defaults()[group], OmegaConf.load(preset))
+    whole = compose("config", [f"{group}={name}"], return_hydra_config=True)
+    check_files_used(whole.hydra)
+    return whole[group]
+
+
+@cache
+def _defaults() -> Any:
+    return OmegaConf.load(CONF_DIR / "config.yaml")
 
 
 def load_settings(overrides: Sequence[str]) -> "RunSettings":

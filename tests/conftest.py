@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 
@@ -7,6 +8,13 @@ from ots.backends.openblas import preload_openblas
 from tests.support import save_encoder, save_model
 
 preload_openblas()  # Before any test module imports MLX.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imports_frozen():
+    """Closing a model collects garbage, which would search all that PyTorch has imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,15 @@
 """Tiny models, a scripted server and other things that several test files need."""
 
 import csv
-import json
 import socket
-import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tests.sources.servers import json_server
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -169,37 +168,21 @@ def wait_until(condition, seconds=120):
 def scripted_server(shares_for):
     """A System One server on loopback. `shares_for(state, question)` may return an HTTP status."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            server.requests.append((request, self.headers["authorization"]))
-            status, answers = 200, {}
-            for name, question in request["questions"].items():
-                shares = shares_for(request["state"], question)
-                if isinstance(shares, int):
-                    status = shares
-                else:
-                    answers[name] = _answer(question, [float(share) for share in shares])
-            usage = {"input_tokens": 1, "output_tokens": 0}
-            body = json.dumps({"model": server.model, "answers": answers, "usage": usage}).encode()
-            self.send_response(status)
-            self.send_header("content-length", str(len(body)))
-            self.send_header("retry-after-ms", "1")
-            self.end_headers()
-            self.wfile.write(body)
+    def reply(request):
+        status, answers = 200, {}
+        for name, question in request["questions"].items():
+            shares = shares_for(request["state"], question)
+            if isinstance(shares, int):
+                status = shares
+            else:
+                answers[name] = _answer(question, [float(share) for share in shares])
+        usage = {"input_tokens": 1, "output_tokens": 0}
+        body = {"model": server.model, "answers": answers, "usage": usage}
+        return status, body, {"retry-after-ms": "1"}
 
-        def log_message(self, *_):
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.requests, server.model = [], "scripted"
-    server.url = f"http://127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    try:
+    with json_server(reply) as server:
+        server.model = "scripted"
         yield server
-    finally:
-        server.shutdown()
-        server.server_close()
 
 
 def _answer(question, shares):

@@ -155,7 +155,7 @@ def test_a_first_release_file_works_through_its_server(cli, tmp_path):
         cli(main, *flags)
     with scripted_server(lambda state, _: [0, 1] if state == "sure" else [0.6, 0.4]) as server:
         cli(main, *flags, "--url", server.url)
-    assert {next(iter(r["questions"].values()))["instructions"] for r, _ in server.requests} == {
+    assert {next(iter(r["questions"].values()))["instructions"] for r in server.requests} == {
         "Really"
     }
     found, expected = pd.read_csv("out.csv"), Calibration.load("c.json").apply([1, 0.4])

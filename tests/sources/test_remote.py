@@ -53,7 +53,7 @@ def test_the_key_is_sent_and_never_saved(remote, tmp_path, monkeypatch):
     monkeypatch.setenv("TYPESAFE_API_KEY", "very-secret")
     with scripted_server(lambda *_: [0.4, 0.6]) as server:
         remote(server.url)
-    assert {header for _, header in server.requests} == {"Bearer very-secret"}
+    assert {header for _, header in server.seen} == {"Bearer very-secret"}
     assert not any(b"very-secret" in p.read_bytes() for p in tmp_path.rglob("*") if p.is_file())
 
 

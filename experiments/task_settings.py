@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from experiments.fields import Columns, Section, Text, keep_text
 from experiments.resources import CONF_DIR, DATA_DIR
-from ots.questions import QuestionType
 from ots.tables.asked import Asked, LabelsAre
 from ots.tables.examples import Task
 from ots.tables.fields import Fields
@@ -16,6 +15,7 @@ from ots.tables.hub import HubDataset
 from ots.tables.load import load_tasks
 from ots.tables.systems import systems_of
 
+TaskType = Literal["noul", "choice", "score", "multi"]
 _OF_EACH_QUESTION = ("question", "options", "probability", "answer", "confidence", "raters")
 
 
@@ -42,7 +42,7 @@ Options = Annotated[dict[Text, Text | None] | None, BeforeValidator(_list_has_no
 class QuestionSettings(Section):
     """One entry of `task.questions`."""
 
-    type: QuestionType = "noul"
+    type: TaskType = "noul"
     question: Text = Field(min_length=1)
     options: Options = None
     probability: dict[Text, Text] | Text | None = None
@@ -63,7 +63,7 @@ class TaskSettings(Section):
     split: Text | None
     revision: Text | None
     limit: PositiveInt | None
-    type: QuestionType
+    type: TaskType
     question: Text | None
     question_column: Text | None
     question_format: Literal["as_written", "sentence"]
@@ -127,7 +127,7 @@ class TaskSettings(Section):
         if self.questions:
             return {
                 label: Asked(
-                    one.type,
+                    "noul" if one.type == "multi" else one.type,
                     (label,),
                     question=one.question,
                     question_format=self.question_format,
@@ -136,11 +136,12 @@ class TaskSettings(Section):
                     probability=one.probability,
                     systems=systems_of(label, one.answer, one.confidence),
                     raters=tuple(one.raters or ()),
+                    is_multi=one.type == "multi",
                 )
                 for label, one in self.questions.items()
             }
         only = Asked(
-            self.type,
+            "noul" if self.type == "multi" else self.type,
             tuple(self.label),
             question=self.question,
             question_column=self.question_column,
@@ -151,6 +152,7 @@ class TaskSettings(Section):
             probability=self.probability,
             systems=systems_of(self.label[0], self.answer, self.confidence),
             raters=tuple(self.raters or ()),
+            is_multi=self.type == "multi",
         )
         return {self.label[0]: only}
 

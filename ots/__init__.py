@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ots.answers import ChoiceAnswer, NoulAnswer, Response, ScoreAnswer, Usage
     from ots.engine import Engine
     from ots.errors import OtsError
-    from ots.questions import Choice, Noul, Score
+    from ots.questions import Choice, Multi, Noul, Score
     from ots.rules.file import Calibration
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Choice",
     "ChoiceAnswer",
     "Engine",
+    "Multi",
     "Noul",
     "NoulAnswer",
     "OtsError",

@@ -65,6 +65,39 @@ class Score(_Question):
     criteria: list[Content] = Field(min_length=2, max_length=MAX_LEVELS)
 
 
+class Multi(_Question):
+    """Several labels may apply to a row, for `evaluate`. Each label becomes a yes/no question.
+
+    `criteria` lists the labels, or maps each to a description or None. Without it, the labels are
+    those in the data.
+    """
+
+    type: Literal["multi"] = "multi"
+    criteria: dict[str | int, Content | None] | list[str | int] | None = None
+
+    @property
+    def options(self) -> dict[str, Content | None]:
+        given = self.criteria or {}
+        described = given if isinstance(given, dict) else dict.fromkeys(given)
+        return {str(label): description for label, description in described.items()}
+
+    def nouls(self) -> dict[str, Noul]:
+        """Each label's question, as `Engine` and the server must ask it to use a calibration."""
+        if not self.options:
+            raise RequestError("This Multi names no labels. List them in its criteria.")
+        return {
+            label: noul_for_label(as_text(self.instructions), label, description)
+            for label, description in self.options.items()
+        }
+
+
+def noul_for_label(instructions: str | None, label: str, description: Content | None) -> Noul:
+    return Noul(
+        instructions=f'{instructions or ""}\nDoes the label "{label}" apply?'.strip(),
+        criteria=NoulCriteria(true=description) if description else None,
+    )
+
+
 Question = Annotated[Noul | Choice | Score, Field(discriminator="type")]
 _QUESTION: TypeAdapter[Question] = TypeAdapter(Question)
 
@@ -73,6 +106,12 @@ def parse_question(question: object, name: str) -> Question:
     """Accept our question types, their wire dictionaries, and `typesafe-sdk`'s objects."""
     if isinstance(question, Noul | Choice | Score):
         return question
+    if isinstance(question, Multi):
+        raise RequestError(
+            f"Question {name!r} is a Multi, which is asked as one yes/no question for each label. "
+            "Pass the questions that its method nouls() returns.",
+            location=("questions", name),
+        )
     if isinstance(question, BaseModel):
         question = question.model_dump()
     elif isinstance(question, Mapping):
@@ -105,6 +144,27 @@ def parse_questions(questions: Mapping[str, object]) -> dict[str, Question]:
     if not all(isinstance(name, str) for name in questions):
         raise RequestError("Question names must be text.", location=("questions",))
     return dict(zip(questions, map(parse_question, questions.values(), questions), strict=True))
+
+
+def parse_labelled_questions(questions: Mapping[str, object]) -> dict[str, Question | Multi]:
+    """As `parse_questions`, for label columns, which may also hold several labels a row."""
+    if not isinstance(questions, Mapping):
+        return dict(parse_questions(questions))
+    multis = {name: multi for name, each in questions.items() if (multi := _as_multi(each, name))}
+    # A stand-in keeps each multi's place, and has its name checked.
+    return {**parse_questions({**questions, **dict.fromkeys(multis, Noul())}), **multis}
+
+
+def _as_multi(question: object, name: str) -> Multi | None:
+    if not (isinstance(question, Mapping) and question.get("type") == "multi"):
+        return question if isinstance(question, Multi) else None
+    try:
+        return Multi(**question)
+    except ValidationError:
+        raise RequestError(
+            f"Question {name!r} is a multi, so its instructions are text, and its criteria list "
+            "its labels or map them to descriptions."
+        ) from None
 
 
 def option_names(question: Question) -> list[str]:

@@ -29,6 +29,25 @@ class FittedOn(Record):
     document_tokens: DocumentTokens | None
 
 
+class MultiPart(Record):
+    """One of the labels of a column that holds several a row. Each has a yes/no rule."""
+
+    column: str
+    label: str
+    written: dict[str, str | int]  # Every label of the column, and how the column writes it.
+
+    @property
+    def name(self) -> str:
+        """What stands for a label column's name."""
+        return f"{self.column}: {self.label}"
+
+    @model_validator(mode="after")
+    def _is_among_the_labels(self) -> Self:
+        if self.label not in self.written or len(set(map(type, self.written.values()))) > 1:
+            raise ValueError("written must hold the label, and only text or only numbers")
+        return self
+
+
 class Origin(Record):
     """The labelled table, as far as predicting and auditing need to know it."""
 
@@ -41,6 +60,7 @@ class Origin(Record):
     probability: str | dict[str, str] | None = None
     systems: Systems | None = added()
     raters: list[str] | None = added()  # The columns whose majority was the label.
+    multi: MultiPart | None = added()
     answer_shares: list[Fraction]  # Of the rule's answers, by option.
     median_characters: NonNegativeInt | None
     row_marks: RowMarks | None
@@ -58,6 +78,8 @@ class Origin(Record):
             raise ValueError("only a noul's probability can be one column")
         if self.systems and max(self.systems.spellings.values(), default=options) >= options:
             raise ValueError(f"systems.spellings must count the {options} options from 0")
+        if self.multi and self.question.type != "noul":
+            raise ValueError("only a noul can be one label of a multi")
         if self.label_type and not all(map(_SPELLINGS[self.label_type].fullmatch, self.answers)):
             raise ValueError(f"with this label_type, each answer must be a JSON {self.label_type}")
         return self

@@ -53,7 +53,7 @@ def read_answers(
 ) -> tuple[list[RowAnswer], Written]:
     """Each row's answer and, if the rows share their options, how each of those is written."""
     class_names = source.class_names.get(asked.label_at)
-    if class_names and not asked.options_at.names:
+    if class_names and not (asked.options_at.names or asked.part):
         labels, asked = _with_class_names(labels, asked, class_names)
     if asked.options_at.names:
         in_quotes = not source.is_grid and all(

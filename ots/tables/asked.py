@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ots.errors import OtsError
-from ots.questions import Choice, Question, QuestionType, Score, option_names
+from ots.questions import Choice, Multi, Question, QuestionType, Score, as_text, option_names
+from ots.rules.origin import MultiPart
 from ots.rules.panel import Systems
 from ots.tables.cells import cell_text, label_key, label_text, listed
 from ots.tables.columns import Column, named
@@ -31,13 +32,15 @@ class Asked:
     systems: Systems | None = None  # The columns of other systems' answers.
     raters: tuple[str, ...] = ()  # Columns of people's labels. `label` is then only a name.
     ready: Question | None = None  # Asked as it is, in place of one built from the fields above.
+    is_multi: bool = False  # A row may have several labels. Loading splits it into its parts.
+    part: MultiPart | None = None  # Set where this is the yes/no question for one of those labels.
     # The values of `probability`'s columns, if they came beside the table and not in it.
     array: np.ndarray | None = field(default=None, compare=False)
 
     @classmethod
     def of(
         cls,
-        question: Question,
+        question: Question | Multi,
         label: str,
         probability: Any = None,
         *,
@@ -52,9 +55,21 @@ class Asked:
         if isinstance(probability, Mapping):
             probability = {label_text(key): _name(each, label) for key, each in probability.items()}
         elif isinstance(probability, Iterable) and not isinstance(probability, str):
-            probability, array = _as_columns(probability, label, names or option_names(question))
+            columns = names if isinstance(question, Multi) else names or option_names(question)
+            probability, array = _as_columns(probability, label, columns)
         elif probability is not None:
             probability = _name(probability, label)
+        if isinstance(question, Multi):
+            return cls(
+                "noul",
+                (label,),
+                question=as_text(question.instructions),
+                options=question.options,
+                labels_are=labels_are,
+                probability=probability,
+                is_multi=True,
+                array=array,
+            )
         return cls(
             question.type,
             (label,),
@@ -119,15 +134,17 @@ def noul_labels(given: Any, label: str) -> list[str]:
     return list(map(label_text, names))
 
 
-def _labels(question: Question, label: str, given: Sequence[object] | None) -> list[str]:
+def _labels(question: Question | Multi, label: str, given: Sequence[object] | None) -> list[str]:
     """Empty for a noul whose labels are the usual ones."""
-    if not isinstance(question, Choice | Score):
+    if not isinstance(question, Choice | Score | Multi):
         return [] if given is None else noul_labels(given, label)
     if given is not None:
         raise OtsError(
             f"{label!r} is a {question.type}, so its criteria are its labels.",
             "Leave it out of {noul_labels}.",
         )
+    if isinstance(question, Multi):
+        return list(question.options)
     if isinstance(question, Choice):
         return list(question.criteria)
     levels = [cell_text(level) for level in question.criteria]

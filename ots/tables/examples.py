@@ -12,6 +12,7 @@ import numpy as np
 from ots.arrays import Indices
 from ots.questions import Content, Orders, Question, QuestionType, option_names
 from ots.reading.readout import Item, Wants
+from ots.rules.origin import MultiPart
 from ots.rules.panel import Said, Systems
 
 # Among the reasons why rows are left out. results.json stores it, so its spelling is fixed.
@@ -58,6 +59,7 @@ class Task:
     raters: tuple[str, ...] = ()  # Their columns.
     ties: tuple[Example, ...] = ()  # Rows that are left out because their raters tie.
     unused_labels: tuple[str, ...] = ()  # Label columns that were named and found, but not read.
+    part: MultiPart | None = None  # Where this is one label of a column with several a row.
     has_documents: bool = True
     near_duplicates: int = 0  # Texts that are grouped with an earlier one that they nearly repeat.
     preface: str = ""  # Rows that the prompt shows as examples, and their documents.

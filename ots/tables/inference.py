@@ -38,6 +38,8 @@ def options_from_labels(
         _refuse_subheading(labels[0], places[0], counts)
     if kind == "score":
         found = _levels(found, counts, place_of)
+    else:
+        _refuse_joined(counts, place_of)
     most = MAX_LEVELS if kind == "score" else MAX_OPTIONS
     if not 2 <= len(found) <= most:
         raise OtsError(
@@ -46,7 +48,7 @@ def options_from_labels(
             "Check {label}, or list the options in {options}.",
         )
     if kind == "choice":
-        _check_choices(counts, place_of)
+        _warn_of_lone_labels(counts, place_of)
     return Options.of(found)
 
 
@@ -59,7 +61,7 @@ def _refuse_subheading(label: str, place: str, counts: Counter[str]) -> None:
         )
 
 
-def _check_choices(counts: Counter[str], place_of: dict[str, str]) -> None:
+def _refuse_joined(counts: Counter[str], place_of: dict[str, str]) -> None:
     keys = {folded(name) for name in counts}
     for name in counts:
         parts = re.split(r" ?[,;|] ?", name)
@@ -69,6 +71,9 @@ def _check_choices(counts: Counter[str], place_of: dict[str, str]) -> None:
             joined = any(folded(part) in keys for part in parts)
         if joined:
             raise several_labels(place_of[name], parts, KEEP_AS_OPTION)
+
+
+def _warn_of_lone_labels(counts: Counter[str], place_of: dict[str, str]) -> None:
     lone = [name for name, count in counts.items() if count == 1]
     if lone and median(counts.values()) >= 5:
         _log.warning(

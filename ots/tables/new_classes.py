@@ -1,7 +1,7 @@
 """Among an audit's labels, tell a class that the options lack from a slip or another language."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
 from ots.errors import OtsError
@@ -34,16 +34,21 @@ def new_classes(
         return {}
     if not has_every_option and any(map(INTEGER.fullmatch, names)):  # They may count from 0 or 1.
         return {}
-    options = {name: _letters(name) for name in scheme.names}
-    for label in classes:
+    refuse_respellings({label: rows[labels.index(label)].place for label in classes}, scheme.names)
+    return classes
+
+
+def refuse_respellings(places: Mapping[str, str], names: Sequence[str]) -> None:
+    """`places` has each label that is no option, and where it first stands."""
+    options = {name: _letters(name) for name in names}
+    for label, place in places.items():
         own = _letters(label)
         if meant := [name for name, letters in options.items() if _respells(own, letters)]:
             raise OtsError(
-                f"{rows[labels.index(label)].place}: the label {quoted(label)} is no option, and "
-                f"looks like {quoted(meant[0])}.",
+                f"{place}: the label {quoted(label)} is no option, and looks like "
+                f"{quoted(meant[0])}.",
                 "Correct the label or, if it is a new class, give it a name less like that one.",
             )
-    return classes
 
 
 def _letters(label: str) -> str:

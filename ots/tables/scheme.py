@@ -13,6 +13,9 @@ _NO_YES = dict.fromkeys(["no", "n", "false", "f", "0"], 0) | dict.fromkeys(
 )
 
 
+_JOINT = re.compile(r"\S ?[,;|#] ?\S")
+
+
 class Options(NamedTuple):
     described: Mapping[str, Any]  # Each name with its description, or None.
     written: list[str]  # The names as they were listed, with any repeats.
@@ -87,10 +90,11 @@ class Scheme:
     def index(self, label: str, place: str) -> int:
         if (index := self.find(label)) is not None:
             return index
+        remedies = ["Correct the label.", *self._ways_to_accept(label)]
+        if _JOINT.search(label):
+            remedies.append("If a row can have several labels, set {type=multi}.")
         raise OtsError(
-            f"{place}: the label {quoted(label)} is not one of {listed(self.names)}.",
-            "Correct the label.",
-            *self._ways_to_accept(label),
+            f"{place}: the label {quoted(label)} is not one of {listed(self.names)}.", *remedies
         )
 
     def _ways_to_accept(self, label: str) -> list[str]:

@@ -241,9 +241,12 @@ def test_a_list_of_one_label_is_that_label(clean, tmp_path):
 
 
 @pytest.mark.parametrize("both", [["a", "b"], "['a', 'b']", "['a' 'b']", "a; b", "a|b"])
-def test_several_labels_point_to_nouls(both):
-    with pytest.raises(OtsError, match=r"index 2: .*several labels \('a', 'b'\).* one noul"):
+def test_several_labels_point_to_multi(both):
+    with pytest.raises(OtsError, match=r"index 2: .*several labels \('a', 'b'\)") as inferred:
         load(labelled(["a", "b", both]))
+    with pytest.raises(OtsError, match="index 2: ") as given:
+        load(labelled(["a", "b", both]), options=["a", "b"])
+    assert all("task.type=multi" in each.value.worded("key") for each in (inferred, given))
 
 
 @pytest.mark.parametrize(("options", "names"), [(None, [*"012"]), (TEAMS, TEAMS)])

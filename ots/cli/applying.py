@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from ots.rules.file import Calibration
 
 
-def parser_for(name: str, description: str) -> argparse.ArgumentParser:
+def parser_for(
+    name: str, description: str, *, needs_calibration: bool = True
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=name,
         description=description,
@@ -28,7 +30,7 @@ def parser_for(name: str, description: str) -> argparse.ArgumentParser:
     parser.add_argument(
         "--calibration",
         action="append",
-        required=True,
+        required=needs_calibration,
         metavar="C",
         help="the calibration.json that ots-run wrote; repeat the flag to merge several",
     )
@@ -46,7 +48,7 @@ def parser_for(name: str, description: str) -> argparse.ArgumentParser:
         action="append",
         metavar="COLUMN",
         help="use only the question with this label column; if your label columns have other "
-        "names, give the flag once for each question",
+        "names, give the flag once for each question; with no calibration, the column to add",
     )
     add("--sheet", metavar="NAME", help="the sheet to read, if several have the columns")
     add(
@@ -62,7 +64,7 @@ def parser_for(name: str, description: str) -> argparse.ArgumentParser:
         action="append",
         metavar="NAME",
         help="for a yes/no question, give the flag twice: your label for no, then your label for "
-        "yes; with --question, give it once for each option",
+        "yes; with --question or with no calibration, give it once for each option",
     )
 
     add = parser.add_argument_group(

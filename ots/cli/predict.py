@@ -1,6 +1,7 @@
 """`ots-predict`: Answer every row of a file, and mark the rows that a person should check.
 
-With --pick, it chooses rows for you to label instead.
+With --pick, it chooses rows for you to label instead. That needs no calibration, so it is also
+the way to start when you have no labels.
 """
 
 import argparse
@@ -10,9 +11,31 @@ from ots.cli.applying import chosen, parser_for, stopping_tidily
 from ots.cli.console import command
 from ots.cli.forcing import FORCE_HELP
 
+_FIRST_SAMPLE = Path("to-label.xlsx")
+
+
+def _draw_first_sample(given: argparse.Namespace) -> None:
+    from ots.jobs.backlog.first_sample import FirstSample
+    from ots.tables.cells import listed
+    from ots.tables.fields import Fields
+    from ots.tables.write import Destination
+
+    fields = Fields(given.state, sheet=given.sheet, encoding=given.encoding)
+    sample = FirstSample(
+        given.file, fields, given.label, given.option, given.pick, given.random_share, given.seed
+    )
+    output = Destination(given.output, force=given.force, verbatim=given.verbatim)
+    drawn = len(sample.handout.write(sample.choose, output))
+    print(
+        f"{drawn:,} rows were drawn at random. Fill in {listed(given.label)} from the top, without "
+        "skipping the hard rows, and then give this file to ots-run."
+    )
+    print(sample.outlook(drawn))
+
 
 def _predict(given: argparse.Namespace) -> None:
     from ots.jobs.backlog.answering import Answerer
+    from ots.jobs.backlog.handout import Chosen
     from ots.jobs.backlog.picking import Picker
     from ots.jobs.backlog.predicting import predict_file
     from ots.jobs.backlog.reading import Backlog
@@ -32,7 +55,12 @@ def _predict(given: argparse.Namespace) -> None:
 
     if given.pick is not None:
         picker = Picker(backlog, given.pick, given.random_share, given.seed)
-        marks = picker.write(start, output)
+
+        def choose() -> list[Chosen]:
+            with start() as answerer:
+                return picker.choose(answerer)
+
+        marks = picker.handout.write(choose, output)
         chosen_how = f"{marks.count(RANDOM):,} rows were drawn at random"
         if PICKED in marks:
             chosen_how += f", and {marks.count(PICKED):,} were picked as uncertain"
@@ -51,18 +79,20 @@ def _predict(given: argparse.Namespace) -> None:
                 summary += f" Of those, {tally.strangers:,} were {UNFAMILIAR}."
             print(summary)
         print("Counting these answers gives biased shares. For shares, use ots-run study=shares.")
-    print(f"Wrote {given.output}")
 
 
 def main() -> None:
-    parser = parser_for("ots-predict", __doc__.partition(": ")[2])
-    parser.usage = "%(prog)s FILE --calibration C --output OUT [--pick N] [options]"
+    parser = parser_for("ots-predict", __doc__.partition(": ")[2], needs_calibration=False)
+    parser.usage = (
+        "%(prog)s FILE --calibration C --output OUT [--pick N] [options]\n"
+        "       %(prog)s FILE --pick N --label NAME [--output OUT] [--option NAME ...]"
+    )
     parser.add_argument(
         "--output",
         type=Path,
-        required=True,
         metavar="OUT",
-        help="the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet",
+        help="the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet "
+        f"(default for a first sample: {_FIRST_SAMPLE})",
     )
     parser.add_argument("--force", action="store_true", help=FORCE_HELP)
     parser.add_argument(
@@ -86,8 +116,17 @@ def main() -> None:
         "--seed", type=int, default=0, metavar="N", help="the random seed for --pick (default: 0)"
     )
     given = parser.parse_args()
+    if not (given.calibration or given.pick is not None):
+        parser.error("give --calibration or, if you have no labels yet, --pick N --label NAME")
+    if given.calibration and not given.output:
+        parser.error("the following arguments are required: --output")
+    given.output = given.output or _FIRST_SAMPLE
     with command(), stopping_tidily():
-        _predict(given)
+        if given.calibration:
+            _predict(given)
+        else:
+            _draw_first_sample(given)
+        print(f"Wrote {given.output}")
 
 
 if __name__ == "__main__":

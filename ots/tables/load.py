@@ -40,6 +40,7 @@ def load_tasks(
     credit: str | None = None,
     need_labels: bool = True,
     need_state: bool = True,
+    every_row: bool = False,
 ) -> dict[str, Task]:
     """`data` is a path, a DataFrame, an Arrow table, a `datasets.Dataset` or a `HubDataset`."""
     if not asked:
@@ -52,7 +53,13 @@ def load_tasks(
     columns = [column for one in asked.values() for column in one.columns]
     source = open_labelled(data, fields, columns, optional)
     tasks = read_tasks(
-        source, asked, limit=limit, seed=seed, need_labels=need_labels, need_state=need_state
+        source,
+        asked,
+        limit=limit,
+        seed=seed,
+        need_labels=need_labels,
+        need_state=need_state,
+        every_row=every_row,
     )
     name = name or _title(data)
     return {key: replace(task, name=name, credit=credit) for key, task in tasks.items()}
@@ -79,8 +86,13 @@ def read_tasks(
     need_labels: bool = True,
     need_state: bool = True,
     auditing: bool = False,
+    every_row: bool = False,
 ) -> dict[str, Task]:
-    """`auditing` keeps rows without a label, after the others, and labels that are no option."""
+    """`auditing` keeps rows without a label, after the others, and labels that are no option.
+
+    `every_row` keeps those without a label or a probability in their places, if any has a label.
+    """
+    need_labels = need_labels and not every_row
     rows, labels, unused = _usable(source, asked, need_labels, need_state, auditing)
     texts = [as_text(row.document) for row in rows]
     families = originals(texts)
@@ -93,7 +105,7 @@ def read_tasks(
         subject = source.name if len(asked) == 1 else f"{source.name} for {key!r}"
         kept = [index for index, label in enumerate(labels[key]) if label or keeps_blanks]
         left_out = unused + Counter({"without a label": len(rows) - len(kept)})
-        if not kept or (auditing and not any(labels[key])):
+        if not kept or ((auditing or every_row) and not any(labels[key])):
             left_out["without a label"] += len(kept)
             raise _no_rows(subject, left_out)
         own_rows, own_labels = [rows[at] for at in kept], [labels[key][at] for at in kept]
@@ -109,7 +121,7 @@ def read_tasks(
         for index, answer in zip(kept, answers, strict=True):
             row = rows[index]
             mark = mark_of(row.values)
-            if one.probability and answer.probabilities is None:
+            if one.probability and answer.probabilities is None and not every_row:
                 left_out["without a probability"] += 1
             elif index not in chosen:
                 beyond += 1

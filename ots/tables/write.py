@@ -28,18 +28,23 @@ class Destination(NamedTuple):
 
 @contextmanager
 def write_rows(
-    output: Destination, rows: Rows, added: Mapping[str, Any], count: int | None = None
+    output: Destination,
+    rows: Rows,
+    added: Mapping[str, Any],
+    count: int | None = None,
+    options: Mapping[str, Sequence[str]] | None = None,
 ) -> Iterator[WriteRow]:
     """Gives a function that takes one row: the input's cells, then the added ones.
 
     An added column is of str, int, float or bool, or of a list such as `list[str]`. `count` is the
-    number of rows, if only some of the input's will be written.
+    number of rows, if only some of the input's will be written. `options` are those of each label
+    column, which a sheet offers in a drop-down list if it has that column.
     """
     path, force = output.path.expanduser(), output.force
     writers = {suffix: form.write for suffix, form in FORMATS.items() if form.write}
     if path.suffix.lower() not in writers:
         raise OtsError(f"Cannot write {path.name}. End its name with one of {', '.join(writers)}.")
-    layout = _layout(rows, added, count, output.verbatim)
+    layout = _layout(rows, added, count, output.verbatim, options or {})
 
     def checked(cells: Sequence[Any]) -> None:
         if len(cells) != len(layout.header):
@@ -113,7 +118,13 @@ def check_new_columns(rows: Rows, added: Iterable[str]) -> None:
             raise OtsError(f"{rows.name} already has a column {name!r}.", "Rename or remove it.")
 
 
-def _layout(rows: Rows, added: Mapping[str, Any], count: int | None, verbatim: bool) -> Layout:
+def _layout(
+    rows: Rows,
+    added: Mapping[str, Any],
+    count: int | None,
+    verbatim: bool,
+    options: Mapping[str, Sequence[str]],
+) -> Layout:
     import pyarrow as pa
 
     check_new_columns(rows, added)
@@ -122,14 +133,17 @@ def _layout(rows: Rows, added: Mapping[str, Any], count: int | None, verbatim: b
         at: arrow[kind] if kind in arrow else pa.list_(arrow[get_args(kind)[0]])
         for at, kind in enumerate(added.values(), len(rows.header))
     }
+    header = [*rows.header, *added]
+    offered = {header_key(name): names for name, names in options.items() if names}
     return Layout(
-        [*rows.header, *added],
+        header,
         rows.count if count is None else count,
         rows.longest_text if count is None else (0, ""),
         rows.table.arrow_types | types,
         rows.table.arrow_metadata,
         rows.table.has_bom,
         verbatim,
+        {at: offered[key] for at, key in enumerate(map(header_key, header)) if key in offered},
     )
 
 

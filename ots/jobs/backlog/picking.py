@@ -4,14 +4,15 @@ import heapq
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ots.errors import OtsError
 from ots.jobs.backlog.answering import Answerer
+from ots.jobs.backlog.handout import Chosen, Handout, check_draw
 from ots.jobs.backlog.reading import Backlog, Chunk
 from ots.jobs.picks import PickStore, document_key, key_of, name_key, probability_keys
 from ots.questions import as_text
@@ -22,15 +23,16 @@ from ots.tables.cells import cell_text, is_blank
 from ots.tables.groups import same_text
 from ots.tables.rows import Row
 from ots.tables.samples import PICKED, RANDOM, ROW_COLUMN, SAMPLE_COLUMN, Mark
-from ots.tables.write import Destination, write_rows
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 RANDOM_SHARE = 1.0  # In benchmarks/picking.py, picks raise accuracy and lower the share automated.
 _NAME_DIGITS = 12
 
 _log = logging.getLogger(__name__)
+
+
+def label_options(backlog: Backlog) -> dict[str, list[str]]:
+    """What a person may write in each label column."""
+    return {each.name: each.answers for each in backlog.subjects}
 
 
 def random_count(count: int, share: float) -> int:
@@ -46,23 +48,13 @@ class _Candidate(NamedTuple):
     probabilities: list[np.ndarray]  # Each question's, as the table gives them.
 
 
-class Chosen(NamedTuple):
-    row: Row
-    cells: dict[str, str]  # For the columns that say how it was chosen.
-
-
 class Picker:
     def __init__(self, backlog: Backlog, count: int, random_share: float, seed: int) -> None:
-        if not isinstance(count, int | np.integer) or count < 1 or seed < 0:
-            raise OtsError("pick is a number of rows, 1 or more, and seed is 0 or more.")
-        if not 0 <= random_share <= 1:
-            raise OtsError(f"The random share is {random_share}. Give a number from 0 to 1.")
+        check_draw(count, random_share, seed)
         self._drawn = random_count(count, random_share)
         self._backlog, self.count, self._seed = backlog, int(count), seed
-        self._own = [SAMPLE_COLUMN] if backlog.has_documents else [ROW_COLUMN, SAMPLE_COLUMN]
-        names = [each.name for each in backlog.subjects]
-        self._found = {name: backlog.rows.find(name) for name in [*names, *self._own]}
-        self.added: dict[str, type] = {name: str for name, at in self._found.items() if at is None}
+        own = [SAMPLE_COLUMN] if backlog.has_documents else [ROW_COLUMN, SAMPLE_COLUMN]
+        self.handout = Handout(backlog.rows, count, label_options(backlog), own)
         self._fitted_on = key_of(*(each.rule.fitted_on.data_sha256 for each in backlog.subjects))
         self._copies = Counter[str]()
 
@@ -87,7 +79,7 @@ class Picker:
         choices = []
         for each, mark in (marked[at] for at in random.permutation(len(marked))):
             cells = {ROW_COLUMN: each.name, SAMPLE_COLUMN: mark}
-            choices.append(Chosen(each.row, {name: cells[name] for name in self._own}))
+            choices.append(Chosen(each.row, {name: cells[name] for name in self.handout.own}))
         return choices
 
     def _mark(
@@ -145,11 +137,11 @@ class Picker:
             yield _Candidate(lot, unsure / len(places), text, row, name, given)
 
     def _has_label(self, row: Row, name: str) -> bool:
-        return (at := self._found[name]) is not None and not is_blank(row.cells[at])
+        return (at := self.handout.found[name]) is not None and not is_blank(row.cells[at])
 
     def _name(self, row: Row) -> str:
         """From its cells, and how many equal rows came before, so that sorting changes nothing."""
-        ours = self._found.values()
+        ours = self.handout.found.values()
         cells = key_of(*(cell_text(cell) for at, cell in enumerate(row.cells) if at not in ours))
         self._copies[cells] += 1
         return f"row-{key_of(cells, self._copies[cells])[:_NAME_DIGITS]}"
@@ -175,31 +167,6 @@ class Picker:
             given = [each.probabilities[at].tolist() for each, _ in marked]
             keys = probability_keys(subject.asked.probability, given)
             yield from zip(keys, (mark for _, mark in marked), strict=True)
-
-    def write(self, start: Callable[[], Answerer], output: Destination) -> list[str]:
-        """Returns the rows' marks."""
-        rows = self._backlog.rows
-        added = {name: at for at, name in enumerate(self.added, len(rows.header))}
-        with (
-            write_rows(output, rows, self.added, min(self.count, rows.count)) as write,
-            start() as answerer,
-        ):
-            for row, own in (chosen := self.choose(answerer)):
-                cells: list[Any] = [*row.cells, *[None] * len(self.added)]
-                for name, value in own.items():
-                    found = self._found[name]
-                    cells[added[name] if found is None else found] = value
-                write(cells)
-        return [each.cells[SAMPLE_COLUMN] for each in chosen]
-
-    def marked(self, frame: "pd.DataFrame", chosen: list[Chosen]) -> "pd.DataFrame":
-        """`frame` holds the chosen rows, and gets the columns that `write` would add."""
-        for name in self.added:
-            frame[name] = None
-        for name in self._own:
-            at = self._found[name]
-            frame[name if at is None else frame.columns[at]] = [each.cells[name] for each in chosen]
-        return frame
 
 
 def _stops_junk(rule: Rule) -> bool:

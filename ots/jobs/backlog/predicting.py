@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ots.errors import worded_for
 from ots.jobs.backlog.answering import Answerer, ModelOptions
 from ots.jobs.backlog.drift import Tally
-from ots.jobs.backlog.picking import RANDOM_SHARE, Picker
+from ots.jobs.backlog.first_sample import FirstSample
+from ots.jobs.backlog.picking import RANDOM_SHARE, Picker, label_options
 from ots.jobs.backlog.reading import Backlog
 from ots.jobs.backlog.subjects import GivenOptions, subjects_of
 from ots.questions import as_text
@@ -30,7 +31,7 @@ _DTYPES = {int: ("int64", "Int64"), bool: ("bool", "boolean"), float: ("float64"
 @worded_for("apply")
 def predict(
     data: Any,
-    calibration: Calibrations,
+    calibration: Calibrations | None = None,
     *,
     state: Names = None,
     label: Names = None,
@@ -51,8 +52,9 @@ def predict(
     `data` is a DataFrame of pandas or polars, a file's path or a `datasets.Dataset`. The result is
     always pandas'. The model, the questions and the columns are the calibration's, unless `model`
     (a hub id, a folder or an `Engine`), `question`, `state` or `label` say otherwise. With `pick`,
-    the result is that many rows to label next, of which `random_share` are drawn at random. Only
-    the store in `cache_dir` is written. Whatever the caller can put right raises `OtsError`.
+    the result is that many rows to label next, of which `random_share` are drawn at random. With
+    `pick`, `label` and no calibration, it is a first random sample. Only the store in `cache_dir`
+    is written. Whatever the caller can put right raises `OtsError`.
 
     >>> import pandas as pd
     >>> from ots import Noul
@@ -68,24 +70,23 @@ def predict(
     """
     import pandas as pd
 
+    fields = Fields(state, sheet=sheet, encoding=encoding)
+    if calibration is None:
+        sample = FirstSample(data, fields, label, options, pick, random_share, seed)
+        chosen = sample.choose()
+        _log.warning("%s", sample.outlook(len(chosen)))
+        return sample.handout.frame(chosen, data)
+
     fitted = load_calibrations(calibration)
     subjects = subjects_of(fitted, label, question, options)
-    backlog = Backlog(data, fitted, subjects, Fields(state, sheet=sheet, encoding=encoding))
-    picker = None if pick is None else Picker(backlog, pick, random_share, seed)
-    added = picker.added if picker else added_columns(backlog)
-    check_new_columns(backlog.rows, added)
-
-    is_frame = isinstance(data, pd.DataFrame)
-    if picker:
+    backlog = Backlog(data, fitted, subjects, fields)
+    if pick is not None:
+        picker = Picker(backlog, pick, random_share, seed)
         with Answerer(fitted, subjects, reading) as answerer:
-            chosen = picker.choose(answerer)
-        positions, cells = zip(*((row.position, row.cells) for row, _ in chosen), strict=True)
-        if is_frame:
-            return picker.marked(data.iloc[list(positions)].copy(), chosen)
-        return picker.marked(
-            pd.DataFrame(list(cells), list(positions), backlog.rows.header), chosen
-        )
+            return picker.handout.frame(picker.choose(answerer), data)
 
+    added, is_frame = added_columns(backlog), isinstance(data, pd.DataFrame)
+    check_new_columns(backlog.rows, added)
     inputs: list[list[Any]] = []
     outputs: list[list[Any]] = []
 
@@ -115,7 +116,9 @@ def predict_file(
 ) -> list[Tally]:
     """The output is checked before `start` looks for the model."""
     with (
-        write_rows(output, backlog.rows, added_columns(backlog)) as write,
+        write_rows(
+            output, backlog.rows, added_columns(backlog), options=label_options(backlog)
+        ) as write,
         start() as answerer,
     ):
         return label_rows(backlog, answerer, lambda row, cells: write([*row.cells, *cells]))

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     arrow_metadata: dict[bytes, bytes] | None
     has_bom: bool
     verbatim: bool  # CSV and TSV get nothing that a spreadsheet would need.
+    options: dict[int, Sequence[str]]  # By their label column, for a sheet's drop-down lists.
 
 
 def as_json(value: Any) -> Any:
@@ -50,6 +51,13 @@ def as_written(value: Any) -> str:
 
 def excel_length(text: str) -> int:
     return len(text.encode("utf-16-le", errors="surrogatepass")) // 2
+
+
+def write_sheet_text(sheet: Any, row: int, column: int, text: str) -> None:
+    if text.startswith("<r>"):  # XlsxWriter would take it for its own markup.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+    else:
+        sheet.write_string(row, column, text)
 
 
 def distinct_names(header: Sequence[Any]) -> list[str]:

@@ -16,7 +16,8 @@ from xml.etree.ElementTree import ParseError
 from ots.errors import OtsError
 from ots.tables.cells import header_key, is_blank, listed, quoted
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
-from ots.tables.formats.output import Layout, WriteRow, as_written, excel_length
+from ots.tables.formats.drop_downs import add_drop_downs, offer_as_text
+from ots.tables.formats.output import Layout, WriteRow, as_written, excel_length, write_sheet_text
 from ots.tables.formats.sheet_xml import extent, uncalculated
 from ots.tables.source import PlacedCells, Table, Wanted, check_size, count_above, empty, one_each
 
@@ -166,6 +167,7 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     book = Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True})
     sheet, numbers = book.add_worksheet(), count()
     sheet.freeze_panes(1, 0)
+    offer_as_text(book, sheet, layout.options)
     styles = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
 
     def write_row(cells: Sequence[Any]) -> None:
@@ -181,19 +183,18 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
                 if 2 * len(text) > MAX_CELL_LENGTH:
                     what = f"characters in a cell (row {row + 1}, {quoted(text)})"
                     _check_limit(excel_length(text), MAX_CELL_LENGTH, what)
-                if text.startswith("<r>"):  # XlsxWriter would take it for its own markup.
-                    sheet.write_rich_string(row, at, text[0], text[1], text[2:])
-                else:
-                    sheet.write_string(row, at, text)
+                write_sheet_text(sheet, row, at, text)
 
     try:
         write_row(layout.header)
         yield write_row
+        add_drop_downs(book, sheet, layout.options, next(numbers) - 1)
         book.close()
     except FileCreateError as error:
         raise OSError(str(error)) from None
     finally:
-        sheet.row_data_fh.close()  # The rows' scratch file, which only book.close() would close.
+        for each in book.worksheets():
+            each.row_data_fh.close()  # Its scratch file, which only book.close() would close.
 
 
 def _check_limit(found: int, most: int, what: str) -> None:

@@ -62,7 +62,7 @@ def test_a_calibration_opens_whole_and_applies(frozen, tiny_model, engine):
 )
 def test_results_rebuild_their_report(cli, frozen, name, title):
     cli(report, frozen / "runs" / name)
-    assert (frozen / "runs" / name / "report.md").read_text().startswith(f"# {title}")
+    assert (frozen / "runs" / name / "report.md").read_text().count(f"\n{title} report on ") == 1
 
 
 def test_predictions_can_be_paired(cli, frozen):

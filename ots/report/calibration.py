@@ -7,26 +7,42 @@ from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
 from ots.report.decision import decide
 from ots.report.document import Block, Document, Heading, Paragraph, Plots, Table, Verdict
-from ots.report.tables import brier_table, class_table, csv_rows, differences, main_table, tag_table
+from ots.report.scope import predicted_columns, scope
+from ots.report.tables import (
+    brier_table,
+    class_table,
+    csv_rows,
+    differences,
+    main_table,
+    other_classes,
+    scores_table,
+    tag_table,
+)
 from ots.report.verdict import best_without_head, calibration_findings
-from ots.report.words import interval, method_name, percent, rate
+from ots.report.words import class_name, interval, method_name, percent, rate, shorten
 from ots.report.writing import as_csv, as_latex
 from ots.results.calibration import CalibrationResults
 
 _CONFUSIONS_LISTED = 12
+_DIAGONAL = "On the diagonal, answers with a probability of 0.8 come true 80% of the time."
 
 
 def build(results: CalibrationResults, folder: Path | None) -> Document:
     table = main_table(results)
     blocks: list[Block] = [
         decide(results, folder),
+        *scope(results),
+        *_section("What automating costs each class", class_table(results)),
+        *predicted_columns(results),
+        Heading("The evidence"),
         Verdict(calibration_findings(results)),
-        Heading("What happens to each class"),
-        *class_table(results),
-        *_shortlist(results),
         Heading("Every method, on the same rows"),
         table,
+        Heading("Paired differences between the methods"),
         differences(results),
+        *_section("Precision and recall of each class", scores_table(results)),
+        *other_classes(results),
+        *_shortlist(results),
         *tag_table(results),
         *_reliability(results),
         *_signal(results),
@@ -35,52 +51,61 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         *_errors(results),
         *_to_relabel(results),
     ]
-    if not results.threshold.by_class:  # The first files have no such counts.
-        blocks.remove(Heading("What happens to each class"))
     files = {"table.tex": as_latex(table), "table.csv": as_csv(csv_rows(results))}
     return study_document("Calibration", results, blocks, files)
+
+
+def _section(heading: str, blocks: list[Block]) -> list[Block]:
+    return [Heading(heading), *blocks] if blocks else []
+
+
+def _no_and_yes(results: CalibrationResults) -> tuple[str, str] | tuple[None, None]:
+    """As a plot shows the two labels of a question that is answered yes or no."""
+    if results.task.type != "noul":
+        return None, None
+    no, yes = (repr(shorten(class_name(results, option), 24)) for option in ("no", "yes"))
+    return no, yes
 
 
 def _shortlist(results: CalibrationResults) -> list[Block]:
     if not (shortlist := results.shortlist):
         return []
-    saved = (
-        "Answers carry it as x_shortlist."
-        if shortlist.exported
-        else "The rows ask different questions, so it is not saved."
+    text = (
+        "A shortlist is a conformal prediction set: the top answer, and every other option with a "
+        f"probability of at least {shortlist.min_probability:.3g}. With "
+        f"{results.threshold.confidence:.0%} confidence, it holds the right answer at least "
+        f"{rate(1 - results.threshold.risk)} of the time. On held-out rows it did so "
+        f"{percent(shortlist.coverage)} of the time, and held {interval(shortlist.size, '.2f')} "
+        "options on average."
     )
-    return [
-        Paragraph(
-            "A shortlist of the top answer and every other with a probability of "
-            f"{shortlist.min_probability:.3g} or more holds the right one at least "
-            f"{rate(1 - results.threshold.risk)} of the time, with "
-            f"{results.threshold.confidence:.0%} confidence. On held-out answers it held "
-            f"{percent(shortlist.coverage)}, with {interval(shortlist.size, '.1f')} options on "
-            f"average. {saved}"
-        )
-    ]
+    if not shortlist.exported:
+        text += " The rows ask different questions, so it is not saved."
+    return [Heading("Shortlists"), Paragraph(text)]
 
 
 def _reliability(results: CalibrationResults) -> list[Block]:
-    is_noul, shipped, figures = results.task.type == "noul", results.shipped, []
+    (_, yes), shipped, figures = _no_and_yes(results), results.shipped, []
     for name, curve in results.reliability.items():
         stage, ece = "before" if name == "raw" else "after", results.estimate(name, "ece")
-        caption = "Each row is corrected by a fit that did not see it. Bars show where rows fall."
+        caption = f"After fitting, with each row answered by a fit that did not see it. {_DIAGONAL}"
         if name == "raw":
             caption = (
-                "On the diagonal, probabilities mean what they say. The band is a 95% interval "
-                "for each bin."
+                "Before any fitting. The band is a 95% interval for each bin, and the bars "
+                "underneath count the rows."
             )
         elif shipped and shipped.method == name and shipped.scored_on == "certifying rows":
             curve, ece = shipped.reliability, shipped.ece
             caption = (
-                f"The rule in calibration.json, on the {shipped.rows:,} rows held back. Bars show "
-                "where rows fall."
+                f"The rule in calibration.json, on the {shipped.rows:,} held-out rows. {_DIAGONAL}"
             )
         title = f"{stage.capitalize()}: {method_name(name)} (ECE {ece.point:.3f})"
-        axes = plots.reliability(curve, title, ORANGE if name == "raw" else BLUE, is_noul=is_noul)
+        axes = plots.reliability(curve, title, ORANGE if name == "raw" else BLUE, yes)
         figures.append(plot(axes, f"reliability_{stage}", caption))
-    return [Heading("Reliability"), Plots(figures), brier_table(results)]
+    return [
+        Heading("Do the probabilities mean what they say?"),
+        Plots(figures),
+        brier_table(results),
+    ]
 
 
 def _signal(results: CalibrationResults) -> list[Block]:
@@ -94,19 +119,19 @@ def _signal(results: CalibrationResults) -> list[Block]:
     figures = [
         plot(plots.roc(results.separation, title), "roc", f"How well {whose} rank the rows."),
         plot(
-            plots.scores(results.separation, is_noul=is_noul),
+            plots.scores(results.separation, *_no_and_yes(results)),
             "scores",
-            "The less the two overlap, the more signal.",
+            "The less the two distributions overlap, the better the scores separate the classes.",
         ),
     ]
-    return [Heading("Signal"), Plots(figures)]
+    return [Heading("How well do the scores separate the classes?"), Plots(figures)]
 
 
 def _decision(results: CalibrationResults) -> list[Block]:
     threshold, curve = results.threshold, results.learning_curve
     caption = (
-        "Held-out error when only the most confident answers are automated, with a 95% band. "
-        "This describes the rows; the certified threshold is the guarantee."
+        "The error on held-out rows if only the most confident answers are automated, with a 95% "
+        "band. The curve describes these rows, and only a certified threshold carries a promise."
     )
     figures = [
         plot(plots.risk_coverage(results.risk_coverage, threshold), "risk_coverage", caption)
@@ -117,10 +142,13 @@ def _decision(results: CalibrationResults) -> list[Block]:
             for name in (best_without_head(results), "tfidf")
             if name in results.methods
         }
-        caption = "The head, with fewer labels to fit on. The dashed lines have all the labels."
+        caption = (
+            "The head was fitted again on a part of the labels. The dashed lines are other "
+            "methods, fitted on all of them."
+        )
         figures.append(plot(plots.head_curve(results.head.curve, others), "head_curve", caption))
     if curve.points and results.recommended != "head":
-        caption = "Below 0, the correction helps. The band holds 80% of random draws of the labels."
+        caption = "Below 0, recalibration helps. The band holds 80% of random draws of the labels."
         figures.append(
             plot(
                 plots.learning_curve(curve.points, method_name(curve.method)),
@@ -128,15 +156,7 @@ def _decision(results: CalibrationResults) -> list[Block]:
                 caption,
             )
         )
-    blocks: list[Block] = [Heading("Automation and labels"), Plots(figures)]
-    if 0 < len(threshold.by_answer) <= plots.CLASS_PANELS:
-        rows = [[row.answer, f"{row.rows:,}", percent(row)] for row in threshold.by_answer]
-        caption = (
-            "Held-out answers that clear the threshold. The promised error rate covers them "
-            "together, not each answer."
-        )
-        blocks.append(Table(["Automated answer", "Rows", "Error"], rows, caption))
-    return blocks
+    return [Heading("What would another threshold, or more labels, change?"), Plots(figures)]
 
 
 def _classes(results: CalibrationResults) -> list[Block]:
@@ -144,13 +164,13 @@ def _classes(results: CalibrationResults) -> list[Block]:
         return []
     names, caption = (
         classes.names,
-        "Each class against the rest, with the recommended method, cross-fitted.",
+        "Calibration of each class against the rest, for the saved method under cross-validation.",
     )
     if len(names) > plots.CLASS_PANELS:
         caption += f" These are the {plots.CLASS_PANELS} worst calibrated of {len(names)}."
-    shading = "Shading is the share of each label's rows."
+    shading = "All the answers, automated or not. Darker cells hold more of a label's rows."
     blocks: list[Block] = [
-        Heading("By class"),
+        Heading("Calibration and confusions by class"),
         Plots([plot(plots.class_reliability(classes), "class_reliability", caption)]),
         Plots([plot(plots.confusion(classes), "confusion", shading)]),
     ]
@@ -161,7 +181,7 @@ def _classes(results: CalibrationResults) -> list[Block]:
         [names[truth], names[answer], str(count)]
         for truth, answer, count in mistakes[:_CONFUSIONS_LISTED]
     ]
-    if rows:
+    if rows and len(names) > plots.ANNOTATED_CLASSES:  # Otherwise the matrix shows these counts.
         blocks.append(
             Table(["Label", "Answer", "Rows"], rows, "The commonest confusions.", wrap=True)
         )

@@ -14,7 +14,7 @@ from ots.report.words import shorten
 from ots.results.calibration import Classes, ThresholdResult
 
 CLASS_PANELS = 12
-_ANNOTATED_CLASSES = 14
+ANNOTATED_CLASSES = 14
 
 
 def _diagonal(axes: Axes) -> None:
@@ -29,12 +29,13 @@ def _reliability_bins(axes: Axes, bins: list[Bin], colour: str) -> None:
     whiskers(axes, predicted, bins, colour, fmt="none", alpha=0.35, linewidth=1)
 
 
-def reliability(curve: Reliability, title: str, colour: str, *, is_noul: bool) -> Axes:
+def reliability(curve: Reliability, title: str, colour: str, yes: str | None) -> Axes:
+    """`yes` is the label that means yes, where the question is answered yes or no."""
     figure = Figure((5, 4.7), layout="constrained")
     panels: list[Axes] = list(figure.subplots(2, sharex=True, height_ratios=[5, 1]))
     axes, density = panels
     _reliability_bins(axes, curve.bins, colour)
-    axes.set(title=title, ylabel="Share that is yes" if is_noul else "Share that is right")
+    axes.set(title=title, ylabel=f"Share labelled {yes}" if yes else "Share that is right")
     density.stairs(
         curve.density,
         np.linspace(0, 1, len(curve.density) + 1),
@@ -43,7 +44,7 @@ def reliability(curve: Reliability, title: str, colour: str, *, is_noul: bool) -
         alpha=0.6,
     )
     density.set(
-        xlabel="Probability of yes" if is_noul else "Probability of the answer", ylabel="Rows"
+        xlabel=f"Probability of {yes}" if yes else "Probability of the answer", ylabel="Rows"
     )
     return axes
 
@@ -60,13 +61,10 @@ def roc(separation: Separation, title: str) -> Axes:
     return axes
 
 
-def scores(separation: Separation, *, is_noul: bool) -> Axes:
-    axes = new_axes(
-        "Scores",
-        "Log-odds of yes" if is_noul else "Log-odds of the option",
-        "Share of each kind",
-    )
-    names = ("Label is no", "Label is yes") if is_noul else ("Wrong options", "Right options")
+def scores(separation: Separation, no: str | None, yes: str | None) -> Axes:
+    """`no` and `yes` are the labels, where the question is answered yes or no."""
+    axes = new_axes("Distribution of scores", f"Log-odds of {yes or 'the option'}", "Share")
+    names = (f"Labelled {no}", f"Labelled {yes}") if yes else ("Wrong options", "Right options")
     for side, name, colour in zip(
         (separation.negatives, separation.positives), names, (ORANGE, BLUE), strict=True
     ):
@@ -78,7 +76,7 @@ def scores(separation: Separation, *, is_noul: bool) -> Axes:
 
 def learning_curve(points: list[CurvePoint], method: str) -> Axes:
     axes = new_axes(
-        f"{method}: how many labels?", "Labelled rows used to fit", "Held-out log loss minus raw"
+        f"{method}, with fewer labels", "Labelled rows used to fit", "Held-out log loss minus raw"
     )
     sizes = [point.labels for point in points]
     guide(axes, 0)
@@ -88,7 +86,9 @@ def learning_curve(points: list[CurvePoint], method: str) -> Axes:
 
 def head_curve(curve: HeadCurve, others: dict[str, float]) -> Axes:
     """`others` are the accuracies of other methods, with all the labels."""
-    axes = new_axes("Head: what do labels buy?", "Labelled rows used to fit", "Held-out accuracy")
+    axes = new_axes(
+        "The head's accuracy with fewer labels", "Labelled rows used to fit", "Held-out accuracy"
+    )
     sizes = [point.labels for point in curve.points]
     band(axes, sizes, [point.accuracy for point in curve.points], BLUE, label="Head")
     for (name, accuracy), colour in zip(others.items(), (ORANGE, GREEN), strict=False):
@@ -105,10 +105,12 @@ def _by_labels(axes: Axes, sizes: list[int]) -> Axes:
 
 
 def risk_coverage(points: list[RiskPoint], threshold: ThresholdResult) -> Axes:
-    axes = new_axes("Risk against coverage", "Share of rows automated", "Error among them")
+    axes = new_axes(
+        "Error against coverage", "Coverage (share of rows automated)", "Error among them"
+    )
     band(axes, [point.coverage for point in points], points, BLUE, markersize=2)
     if threshold.risk < 1:
-        guide(axes, threshold.risk, "Allowed risk")
+        guide(axes, threshold.risk, "Allowed error")
     if threshold.min_probability is not None:
         axes.axvline(threshold.coverage, color=GREEN, label="Certified threshold", clip_on=False)
     axes.set(xlim=(0, 1), ylim=(0, None))
@@ -149,9 +151,9 @@ def confusion(classes: Classes) -> Axes:
     counts = np.zeros((count, count))
     for truth, answer, rows in classes.confusion:
         counts[truth, answer] = rows
-    few = count <= _ANNOTATED_CLASSES
+    few = count <= ANNOTATED_CLASSES
     side = 2.6 + 0.42 * count if few else min(3 + 0.105 * count, 11)
-    axes = new_axes("Confusion", "Answer", "Label", (side + 1, side))
+    axes = new_axes("Confusion matrix", "Answer", "Label", (side + 1, side))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     names = [shorten(name, 22 if few else 40) for name in classes.names]

@@ -1,34 +1,61 @@
 """The opening and the closing of every study's report."""
 
 from ots.report.document import Block, Code, Document, Heading, Paragraph, Table
+from ots.report.glossary import glossary
 from ots.report.next_step import rerun
-from ots.results.common import Results
+from ots.report.words import BRACKETS, question_title, whose_answers
+from ots.results.common import Results, TaskSummary
 from ots.sources.kinds import kind_of
 from ots.tables.load import describe_left_out
 
 
 def study_document(
-    what: str, results: Results, blocks: list[Block], files: dict[str, str] | None = None
+    what: str,
+    results: Results,
+    blocks: list[Block],
+    files: dict[str, str] | None = None,
+    *,
+    title: str | None = None,
 ) -> Document:
-    task = results.task
-    kind = {"noul": "yes/no", "choice": "choice", "score": "score"}[task.type]
-    subtitle = f"{task.rows:,} {kind} rows in {task.groups:,} independent groups. "
-    if task.left_out:
-        subtitle += f"Rows left out: {describe_left_out(task.left_out)}. "
-    subtitle += "Brackets hold 95% intervals."
-    opening = next(at for at, block in enumerate(blocks) if isinstance(block, Heading))
-    blocks[opening:opening] = map(Paragraph, [*results.notes, *_caveats(results)])
+    """`what` names the study. The title is the task's question, unless another is given."""
     # A terminal shows all up to the main table, which is the one with a highlight, or the first.
     tables = [
         (block.highlight is None, at) for at, block in enumerate(blocks) if isinstance(block, Table)
     ]
     printed = min(tables)[1] + 1
-    if results.prompt:
-        blocks += [Heading("A real prompt"), Code(results.prompt)]
-    blocks += [Heading("Provenance"), _provenance(results)]
-    return Document(
-        f"{what}: {results.model.name} on {task.name}", subtitle, blocks, files or {}, printed
-    )
+    if notes := [*results.notes, *_caveats(results)]:
+        blocks[printed:printed] = [Heading("Notes on this run"), *map(Paragraph, notes)]
+        printed += 1 + len(notes)
+    if results.prompt and _was_prompted(results):
+        blocks += [Heading("The prompt, as sent for the first row"), Code(results.prompt)]
+    title = title or task_title(results.task)
+    blocks += [*glossary(blocks), Heading("How this run was made"), _provenance(results, title)]
+    return Document(title, _subtitle(what, results), blocks, files or {}, printed)
+
+
+def task_title(task: TaskSummary) -> str:
+    if task.question is None:
+        # The first files record no question, and no label column either.
+        return f"The questions of {task.name}" if task.label else f"Answers on {task.name}"
+    return question_title(task.question, f"The column {task.label!r} of {task.name}")
+
+
+def _subtitle(what: str, results: Results) -> str:
+    task = results.task
+    sentences = [
+        f"{what} report on {whose_answers(results.model)}, for {task.rows:,} rows of {task.source}."
+    ]
+    if task.label:
+        sentences.append(f"The labels are in the column {task.label!r}.")
+    if task.groups < task.rows:
+        sentences.append(f"Related rows are kept together, in {task.groups:,} independent groups.")
+    if task.left_out:
+        sentences.append(f"Rows left out: {describe_left_out(task.left_out)}.")
+    return " ".join([*sentences, BRACKETS])
+
+
+def _was_prompted(results: Results) -> bool:
+    return kind_of(results.model) in ("local", "server")
 
 
 def _caveats(results: Results) -> list[str]:
@@ -36,34 +63,38 @@ def _caveats(results: Results) -> list[str]:
     if rounded := results.run.rows_rounded:
         caveats.append(
             f"A probability was rounded to 0 or 1 in {rounded:,} answers. Each 0 counts as half "
-            "the smallest probability that was reported (0.005 at most). Log loss depends on that "
-            "choice, and rounded answers tie."
+            "the smallest probability that was reported (0.005 at most). The log loss depends on "
+            "that choice, and a threshold cannot tell equal probabilities apart."
         )
     if bounded := results.run.rows_bounded:
         caveats.append(
             f"In {bounded:,} answers an option was missing from the server's list of likeliest "
-            "tokens. It counts as the most that it could have had."
+            "tokens. Such an option is given the highest probability that it could have had."
         )
     return caveats
 
 
-def _provenance(results: Results) -> Table:
+def _provenance(results: Results, title: str) -> Table:
     model, task, run, origin = results.model, results.task, results.run, results.provenance
     local = model.is_local
+    source = {"columns": "Answers from", "encoder": "Sentence encoder"}.get(kind_of(model), "Model")
+    yes = task.labels["yes"].name if task.labels and task.type == "noul" else "yes"
     rows = {
-        "Model": model.repo,
+        "Question": task.question != title and task.question,
+        "Label that means yes": yes != "yes" and yes,
+        source: model.repo,
         "Answered as": model.answered_by,
         "Revision": model.revision,
         "Weights": local
         and f"{model.quantisation or 'unquantised'}, fingerprint {model.weights[:16]}",
         "Backend": local and f"{model.backend}, {model.dtype}, {model.device}",
         "Prompt": local and f"version {origin.prompt_version}",
-        "Option orders": kind_of(model) in ("local", "server") and origin.orders,
+        "Option orders": _was_prompted(results) and origin.orders,
         "Data": f"{task.source}, fingerprint {task.data_sha256[:16]}",
         "Credit": task.credit,
-        "Readouts": kind_of(model) != "columns"
-        and f"{run.rows_computed:,} computed in {run.readout_seconds:.1f} s, "
-        f"{run.rows_cached:,} from the store",
+        "Rows read": kind_of(model) != "columns"
+        and f"{run.rows_computed:,} computed in {run.readout_seconds:.1f} s, and "
+        f"{run.rows_cached:,} taken from the store of earlier readings",
         "Command": origin.overrides is not None and rerun(results),
         "Seed": str(origin.seed),
         "Machine": origin.hardware,

@@ -5,7 +5,8 @@ from pathlib import Path
 from ots.certify.promises import fewest_rows
 from ots.report.document import Decision, Tone
 from ots.report.next_step import costly_class, next_step, shortlist_helps
-from ots.report.words import class_name, in_words, rate, rows_of, share
+from ots.report.tables import has_classes, worst_first
+from ots.report.words import class_name, in_words, levels_of, rate, rows_of, sentence_case, share
 from ots.results.calibration import CalibrationResults, ThresholdResult
 from ots.rules.promises import ClassCount
 
@@ -15,6 +16,12 @@ _CLOSE = 1.5  # Times the risk.
 
 def decide(results: CalibrationResults, folder: Path | None = None) -> Decision:
     """`folder` is where the run's calibration.json is, if it has been saved."""
+    decision, (step, command) = outcome(results), next_step(results, folder)
+    return decision._replace(detail=f"{decision.detail} {step}".lstrip(), command=command)
+
+
+def outcome(results: CalibrationResults) -> Decision:
+    """The decision without its next step."""
     threshold, tone = results.threshold, _tone(results)
     if threshold.min_probability is None:
         headline = f"Nothing can be automated at {rate(threshold.risk)} error."
@@ -27,13 +34,12 @@ def decide(results: CalibrationResults, folder: Path | None = None) -> Decision:
     else:
         headline = _promise(results)
         sentences = [_cost(results), _held_back(results), _unprotected(results)]
-    step, command = next_step(results, folder)
-    return Decision(headline, " ".join([*filter(None, sentences), step]), command, tone)
+    return Decision(headline, " ".join(filter(None, sentences)), "", tone)
 
 
 def decision_text(results: CalibrationResults) -> str:
     headline, detail, command, _ = decide(results)
-    return f"{headline} {detail}\n  {command}"
+    return f"{headline} {detail}\n  {command}".rstrip()
 
 
 def _tone(results: CalibrationResults) -> Tone:
@@ -50,8 +56,7 @@ def _promise(results: CalibrationResults) -> str:
     if threshold.risk < 1:
         promises.append(f"at most {rate(threshold.risk)} of those are wrong")
         if threshold.tolerance:
-            levels = "1 level" if threshold.tolerance == 1 else f"{threshold.tolerance} levels"
-            promises[0] += f" by more than {levels}"
+            promises[0] += f" by more than {levels_of(threshold.tolerance)}"
     if threshold.miss:
         promises.append(_class_promise(results))
     headline = (
@@ -80,8 +85,14 @@ def _held_back(results: CalibrationResults) -> str:
     if not names:
         return ""
     if len(names) == 1:
-        return f"The answer {names[0]!r} would swallow another class, so it is held back more."
-    return f"The answers {in_words(names)} would swallow other classes, so they are held back more."
+        return (
+            f"The answer {names[0]!r} is often given to rows of another class, so it is automated "
+            "less readily."
+        )
+    return (
+        f"The answers {in_words(names)} are often given to rows of other classes, so they are "
+        "automated less readily."
+    )
 
 
 def _unprotected(results: CalibrationResults) -> str:
@@ -101,31 +112,15 @@ def _cost(results: CalibrationResults) -> str:
         for option, each in results.threshold.by_class.items()
         if each.rows
     }
-    if not counts or (results.task.question is None and results.task.type == "choice"):
+    if not counts or not has_classes(results):
         return ""
     if len(counts) <= _CLASSES_TOLD:
-        first, *others = sorted(counts, key=lambda name: counts[name].rows)
         parts = [
-            f"Of the {rows_of(counts[first].rows)} labelled {first!r}, {_fates(counts[first])}"
+            f"of the {rows_of(counts[name].rows)} labelled {name!r}, {_fates(counts[name])}"
+            for name in sorted(counts, key=lambda name: counts[name].rows)
         ]
-        return (
-            "; ".join(
-                parts
-                + [
-                    f"of the {counts[name].rows:,} labelled {name!r}, {_fates(counts[name])}"
-                    for name in others
-                ]
-            )
-            + "."
-        )
-    # Half a row on each side, so that a class of one row does not speak for them all.
-    worst = max(
-        counts,
-        key=lambda name: (
-            counts[name].missed / (counts[name].rows + 1),
-            -counts[name].automated / counts[name].rows,
-        ),
-    )
+        return sentence_case("; ".join(parts)) + "."
+    worst = worst_first(counts)[0]
     return (
         f"The class that fares worst is {worst!r}: of its {rows_of(counts[worst].rows)}, "
         f"{_fates(counts[worst])}."
@@ -143,8 +138,9 @@ def _shortlist(results: CalibrationResults) -> str:
     if not (shortlist := results.shortlist) or not shortlist_helps(results):
         return ""
     return (
-        f"A shortlist, on average {shortlist.size.point:.1f} of the {shortlist.options} "
-        f"{'levels' if results.task.type == 'score' else 'options'}, does hold the right answer at "
+        f"A shortlist can still help a person: with on average {shortlist.size.point:.1f} of the "
+        f"{shortlist.options} "
+        f"{'levels' if results.task.type == 'score' else 'options'}, it holds the right answer at "
         f"least {rate(1 - results.threshold.risk)} of the time."
     )
 
@@ -173,19 +169,19 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
             )
         case "too_few_rows" if (threshold.tested_groups or 0) < fewest_rows(threshold.risk):
             return (
-                f"{rows} are too few to show it, however good the model: the "
-                f"test alone takes {fewest_rows(threshold.risk):,}, and a very good model needs "
-                f"about {needed:,} in all."
+                f"{rows} are too few to promise that, however good the answers are: the test "
+                f"needs at least {fewest_rows(threshold.risk):,} automated answers, which takes "
+                f"about {needed:,} rows even with a very good model."
             )
         case "too_few_rows":
             return (
-                f"The surest answers look good enough, but {rows} are too few to show it: about "
-                f"{needed:,} probably would."
+                f"The surest answers look good enough, but {rows} are too few to promise that: "
+                f"about {needed:,} probably would be enough."
             )
         case "risk_too_low":
             return (
-                f"Showing so low a rate takes {fewest_rows(threshold.risk):,} answers in a row "
-                "without one error."
+                f"To promise so low an error rate takes {fewest_rows(threshold.risk):,} answers "
+                "in a row without one error."
             )
         case "errors_by_row":
             return (
@@ -194,14 +190,15 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
             )
         case "large_groups":
             return (
-                "Counting each group once would pass, but a few large groups hold many of the "
-                "rows, and so few cannot show that the error by row is low enough. If the backlog "
-                "comes from these very groups, leave the group column out."
+                "The test would pass if each group of rows counted once, but a few large groups "
+                "hold many of the rows, and so few groups cannot show that the error over all "
+                "rows is low enough. If your new rows come from these very groups, leave the "
+                "group column out."
             )
         case "too_many_misses":
             return (
-                f"Wherever enough answers are right, more than {miss} of some class would be "
-                "automated as another."
+                f"At every threshold that keeps the overall error low enough, more than {miss} of "
+                "some class would be automated as another."
             )
     if not threshold.miss and (threshold.attainable_risk or 1) <= _CLOSE * threshold.risk:
         return "The surest answers come close, but are not clearly good enough."

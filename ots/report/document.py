@@ -27,7 +27,7 @@ class Code:
 class Decision(NamedTuple):
     headline: str
     detail: str
-    command: str
+    command: str  # Empty where the next step is work for a person.
     tone: Tone
 
 

@@ -1,5 +1,6 @@
 """The one thing to do after a run, and the command that does it."""
 
+import math
 import os
 import shlex
 from itertools import count
@@ -9,6 +10,7 @@ from scipy.special import bdtrc
 
 from ots.certify.promises import AUTO_MISS, fewest_rows
 from ots.learn.learning import HeadCurve
+from ots.report.tables import has_classes
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.comparison import overrides_of
@@ -47,7 +49,7 @@ def may_still_learn(curve: HeadCurve) -> bool:
 def costly_class(results: CalibrationResults) -> bool:
     """Whether some class loses more than its limit, or than the usual one if it has none."""
     threshold = results.threshold
-    if threshold.risk == 1 or (results.task.question is None and results.task.type == "choice"):
+    if threshold.risk == 1 or not has_classes(results):
         return False
     limits = threshold.miss_limits(list(threshold.by_class))
     limits[limits == 1] = AUTO_MISS
@@ -62,34 +64,34 @@ def costly_class(results: CalibrationResults) -> bool:
 
 
 def next_step(results: CalibrationResults, folder: Path | None) -> Step:
+    """A sentence and its command. Where the step is work for a person, there is no command."""
     threshold = results.threshold
     if results.shipped and results.shipped.scale < 0:
-        return (
-            "Next, look at the labels: they are the reverse of the answers, and calibration.json "
-            "turns those round. Then run again.",
-            rerun(results),
+        advice = (
+            "Next, check the labels: they are the reverse of the answers, so calibration.json "
+            "turns the answers round to match them."
         )
+        return advice, ""
     if threshold.min_probability is None:
         return _after_refusal(results, folder)
     if not threshold.exported:
         return (
-            "These rows each ask their own question, so no threshold is saved; the correction "
-            "is, and can be served.",
+            "Each row asks its own question, so no threshold is saved, but you can use the "
+            "recalibrated probabilities next.",
             _serve(results, folder),
         )
     if costly_class(results) and not threshold.miss:
-        return "If that is too many of one class to lose, guard every class next.", rerun(
-            results, miss=AUTO_MISS
-        )
-    return "Next, label your backlog.", _predict(results, folder)
+        advice = "If that is too many errors for one class, add a promise for every class next."
+        return advice, rerun(results, miss=AUTO_MISS)
+    return "Next, answer your unlabelled rows.", _predict(results, folder)
 
 
 def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
     threshold, task, head = results.threshold, results.task, results.head
     if threshold.cause == "risk_too_low":
-        return "Next, allow a higher risk.", rerun(results, risk=_MODEST_RISK)
+        return "Next, allow a higher error rate.", rerun(results, risk=_MODEST_RISK)
     if threshold.cause in ("errors_by_row", "large_groups"):
-        return "Next, look at the largest groups of rows, and run again.", rerun(results)
+        return "Next, check the labels and answers of the largest groups of rows.", ""
     can_learn = head is not None and task.question is not None and task.has_documents
     # A head costs no labelling, so it comes first unless no model could pass on so few rows.
     too_few = (threshold.tested_groups or 0) < 2 * fewest_rows(
@@ -100,19 +102,16 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
         and head
         and results.model.is_local
         and "states" not in head.sources
+        and head.setting not in ("always", "only")  # Then this model does not show its states.
         and not too_few
     ):
-        return "Next, let the labels train a head on the model's hidden states.", rerun(
+        return "Next, train a head: a small classifier on the model's hidden states.", rerun(
             results, head="always"
         )
     if threshold.cause in ("too_few_rows", "too_few_of_class") or (
         not threshold.cause and threshold.labels_needed
     ):
-        return _more_rows(
-            results,
-            "Next, label more rows, drawn at random, and run again.",
-            threshold.labels_needed,
-        )
+        return _more_rows(results, folder, threshold.labels_needed)
     words_tell = "tfidf" in results.methods and results.estimate("tfidf", "auc").side(0.5) > 0
     promising = threshold.cause != "no_signal" or words_tell
     near = threshold.within_one_level or 0
@@ -128,37 +127,37 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
         )
     if can_learn and head and promising and not head.encoder:
         return (
-            "Next, give a head a sentence encoder to learn from.",
+            "Next, train a small classifier on a sentence encoder's embeddings of the text.",
             rerun(results, encoder=ENCODER, head="auto" if head.setting == "never" else None),
         )
     if promising and head and head.curve and may_still_learn(head.curve):
-        return _more_rows(
-            results,
-            "The head may still be learning, so label as many rows again next.",
-            2 * task.rows,
-        )
+        advice, command = _more_rows(results, folder, None)
+        return f"More labels may still improve the answers. {advice}", command
     if shortlist_helps(results):
-        return "Next, give your backlog its shortlists, for a person to choose from.", _predict(
-            results, folder
-        )
+        return "Next, write the shortlists for your unlabelled rows.", _predict(results, folder)
     larger = _larger_model(results)
     # Where neither a head nor the words find anything, a larger model is unlikely to.
     if larger and (promising or not (head and head.sources and can_learn)):
         return "Next, try a stronger model.", rerun(results, model=larger)
     advice = (
-        "Next, have the rows that the report lists labelled again. If the labels hold, this needs "
-        "a better model, or many more labels."
+        "Next, have somebody label afresh the rows that the report lists. If the labels are "
+        "right, this question needs a better model, or many more labels."
     )
-    return advice, rerun(results)
+    return advice, ""
 
 
-def _more_rows(results: CalibrationResults, advice: str, total: int | None) -> Step:
-    if unused := results.task.left_out.get(BEYOND_LIMIT):
-        limit = min(total or 2 * results.task.rows, results.task.rows + unused)
-        return "Next, use more of the rows that are labelled already.", rerun(
-            results, **{"task.limit": limit}
-        )
-    return advice, rerun(results)
+def _more_rows(results: CalibrationResults, folder: Path | None, total: int | None) -> Step:
+    """`total` is how many independent, random rows are wanted in all, if that is known."""
+    task, threshold = results.task, results.threshold
+    # The cross tests every group but the picked ones.
+    have = (threshold.tested_groups or 0) if threshold.certify == "cross" else task.groups
+    total = total or 2 * task.groups
+    more = math.ceil((total - have if total > have else total) * task.rows / task.groups)
+    if unused := task.left_out.get(BEYOND_LIMIT):
+        larger = rerun(results, **{"task.limit": task.rows + min(more, unused)})
+        return "Next, use more of the rows that are labelled already.", larger
+    advice = "Next, label more rows, drawn at random, and add them to these."
+    return advice, "" if task.question is None else _predict(results, folder, pick=more)
 
 
 def _larger_model(results: CalibrationResults) -> str | None:
@@ -219,19 +218,20 @@ def _with_flags(*words: str, **flags: str) -> str:
     )
 
 
-def _predict(results: CalibrationResults, folder: Path | None) -> str:
+def _predict(results: CalibrationResults, folder: Path | None, pick: int | None = None) -> str:
     place = _model_place(results)
     if folder is None:
         keywords = "".join(f", {key}={value!r}" for key, value in place.items())
+        if pick:
+            keywords += f", pick={pick}"
         return f"predict(backlog, result.calibration{keywords})"
     labelled = Path(results.task.source).name.casefold()
-    return _with_flags(
-        "ots-predict",
-        "unlabelled.csv" if labelled == "backlog.csv" else "backlog.csv",
-        calibration=_calibration(folder),
-        output=_unused_name("answers", labelled),
-        **place,
-    )
+    flags = {"calibration": _calibration(folder)}
+    if pick:
+        flags["pick"] = str(pick)
+    flags["output"] = _unused_name("to-label" if pick else "answers", labelled)
+    backlog = "unlabelled.csv" if labelled == "backlog.csv" else "backlog.csv"
+    return _with_flags("ots-predict", backlog, **flags, **place)
 
 
 def _unused_name(stem: str, labelled: str) -> str:

@@ -6,10 +6,14 @@ from typing import Any
 
 from ots.report import calibration, length, order
 from ots.report.canvas import plot_style
-from ots.report.decision import decide
-from ots.report.document import Block, Document, Heading, Links, Paragraph, Table
-from ots.report.tables import class_table
-from ots.report.words import interval, method_name, rate, share
+from ots.report.common import task_title
+from ots.report.decision import outcome
+from ots.report.document import Block, Code, Document, Heading, Links, Paragraph, Table
+from ots.report.glossary import glossary
+from ots.report.next_step import Step, next_step
+from ots.report.scope import column_meanings, scope
+from ots.report.tables import AUTOMATION, AUTOMATION_CAPTION, automation, class_table
+from ots.report.words import BRACKETS, in_words, interval, method_name, whose_answers
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
@@ -30,55 +34,76 @@ def run_page(results: Results, folder: Path | None) -> Document:
 
 def overview_page(questions: Mapping[Path, CalibrationResults], folder: Path) -> Document:
     """`questions` are by their folders, relative to this page's."""
-    first, rows = next(iter(questions.values())), []
-    blocks: list[Block] = []
-    for place, each in questions.items():
-        name, threshold = each.task.label or place.name, each.threshold
-        rows.append(
-            [
-                name,
-                share(threshold.coverage) if threshold.exported else "none",
-                method_name(each.recommended),
-                interval(each.estimate(each.chosen, "accuracy")),
-                *(
-                    f"{each.estimate(m, 'accuracy').point:.3f}" if m in each.methods else "n/a"
-                    for m in ("raw", "tfidf", "majority")
-                ),
-                f"{each.task.rows:,}",
-            ]
-        )
-        notes = [*(each.shipped.notes if each.shipped else []), *each.notes]
-        blocks += [
-            Heading(f"{name}: {each.task.question}"),
-            decide(each, folder),
-            *map(Paragraph, notes),
-        ]
-        blocks += [*class_table(each), Links({f"The full report on {name}": place.as_posix()})]
-    counted = "1 question" if len(questions) == 1 else f"{len(questions)} questions"
-    risk = first.threshold.risk
-    summary = Table(
-        [
-            "Question",
-            f"Automated at {rate(risk)} error" if risk < 1 else "Automated",
-            "Method",
-            "Accuracy",
-            "Raw",
-            "TF-IDF",
-            "Majority",
-            "Rows",
-        ],
-        rows,
-        "Accuracies are held out. One calibration.json serves every question, and each has a "
-        "promise of its own.",
-    )
+    named = {each.task.label or place.name: each for place, each in questions.items()}
+    first = next(iter(named.values()))
+    summary = [[task_title(each.task), *automation(each)] for each in named.values()]
+    blocks: list[Block] = [Table(["Question", *AUTOMATION], summary, AUTOMATION_CAPTION)]
+    is_shared = all(scope(each) == scope(first) for each in named.values())
+    if is_shared:
+        blocks += scope(first)
+    blocks += _next_steps(named, folder)
+    for place, (name, each) in zip(questions, named.items(), strict=True):
+        blocks += [Heading(f"{name}: {task_title(each.task)}"), outcome(each)]
+        if not is_shared:
+            blocks += scope(each)
+        blocks += class_table(each)
+        if columns := column_meanings(each):
+            blocks.append(Paragraph(f"ots-predict adds the columns {', '.join(columns)}."))
+        blocks += map(Paragraph, [*(each.shipped.notes if each.shipped else []), *each.notes])
+        blocks.append(Links({f"The full report on {name}": place.as_posix()}))
+    blocks += [Heading("Accuracy of all the answers, automated or not"), _accuracies(named)]
+
+    title = task_title(first.task)
+    if len(named) > 1:
+        title = f"{len(named)} questions about {first.task.name}"
+    sources = " and ".join(dict.fromkeys(whose_answers(each.model) for each in named.values()))
+    subtitle = [f"Calibration report on {sources}, for the rows of {first.task.source}.", BRACKETS]
     tidy = [
-        {"question": each.task.label} | row
-        for each in questions.values()
-        for row in tidy_rows(each)
+        {"question": each.task.label} | row for each in named.values() for row in tidy_rows(each)
     ]
     return Document(
-        f"Calibration: {first.model.name} on {first.task.name}",
-        f"{counted}. Brackets hold 95% intervals. {first.task.credit or ''}".strip(),
-        [summary, *blocks],
+        title,
+        " ".join(filter(None, [*subtitle, first.task.credit])),
+        [*blocks, *glossary(blocks)],
         {"table.csv": as_csv(tidy)},
+        printed=len(blocks),
     )
+
+
+def _next_steps(named: Mapping[str, CalibrationResults], folder: Path) -> list[Block]:
+    """One calibration.json serves every question, so they often share a step."""
+    steps: dict[Step, list[str]] = {}
+    for name, each in named.items():
+        steps.setdefault(next_step(each, folder), []).append(name)
+    blocks: list[Block] = []
+    for (advice, command), names in steps.items():
+        whose = f" That step is for {in_words(names)}." if len(steps) > 1 else ""
+        blocks.append(Paragraph(advice + whose))
+        if command:
+            blocks.append(Code(command))
+    return blocks
+
+
+def _accuracies(named: Mapping[str, CalibrationResults]) -> Table:
+    baselines = [
+        method
+        for method in ("raw", "tfidf", "majority")
+        if any(method in each.methods for each in named.values())
+    ]
+    rows = [
+        [
+            name,
+            f"{each.task.rows:,}",
+            method_name(each.chosen),
+            interval(each.estimate(each.chosen, "accuracy")),
+            *(
+                f"{each.estimate(method, 'accuracy').point:.3f}"
+                if method in each.methods
+                else "n/a"
+                for method in baselines
+            ),
+        ]
+        for name, each in named.items()
+    ]
+    header = ["Question", "Rows", "Saved method", "Its accuracy", *map(method_name, baselines)]
+    return Table(header, rows, "Each method is scored on rows that it was not fitted on.")

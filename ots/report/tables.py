@@ -1,16 +1,32 @@
 """The tables of a calibration study."""
 
+from collections.abc import Mapping
+
 from ots.report.document import Block, Heading, Table
 from ots.report.words import (
     class_name,
     class_scores,
     difference,
     interval,
+    levels_of,
     method_name,
     metric_name,
+    percent,
+    rate,
     share,
+    shorten,
 )
 from ots.results.calibration import CalibrationResults
+from ots.rules.promises import CONFIDENCE, ClassCount
+
+_CLASSES_AT_FIRST = 10
+AUTOMATION = ["Automated", "Error allowed", "Loss of the class that fares worst"]
+AUTOMATION_CAPTION = (
+    f"Each row of this table has its own promise: with {CONFIDENCE:.0%} confidence, the error "
+    "among its automated answers is within what is allowed. The rest go to a person. A class's "
+    "loss is the share of its rows that were automated wrongly."
+)
+FATES = ["Automated rightly", "Automated wrongly", "Sent to a person"]
 
 
 def main_table(results: CalibrationResults) -> Table:
@@ -21,10 +37,13 @@ def main_table(results: CalibrationResults) -> Table:
         rows.append([method_name(name), *map(interval, row.metrics.values())])
         rows[-1].insert(4, f"{row.ece_floor.mean:.3f}")
     caption = (
-        f"Recommended: {method_name(results.recommended)}. Each method is scored on rows "
-        "that it was not fitted on, and may come from another task or model. The ECE floor is "
-        "what perfectly calibrated probabilities would get on this many rows."
+        f"The saved method is the row {method_name(results.chosen)}. These figures are of all the "
+        "answers, automated or not, and each method is scored on rows that it was not fitted on. "
+        "Higher is better for accuracy and AUC, and lower for the other built-in metrics. The "
+        "terms are explained at the end."
     )
+    if any("_from_" in name for name in results.methods):
+        caption += " A method that is from another task or model was fitted on that one's answers."
     return Table(header, rows, caption, highlight=list(results.methods).index(results.chosen))
 
 
@@ -44,7 +63,7 @@ def csv_rows(results: CalibrationResults) -> list[dict[str, object]]:
 def differences(results: CalibrationResults) -> Table:
     base = "raw" if "raw" in results.methods else results.chosen
     return Table(
-        [f"Minus {method_name(base).lower()}", *map(metric_name, results.metric_names)],
+        ["Method", *map(metric_name, results.metric_names)],
         [
             [
                 method_name(name),
@@ -56,32 +75,127 @@ def differences(results: CalibrationResults) -> Table:
             for name, row in results.methods.items()
             if name != base
         ],
-        "Paired differences: both sides see the same resampled groups. Tied means that the "
-        "interval holds 0.",
+        f"Each method's figure minus that of the row {method_name(base)}. The differences are "
+        "paired: both sides are scored on the same bootstrap samples. Tied means that the "
+        "interval includes 0.",
     )
 
 
+def worst_first(counts: Mapping[str, ClassCount]) -> list[str]:
+    """By the share of a class that is automated wrongly, and then by the share sent to a person."""
+    # One row is added, so that a class of one row does not speak for them all.
+    return sorted(
+        counts,
+        key=lambda name: (
+            -counts[name].missed / (counts[name].rows + 1),
+            counts[name].automated / max(counts[name].rows, 1),
+        ),
+    )
+
+
+def fates(count: ClassCount) -> list[str]:
+    """The cells under `FATES`."""
+    parts = count.automated - count.missed, count.missed, count.rows - count.automated
+    return [f"{part:,} ({share(part / count.rows)})" if count.rows else "0" for part in parts]
+
+
 def class_table(results: CalibrationResults) -> list[Block]:
+    """What automating costs each class or, where there are many, those that fare worst."""
+    threshold, (options, others) = results.threshold, _first_and_other_classes(results)
+    if not options:
+        return []
+    caption = "Each row was answered by a fit that did not see its label."
+    if others:
+        caption = (
+            f"These are the {len(options)} classes that fare worst, of "
+            f"{len(options) + len(others)}. {caption}"
+        )
+    if not threshold.miss:
+        caption += (
+            " The promise is about all automated answers together, so one class can fare worse. "
+            "The setting miss adds a promise for each class."
+        )
+    return [_fates_table(results, options, caption)]
+
+
+def other_classes(results: CalibrationResults) -> list[Block]:
+    """Those that `class_table` leaves out."""
+    _, others = _first_and_other_classes(results)
+    if not others:
+        return []
+    return [Heading("What automating costs the other classes"), _fates_table(results, others, "")]
+
+
+def _first_and_other_classes(results: CalibrationResults) -> tuple[list[str], list[str]]:
+    counts = results.threshold.by_class
+    if results.threshold.min_probability is None:  # Every row goes to a person.
+        return [], []
+    options = worst_first(counts) if len(counts) > _CLASSES_AT_FIRST else list(counts)
+    return options[:_CLASSES_AT_FIRST], options[_CLASSES_AT_FIRST:]
+
+
+def _fates_table(results: CalibrationResults, options: list[str], caption: str) -> Table:
+    counts = results.threshold.by_class
+    rows = [
+        [_explained(results, option), f"{counts[option].rows:,}", *fates(counts[option])]
+        for option in options
+    ]
+    return Table(["Label", "Rows", *FATES], rows, caption)
+
+
+def _explained(results: CalibrationResults, option: str) -> str:
+    """A label that is only a code, such as 3, is followed by what it stands for."""
+    name, labels = class_name(results, option), results.task.labels
+    if labels and (meaning := labels[option].meaning):
+        return f"{name} ({shorten(meaning, 40)})"
+    return name
+
+
+def scores_table(results: CalibrationResults) -> list[Block]:
+    """Precision, recall and F1, and how often each automated answer is wrong."""
     threshold = results.threshold
-    scored = any(each.right is not None for each in threshold.by_class.values())
-    rows = []
-    for option, each in threshold.by_class.items():
-        fates = each.automated - each.missed, each.missed, each.rows - each.automated
-        cells = [f"{count:,} ({share(count / each.rows)})" if each.rows else "0" for count in fates]
-        rows.append([class_name(results, option), f"{each.rows:,}", *cells])
-        if scored:
-            rows[-1] += class_scores(each)
+    counts, errors = threshold.by_class, {each.answer: each for each in threshold.by_answer}
+    header, caption = ["Label"], []
+    rows = {class_name(results, option): [_explained(results, option)] for option in counts}
+    if any(each.right is not None for each in counts.values()):
+        header += ["Rows", "Precision", "Recall", "F1"]
+        caption.append("Precision, recall and F1 are of all the answers, automated or not.")
+        for option, each in counts.items():
+            rows[class_name(results, option)] += [f"{each.rows:,}", *class_scores(each)]
+    if errors.keys() & rows.keys():
+        header += ["Automated as this", "Of those, wrong"]
+        caption.append(
+            "The last two columns count the automated answers that name the label. The promised "
+            "error rate covers those answers together, and not each label's."
+        )
+        if results.task.groups < results.task.rows:
+            caption.append("They count one row from each group.")
+        for name, cells in rows.items():
+            own = errors.get(name)
+            cells += [f"{own.rows:,}", percent(own)] if own else ["0", "n/a"]
+    return [Table(header, list(rows.values()), " ".join(caption))] if caption else []
+
+
+def automation(results: CalibrationResults) -> list[str]:
+    """The cells under `AUTOMATION`, where a page has a row for each question or run."""
+    threshold = results.threshold
+    allowed = rate(threshold.risk) if threshold.risk < 1 else "no limit"
+    if threshold.tolerance:
+        allowed += f" (over {levels_of(threshold.tolerance)} off)"
     if threshold.min_probability is None:
-        caption = "No threshold is certified, so every row goes to a person."
-    else:
-        caption = "Each row was answered by a fit that did not see its label."
-        if not threshold.miss:
-            caption += " The promise covers the classes together; miss= adds one for each class."
-    header = ["Label", "Rows", "Automated rightly", "Automated wrongly", "Sent to a person"]
-    if scored:
-        header += ["Precision", "Recall", "F1"]
-        caption += " Precision, recall and F1 are of all the answers, automated or not."
-    return [Table(header, rows, caption)] if rows else []
+        return ["none", allowed, "n/a"]
+    counts, lost = threshold.by_class, "n/a"
+    if counts and has_classes(results):
+        worst = worst_first(counts)[0]
+        name = shorten(class_name(results, worst), 24)
+        missed = counts[worst].missed
+        lost = f"{share(missed / counts[worst].rows)} of {name!r}" if missed else "none"
+    return [share(threshold.coverage), allowed, lost]
+
+
+def has_classes(results: CalibrationResults) -> bool:
+    """Where each row has its own options, they are no classes."""
+    return results.task.question is not None or results.task.type != "choice"
 
 
 def tag_table(results: CalibrationResults) -> list[Block]:
@@ -89,7 +203,10 @@ def tag_table(results: CalibrationResults) -> list[Block]:
         [tag, f"{each.rows:,}", interval(each.accuracy), interval(each.log_loss)]
         for tag, each in results.by_tag.items()
     ]
-    caption = "The recommended method, held out. The promise covers all tags together, not each."
+    caption = (
+        "The saved method, on rows that it was not fitted on. The promise covers all the tags "
+        "together, and not each one."
+    )
     return (
         [Heading("By tag"), Table(["Tag", "Rows", "Accuracy", "Log loss"], rows, caption)]
         if rows
@@ -99,22 +216,16 @@ def tag_table(results: CalibrationResults) -> list[Block]:
 
 def brier_table(results: CalibrationResults) -> Table:
     return Table(
-        ["Method", "Brier", "Miscalibration", "Discrimination", "Uncertainty", "Debiased ECE"],
+        ["Method", "Miscalibration", "Discrimination", "Uncertainty", "Debiased ECE"],
         [
             [
                 method_name(name),
-                *(
-                    f"{value:z.3f}"
-                    for value in (
-                        row.metrics["brier"].point,
-                        *row.brier_parts.values(),
-                        row.ece_debiased,
-                    )
-                ),
+                *(f"{value:z.3f}" for value in (*row.brier_parts.values(), row.ece_debiased)),
             ]
             for name, row in results.methods.items()
         ],
-        "Brier = miscalibration - discrimination + uncertainty. A correction removes "
-        "miscalibration; only a head or a better model adds much discrimination. Debiased ECE is a "
-        "root mean square over equal-mass bins, less sampling noise.",
+        "The Brier score is miscalibration, minus discrimination, plus uncertainty. Recalibration "
+        "removes miscalibration, but only a trained classifier or a better model adds much "
+        "discrimination. The debiased ECE is a root mean square over bins with equal numbers of "
+        "rows, from which sampling noise has been subtracted.",
     )

@@ -4,8 +4,15 @@ from ots.learn.learning import HeadCurve
 from ots.reading.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
 from ots.report.next_step import may_still_learn
-from ots.report.words import interval, method_name, rate, rows_of, share
-from ots.results.calibration import CalibrationResults
+from ots.report.words import (
+    class_name,
+    interval,
+    levels_of,
+    method_phrase,
+    rows_of,
+    sentence_case,
+)
+from ots.results.calibration import CalibrationResults, Fault
 from ots.results.common import Results
 
 _STRONG_AUC = 0.8
@@ -16,69 +23,67 @@ _CORRECTIONS = ("content_free", "temperature", "platt", "bias", "isotonic")
 
 def calibration_findings(results: CalibrationResults) -> list[Finding]:
     findings = [
+        _test(results),
+        _shipped(results),
         format_landed(results) if results.raw_mass else None,
         _signal(results),
         _fault(results),
         _helped(results),
         _head(results),
         _words(results),
-        _shipped(results),
-        _threshold(results),
-        _gate(results),
     ]
     return [finding for finding in findings if finding]
 
 
 def format_landed(results: Results) -> Finding:
-    question, mass = "Did the format land?", results.raw_mass
+    question, mass = "Does the model answer with one of the options?", results.raw_mass
     if mass is None:
-        return Finding(question, "Unknown", "This server does not report raw_mass.")
+        detail = "This server does not say how much probability the model put on other replies."
+        return Finding(question, "That cannot be told", detail)
     detail = (
-        f"The model put a median {mass.median:.1%} of its probability on the offered answers "
-        f"(raw_mass), and under {LOW_RAW_MASS:.0%} on {mass.share_low:.1%} of rows."
+        f"On the median row, it put {mass.median:.1%} of its probability on the offered answers. "
+        f"It put less than {LOW_RAW_MASS:.0%} on them in {mass.share_low:.1%} of rows."
     )
     if mass.median < LOW_RAW_MASS:
-        return Finding(question, "No", f"{detail} It mostly wanted to say something else.", "bad")
+        return Finding(question, "No, it mostly wants to say something else", detail, "bad")
     if mass.share_low > _RARELY:
-        return Finding(question, "Mostly", detail, "warn")
+        return Finding(question, "Yes, on most rows", detail, "warn")
     return Finding(question, "Yes", detail, "good")
 
 
 def _signal(results: CalibrationResults) -> Finding:
-    question, method = "Is there signal?", "raw" if "raw" in results.methods else "head"
+    if "raw" in results.methods:
+        method, question = "raw", "Before any fitting, do the answers tell the classes apart?"
+    else:
+        method, question = "head", "Do the answers tell the classes apart?"
     auc, accuracy = (results.estimate(method, metric) for metric in ("auc", "accuracy"))
-    whose = "Raw" if method == "raw" else "The head's"
     detail = (
-        f"{whose} AUC is {interval(auc)}, where 0.5 is chance. {whose} accuracy is "
-        f"{accuracy.point:.1%}; always giving the commonest answer gets "
+        f"Their AUC is {interval(auc)}, where 0.5 is chance. Their accuracy is "
+        f"{accuracy.point:.1%}, and always giving the commonest label gets "
         f"{results.estimate('majority', 'accuracy').point:.1%}."
     )
     if results.thin_classes:
         name, count = min(results.thin_classes.items(), key=lambda entry: entry[1])
-        detail = f"With {rows_of(count)} labelled {name!r}, AUC has no interval. {detail}"
+        detail += f" With {rows_of(count)} labelled {name!r}, AUC has no interval."
         others = len(results.threshold.by_class) - len(results.thin_classes) > 1
         if others and results.methods["majority"].minus_recommended["log_loss"].side() > 0:
-            return Finding(question, "Yes, for the other classes", detail, "warn")
-        return Finding(question, "Too few rows to tell", detail, "warn")
+            return Finding(question, "Yes, except for the rarest classes", detail, "warn")
+        return Finding(question, "There are too few rows to tell", detail, "warn")
     if auc.side(0.5) < 0 and method == "raw":
-        return Finding(
-            question, "It points the wrong way", f"{detail} Check for reversed labels.", "bad"
-        )
+        detail += " Check whether the labels are reversed."
+        return Finding(question, "They point the wrong way", detail, "bad")
     if auc.side(0.5) <= 0:
         if "head" in results.methods and (own := results.estimate("head", "auc")).side(0.5) > 0:
+            detail += f" The classifier's AUC is {interval(own)}."
             return Finding(
-                question,
-                "Only for the head",
-                f"{detail} The head's AUC is {interval(own)}.",
-                "warn",
+                question, "No, but a classifier trained on the labels does", detail, "warn"
             )
         if (auc.high or 0) >= _STRONG_AUC:
-            return Finding(question, "Too few rows to tell", detail, "warn")
-        return Finding(
-            question, "None that shows", f"{detail} No correction can add signal.", "bad"
-        )
+            return Finding(question, "There are too few rows to tell", detail, "warn")
+        detail += " Recalibration cannot put that right."
+        return Finding(question, "No better than chance", detail, "bad")
     if auc.point < _STRONG_AUC:
-        return Finding(question, "Yes, but weak", detail, "warn")
+        return Finding(question, "Yes, but weakly", detail, "warn")
     return Finding(question, "Yes", detail, "good")
 
 
@@ -86,42 +91,42 @@ def _fault(results: CalibrationResults) -> Finding | None:
     # Without signal, a slope is noise.
     if not (fault := results.fault) or not results.estimate("raw", "auc").side(0.5):
         return None
-    question, lean, slope = "Is the fault a bias or sharpness?", fault.lean, fault.slope
-    sharpness = fault.sharpness_gain.side() > 0
-    gap = f"{abs(lean.point) * 100:.1f} points {'above' if lean.point > 0 else 'below'}"
+    question = "Before any fitting, are the probabilities calibrated?"
+    biased, detail = _lean(results, fault)
+    detail += f" The best fit multiplies the log-odds by {fault.slope:.2f}"
+    if fault.slope < 0:
+        detail += ", which turns the answers round."
+        return Finding(question, "No, they are reversed", detail, "bad")
+    faults = ["biased"] if biased else []
+    if fault.sharpness_gain.side() > 0:
+        faults.append("overconfident" if fault.slope < 1 else "underconfident")
+        detail += ", where 1 would leave them as they are."
+    else:
+        detail += ", which is not clearly better than leaving them as they are."
+    if faults:
+        return Finding(question, f"No, they are {' and '.join(faults)}", detail, "warn")
+    return Finding(question, "Yes, as far as these rows show", detail, "good")
+
+
+def _lean(results: CalibrationResults, fault: Fault) -> tuple[bool, str]:
+    """Whether some answer is favoured whatever the row says, and a sentence on that."""
+    lean = fault.lean.point
+    gap = f"{abs(lean) * 100:.1f} percentage points {'above' if lean > 0 else 'below'}"
     if results.task.type == "noul":
-        biased = lean.side() != 0
-        detail = (
-            f"The mean raw probability of yes is {gap} the share of yes. On all rows, the best "
-            f"slope is {slope:.2f}"
+        yes = class_name(results, "yes")
+        return fault.lean.side() != 0, (
+            f"The mean probability of {yes!r} is {gap} the share of rows with that label."
         )
-    else:
-        biased = fault.bias_gain is not None and fault.bias_gain.side() > 0
-        detail = "Some options are favoured whatever the document says. " if biased else ""
-        detail += (
-            f"The answer's mean raw probability is {gap} the accuracy. On all rows, the best "
-            f"scale is {slope:.2f}"
-        )
-    if slope < 0:
-        return Finding(
-            question, "The slope is negative", f"{detail}, which turns the answers round.", "bad"
-        )
-    detail += (
-        f", so the model is too {'sure' if slope < 1 else 'timid'}."
-        if sharpness
-        else ", not clearly better than 1."
-    )
-    if sharpness:
-        answer = "A bias and sharpness" if biased else "Sharpness"
-    else:
-        answer = "A bias" if biased else "Neither shows"
-    return Finding(question, answer, detail, "warn" if biased or sharpness else "good")
+    detail = f"The top answer's mean probability is {gap} its accuracy."
+    if fault.bias_gain is not None and fault.bias_gain.side() > 0:
+        return True, f"Some options are favoured whatever the row says. {detail}"
+    return False, detail
 
 
 def _helped(results: CalibrationResults) -> Finding | None:
     if "raw" not in results.methods or results.task.groups < _GROUPS_TO_JUDGE:
         return None
-    question = "Did correction help beyond noise?"
+    question = "Does recalibrating the probabilities help?"
     gains = {
         name: row.minus_raw["log_loss"]
         for name, row in results.methods.items()
@@ -134,12 +139,15 @@ def _helped(results: CalibrationResults) -> Finding | None:
         else min(clear or gains, key=lambda name: gains[name].point)
     )
     detail = (
-        f"{method_name(shown)} changes held-out log loss by {interval(gains[shown], '+.3f')}, and "
-        f"ECE from {results.estimate('raw', 'ece').point:.3f} to "
-        f"{results.estimate(shown, 'ece').point:.3f} (noise floor "
-        f"{results.methods[shown].ece_floor.mean:.3f})."
+        f"{sentence_case(method_phrase(shown))} changes the log loss by "
+        f"{interval(gains[shown], '+.3f')}. It takes the calibration error (ECE) from "
+        f"{results.estimate('raw', 'ece').point:.3f} to "
+        f"{results.estimate(shown, 'ece').point:.3f}, where sampling noise alone would give "
+        f"{results.methods[shown].ece_floor.mean:.3f}."
     )
-    return Finding(question, "Yes", detail, "good") if clear else Finding(question, "No", detail)
+    if clear:
+        return Finding(question, "Yes", detail, "good")
+    return Finding(question, "Not by more than noise", detail)
 
 
 def best_without_head(results: CalibrationResults) -> str:
@@ -148,14 +156,14 @@ def best_without_head(results: CalibrationResults) -> str:
 
 
 def _head(results: CalibrationResults) -> Finding | None:
-    question, head = "Do the labels add signal?", results.head
+    question, head = "Does a classifier trained on the labels do better?", results.head
     if not head or (head.setting == "never" and not head.long_list):
         return None
     hints = []
     if head.rows_without_states:
         hints.append(
-            f"{rows_of(head.rows_without_states)} were stored without hidden states, and "
-            "head=always will read them again."
+            f"It needs the model's hidden states, and the store lacks those for "
+            f"{rows_of(head.rows_without_states)}. A run with head=always reads them again."
         )
     if (
         head.long_list
@@ -164,41 +172,42 @@ def _head(results: CalibrationResults) -> Finding | None:
         and results.task.question
     ):
         hints.append(
-            "With so many options, head=only is many times quicker: it skips reading them."
+            "With so many options, head=only is many times quicker, because the model then does "
+            "not score each option."
         )
     if "head" not in results.methods:
-        return Finding(question, "Not tried", " ".join(hints)) if hints else None
+        return Finding(question, "None was trained", " ".join(hints)) if hints else None
     rival = best_without_head(results)
     sources = " and ".join(
-        "the model's hidden states" if each == "states" else "a sentence encoder"
+        "the model's hidden states" if each == "states" else "a sentence encoder's embeddings"
         for each in head.sources
     )
     told = [
-        f"A head on {sources} has an accuracy of {results.estimate('head', 'accuracy').point:.1%} "
-        f"and a log loss of {results.estimate('head', 'log_loss').point:.3f}; the best without it "
-        f"({method_name(rival).lower()}) has {results.estimate(rival, 'accuracy').point:.1%} and "
-        f"{results.estimate(rival, 'log_loss').point:.3f}."
+        f"That classifier, called the head, reads {sources}. Its accuracy is "
+        f"{results.estimate('head', 'accuracy').point:.1%}, against "
+        f"{results.estimate(rival, 'accuracy').point:.1%} for {method_phrase(rival)}, which has "
+        "the lowest log loss without it."
     ]
     better = head.gain is not None and head.gain.side() < 0
     if better and head.curve:
         told.append(_more_labels(head.curve))
     if results.task.question is None:
-        told.append("The rows ask different questions, so it is measured and not shipped.")
+        told.append("The rows ask different questions, so it is measured and not saved.")
     detail = " ".join(told + hints)
     if better:
         return Finding(question, "Yes", detail, "good")
-    return Finding(question, "Not beyond noise", detail)
+    return Finding(question, "Not by more than noise", detail)
 
 
 def _more_labels(curve: HeadCurve) -> str:
     before, last = curve.points[-2:]
     gain = curve.last_doubling.accuracy
     if gain.side() > 0:
-        outlook = "twice the labels would probably add a little less"
+        outlook = "doubling them again would probably add a little less than that"
     elif may_still_learn(curve):
-        outlook = "these rows cannot tell what twice the labels would add"
+        outlook = "these rows cannot tell whether more labels would help"
     else:
-        outlook = "twice the labels would add little accuracy"
+        outlook = "more labels would add little accuracy"
     return (
         f"Going from {before.labels:,} to {last.labels:,} labels changed its accuracy by "
         f"{interval(gain, '+.3f')}, so {outlook}."
@@ -210,106 +219,73 @@ def _words(results: CalibrationResults) -> Finding | None:
     if not row or (lead := row.minus_recommended["log_loss"]).side() >= 0:
         return None
     detail = (
-        f"TF-IDF with logistic regression, on the same folds, beats the recommended method by "
-        f"{-lead.point:.3f} in log loss. Its accuracy is "
+        "On the same folds, logistic regression on TF-IDF features has a log loss that is "
+        f"{-lead.point:.3f} lower than the saved method's. Its accuracy is "
         f"{results.estimate('tfidf', 'accuracy').point:.1%}, against "
         f"{results.estimate(results.chosen, 'accuracy').point:.1%}."
     )
-    return Finding("Would counting words do better?", "Yes: TF-IDF wins", detail, "warn")
+    return Finding("Would counting words do better?", "Yes, TF-IDF does better", detail, "warn")
 
 
 def _shipped(results: CalibrationResults) -> Finding:
-    question, shipped = "What does calibration.json hold?", results.shipped
-    rows = results.task.rows
+    shipped, rows = results.shipped, results.task.rows
     fitted = "all" if results.fitted_rows == rows else f"{results.fitted_rows:,} of the"
-    detail = f"It is fitted on {fitted} {rows:,} rows"
+    verb = "chosen" if results.recommended == "none" else "fitted"
+    detail = f"It was {verb} on {fitted} {rows:,} rows"
     if shipped and shipped.method in ("platt", "temperature", "bias"):
         detail += f", and has a slope of {shipped.scale:.3g}"
     detail += "."
-    if shipped:
-        where = (
-            f"On the other {shipped.rows:,}"
-            if shipped.scored_on == "certifying rows"
-            else "Cross-validated"
-        )
+    if shipped and shipped.scored_on == "certifying rows":
         detail += (
-            f" {where}, its accuracy is {interval(shipped.accuracy)}, its log loss "
-            f"{shipped.log_loss.point:.3f} and its ECE {shipped.ece.point:.3f} (noise floor "
-            f"{shipped.ece_floor.mean:.3f})."
+            f" On the other {shipped.rows:,}, its accuracy is {interval(shipped.accuracy)}, its "
+            f"log loss {shipped.log_loss.point:.3f} and its ECE {shipped.ece.point:.3f}."
         )
+    elif shipped:
+        detail += f" Its cross-validated accuracy is {interval(shipped.accuracy)}."
     if results.recommended != results.recommended_on_all_rows:
         detail += (
-            " The rows that certify had no say in that choice; all rows would choose: "
-            f"{method_name(results.recommended_on_all_rows).lower()}."
+            " The rows that test the promise had no say in choosing it. All the rows together "
+            f"would choose {method_phrase(results.recommended_on_all_rows)}."
         )
     notes = shipped.notes if shipped else []
     tone: Tone = "bad" if shipped and shipped.scale < 0 else "plain"
-    return Finding(question, method_name(results.recommended), " ".join([detail, *notes]), tone)
+    return Finding(
+        "Which method is saved in calibration.json?",
+        sentence_case(method_phrase(results.recommended)),
+        " ".join([detail, *notes]),
+        tone,
+    )
 
 
-def _threshold(results: CalibrationResults) -> Finding | None:
+def _test(results: CalibrationResults) -> Finding | None:
     threshold = results.threshold
     if (least := threshold.min_probability) is None:
-        return _offer(results)
-    cross = threshold.certify == "cross"
+        return None
+    sureness = "its probability"
+    if threshold.risk == 1:
+        sureness = "the probability that it loses no row of a protected class"
+    elif threshold.tolerance:
+        sureness = (
+            f"the probability that it is within {levels_of(threshold.tolerance)} of the label"
+        )
+    tested = "rows" if results.task.rows == results.task.groups else "rows, one from each group"
     told = [
-        f"Of {threshold.tested_groups:,} {'rows' if cross else 'rows held back'}, "
-        f"{threshold.automated:,} reached it, and {threshold.errors:,} of those were wrong."
+        f"An answer is automated if {sureness} is at least "
+        f"{repr(least) if least >= 0.9999 else f'{least:.4g}'}, and otherwise the rule abstains. "
+        f"The test had {threshold.tested_groups:,} {tested}: {threshold.automated:,} were "
+        f"automated, and {threshold.errors:,} of those answers were wrong."
     ]
     if results.task.rows > results.task.groups:
+        told.append(f"Counting every row, {threshold.error_by_row:.1%} were wrong.")
+    if threshold.certify == "cross":
+        answer = "By cross-validation"
         told.append(
-            "That counts each group of rows once. Counting every row, "
-            f"{threshold.error_by_row:.1%} were wrong."
+            "Each row was answered by a fit that left it out. That relies on the fit being "
+            "stable, and is not an exact guarantee; certify=split gives one."
         )
-    if cross:
-        told.append(
-            "Each row was answered by a fit that left it out, so the promise rests on the fit "
-            "being stable, not on a finite-sample theorem; certify=split gives the exact test."
-        )
+    else:
+        answer = "By an exact test on held-out rows"
     if threshold.why_split:
-        told.append(f"The labels were split for an exact test, because {threshold.why_split}.")
-    told.append("The promise is for data like this.")
-    answer = f"A probability of {repr(least) if least >= 0.9999 else f'{least:.4g}'}"
-    if threshold.risk == 1:
-        question = "How sure must it be that an answer loses no protected row?"
-    else:
-        question = f"How sure must an answer be, at {rate(threshold.risk)} error?"
-    if threshold.tolerance:
-        answer += f" of being within {threshold.tolerance} of the level"
+        told.append(f"Cross-validation was not used, because {threshold.why_split}.")
     tone: Tone = "warn" if threshold.error_by_row > threshold.risk else "plain"
-    return Finding(question, answer, " ".join(told), tone)
-
-
-def _offer(results: CalibrationResults) -> Finding | None:
-    threshold = results.threshold
-    # Earlier releases did not run their offers. With no signal, a low error rate is empty.
-    if "certify" not in threshold.model_fields_set or threshold.cause == "no_signal":
-        return None
-    if (risk := threshold.attainable_risk) is None:
-        return None
-    detail = (
-        f"With risk={risk:g}, these rows certify {share(threshold.attainable_coverage or 0)} of "
-        "the answers. A risk that is chosen after seeing this weakens the promise."
-    )
-    return Finding("What error rate is within reach?", rate(risk), detail)
-
-
-def _gate(results: CalibrationResults) -> Finding | None:
-    threshold, question = results.threshold, "What happens to rows unlike these?"
-    if not threshold.exported:
-        return None
-    if threshold.unfamiliar:
-        detail = (
-            "A gate stops rows on other subjects, junk, and documents of very different lengths. "
-            f"It also stops about {rate(threshold.unfamiliar)} of ordinary rows. It cannot see "
-            "every stranger, so audit the backlog."
-        )
-        return Finding(question, "They go to a person", detail, "good")
-    if results.head and results.head.sources:
-        detail = "They are answered like any other, and the promise does not cover them."
-    else:
-        detail = (
-            "It has no features of the text to know them by, so they are answered like any other, "
-            "and the promise does not cover them. An encoder gives it some."
-        )
-    return Finding(question, "The rule has no gate", detail, "warn")
+    return Finding("How was the promise tested?", answer, " ".join(told), tone)

@@ -1,8 +1,10 @@
 """Numbers and names as a report prints them."""
 
+from ots.backends.models import ModelIdentity
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.rules.promises import ClassCount
+from ots.sources.kinds import COLUMNS, kind_of
 from ots.stats.records import Estimate
 
 METRICS = {
@@ -29,6 +31,44 @@ _METHODS = {
     "head": "Head",
     "tfidf": "TF-IDF",
 }
+
+_METHOD_PHRASES = {
+    "majority": "always giving the commonest label",
+    "raw": "the probabilities as they came",
+    "none": "the probabilities as they came",
+    "content_free": "content-free calibration",
+    "temperature": "temperature scaling",
+    "platt": "Platt scaling",
+    "bias": "temperature scaling with a bias for each option",
+    "isotonic": "isotonic regression",
+    "head": "a classifier trained on the labels (the head)",
+}
+BRACKETS = "Brackets hold 95% confidence intervals."
+_TITLE_CHARACTERS = 200
+
+
+def method_phrase(method: str) -> str:
+    """For use in a sentence. `method_name` heads a table's row."""
+    return _METHOD_PHRASES.get(method, method_name(method))
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def question_title(question: str | None, otherwise: str) -> str:
+    return shorten(question or "", _TITLE_CHARACTERS) or otherwise
+
+
+def whose_answers(model: ModelIdentity) -> str:
+    match kind_of(model):
+        case "columns" if model.name == COLUMNS:
+            return "the answers in the file's own columns"
+        case "columns":
+            return f"the answers in the {model.name}"
+        case "encoder":
+            return f"a classifier that reads the sentence encoder {model.name}"
+    return f"the answers of {model.name}"
 
 
 def method_name(method: str) -> str:
@@ -78,6 +118,10 @@ def rate(share: float) -> str:
 
 def rows_of(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def levels_of(count: int) -> str:
+    return "1 level" if count == 1 else f"{count} levels"
 
 
 def in_words(names: list[str], joint: str = "and", most: int = 4) -> str:

@@ -16,13 +16,13 @@ RUN_SIGNS = {
     "table.csv": rb"\A[^\n]*method,(metric,value,low,high|accuracy,)",
     "table.tex": rb"\A% Needs \\usepackage\{booktabs\}",
     "report.html": _PAGE,
-    "report.md": rb"\A# (Calibration:|Option order:|Document length:|Comparison of) "
-    rb".*Brackets hold 95% intervals",
+    "report.md": rb"\A# ((Calibration:|Option order:|Document length:|Comparison of) "
+    rb"|[^\n]*\n\n([A-Z][a-z ]+ report on|Comparison of) ).*Brackets hold 95% ",
 }
 AUDIT_SIGNS = {
     AUDIT_FILE: rb'\A\{\s*"format_version": ?\d+,\s*"verdict":',
     "report.html": _PAGE,
-    "report.md": rb"\A# Audit of .*Brackets hold 95% intervals",
+    "report.md": rb"\A# ([^\n]*\n\n)?Audit of .*Brackets hold 95% ",
 }
 HYDRA_SIGN = rb"_target_: experiments\.sweep\.SweepWatcher"
 _OPENING_BYTES = 1 << 16

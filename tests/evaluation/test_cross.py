@@ -26,7 +26,7 @@ def test_every_label_fits_and_certifies_and_the_table_is_the_shipped_rules():
     (rule,) = result.calibration.corrections
     assert rows.automated.mean() == rule.threshold.coverage == results.threshold.coverage > 0.5
     page = result.save("out").read_text()
-    assert "not on a finite-sample theorem" in page
+    assert "is not an exact guarantee" in page
 
     picks = rows.answer.map(TEAMS.index)
     scores = np.transpose(precision_recall_fscore_support(rows.label, picks)[:3])
@@ -95,7 +95,7 @@ def test_the_one_answer_that_swallows_a_class_is_held_back():
         team=lambda rows: rows.team.mask(rows.index.isin(hidden), "account")
     )
     result = evaluated(frame)
-    assert "The answer 'billing' would swallow another class" in result.verdict
+    assert "The answer 'billing' is often given to rows of another class" in result.verdict
     result.save("out")
     decided = Calibration.load("out/calibration.json").apply(frame)
     shares = pd.Series(decided.automatable, frame.index).groupby(frame.team).mean()

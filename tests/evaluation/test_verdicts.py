@@ -11,6 +11,8 @@ from experiments.run import main
 from ots import Choice, Noul
 from ots.evaluation import evaluate
 from ots.report.decision import decide
+from ots.report.next_step import rerun
+from ots.report.scope import scope
 from ots.report.verdict import calibration_findings
 from ots.results.files import load_results
 from tests.evaluation.made_up import COLUMNS, choices, evaluated, nouls, scores
@@ -156,12 +158,13 @@ def test_the_verdict_decides_in_a_few_sentences_and_names_one_step(name):
     for pattern in expected:
         assert re.search(pattern, result.verdict), result.verdict
     assert len(re.findall(r"\.\s", result.verdict)) <= 4
-    everything = result.verdict + " ".join(
-        f"{f.answer} {f.detail}" for f in calibration_findings(results)
-    )
+    findings = [f for block in scope(results) for f in block.findings]
+    findings += calibration_findings(results)
+    everything = result.verdict + " ".join(f"{f.answer} {f.detail}" for f in findings)
+    assert decide(results).command != rerun(results)
     assert "arrowly" not in everything and "will not change" not in everything
     assert (results.threshold.labels_needed or 0) <= 5000
-    assert all(float(rate) <= 15 for rate in re.findall(r"([\d.]+)% With risk=", everything))
+    assert all(float(rate) <= 15 for rate in re.findall(r"At most ([\d.]+)% error", everything))
     if "no signal" in name:
         assert "label more" not in everything
     assert (results.threshold.reason is None) == (results.threshold.min_probability is not None)
@@ -170,9 +173,8 @@ def test_the_verdict_decides_in_a_few_sentences_and_names_one_step(name):
 def test_with_one_yes_auc_has_no_interval_and_the_report_says_why():
     (results,) = evaluated(nouls(100, 0.01)).results.values()
     assert all(row.metrics["auc"].low is None for row in results.methods.values())
-    assert (
-        "With 1 row labelled 'yes', AUC has no interval" in calibration_findings(results)[0].detail
-    )
+    details = " ".join(each.detail for each in calibration_findings(results))
+    assert "With 1 row labelled 'yes', AUC has no interval" in details
 
 
 def test_the_terminal_says_what_the_page_says_and_its_command_works(cli, tmp_path, capsys):
@@ -186,7 +188,10 @@ def test_the_terminal_says_what_the_page_says_and_its_command_works(cli, tmp_pat
     cli(main, "model=columns", *task, "task.probability=p_refund", "miss=1", "hydra.run.dir=out")
     printed, page = capsys.readouterr().out, (tmp_path / "out/report.md").read_text()
     opening, command = re.search(r"\*\*(100%.*)\n\n```text\n(.*)\n", page).groups()
-    for words in (opening, *re.findall(r"^- (.*)", page.partition("\n## ")[0], re.MULTILINE)):
+    for words in (
+        opening,
+        *re.findall(r"^- (.*)", page.partition("\n## Every method")[0], re.MULTILINE),
+    ):
         assert words.replace("**", "").replace("\\", "") in " ".join(printed.split())
     assert f"    {command}\n" in printed
     assert str(tmp_path) not in page

@@ -38,7 +38,7 @@ def test_the_report_is_self_contained_and_users_text_stays_text(awkward_run):
     html = (out / "report.html").read_text()
     assert (
         html.index("Nothing can be automated")
-        < html.index("Is there signal?")
+        < html.index("tell the classes apart?")
         < html.index("<table")
         < html.index("<img")
     )
@@ -115,15 +115,15 @@ def test_the_verdict_names_a_method_that_helps_where_the_recommended_one_ties():
 
     def helped():
         return next(
-            f for f in calibration_findings(results) if f.question.startswith("Did correction")
+            f for f in calibration_findings(results) if f.question.startswith("Does recalibrating")
         )
 
     for row in results.methods.values():
         row.minus_raw["log_loss"] = Estimate(value=-0.01, low=-0.03, high=0.01)
-    assert helped().answer == "No"
+    assert helped().answer == "Not by more than noise"
     results.methods["isotonic"].minus_raw["log_loss"] = Estimate(value=-0.02, low=-0.03, high=-0.01)
     assert helped().answer == "Yes"
-    assert "Isotonic changes held-out log loss by -0.020" in helped().detail
+    assert "Isotonic regression changes the log loss by -0.020" in helped().detail
 
 
 def test_a_spreadsheet_takes_no_name_for_a_formula():

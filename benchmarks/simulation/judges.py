@@ -46,7 +46,7 @@ class Judges:
         said = [list(map(Said, *row)) for row in zip(picks, confidences, strict=True)]
         question = Rows(self.shares, 0, self.ordered).question
         texts = [f"row{row:07}" for row in range(rows)]
-        return Pool(question, texts, labels[:, 0], {"answers": as_answers(said, [options] * rows)})
+        return Pool(question, texts, labels[:, 0], {"answers": as_answers(said)})
 
 
 @cache

@@ -14,7 +14,7 @@ from ots.arrays import Floats, Indices, normalise
 from ots.learn.dataset import Dataset
 from ots.learn.folds import cross_fit
 from ots.learn.learner import Fitted
-from ots.rules.panel import TERMS_A_SYSTEM, Curve, Panel, gaps_in, padding, support
+from ots.rules.panel import TERMS_A_SYSTEM, Curve, Panel, gaps_in, support
 from ots.rules.scorer import Scorer
 from ots.rules.stored import Array
 
@@ -36,7 +36,7 @@ class PanelLearner:
 def fit_panel(answers: np.ndarray, labels: Indices, *, options: int, ordered: bool) -> Panel:
     rows, systems = answers.shape
     curves = [_curve(own["confidence"][own["pick"] >= 0]) for own in answers.T]
-    terms, left_out = support(answers, curves, options, ordered), padding(answers, options)
+    terms = support(answers, curves, options, ordered)
     count, targets = terms.shape[1], np.eye(options)[labels]
     # A row takes one line of each system's table, and the last line of all, which is the bias.
     lines = systems * (options + 1) + 1
@@ -50,7 +50,7 @@ def fit_panel(answers: np.ndarray, labels: Indices, *, options: int, ordered: bo
     spreads[-options:] = _BIAS
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
-        logits = np.einsum("rto,t->ro", terms, parameters[:count]) + left_out
+        logits = np.einsum("rto,t->ro", terms, parameters[:count])
         fitted = normalise(logits + takes @ parameters[count:].reshape(lines, options))
         misses, pull = np.exp(fitted) - targets, parameters / spreads**2
         value = parameters @ pull / 2 - fitted[np.arange(rows), labels].sum()

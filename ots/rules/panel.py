@@ -16,7 +16,7 @@ TERMS_A_SYSTEM = 4
 
 # From a confidence to a score around 0. Between the knots it is linear, and beyond them flat.
 Curve = list[tuple[float, float]]
-_SAID = np.dtype([("pick", int), ("confidence", float), ("options", int)])
+_SAID = np.dtype([("pick", int), ("confidence", float)])
 
 
 class Said(NamedTuple):
@@ -44,10 +44,9 @@ class Systems(Record):
         return [each.answer for each in self.columns]
 
 
-def as_answers(said: Sequence[Sequence[Said]], options: Sequence[int]) -> np.ndarray:
-    """The feature `answers`, rows x systems. `options` is how many each row offers."""
-    rows = zip(said, options, strict=True)
-    return np.array([[(*each, count) for each in row] for row, count in rows], _SAID)
+def as_answers(said: Sequence[Sequence[Said]]) -> np.ndarray:
+    """The feature `answers`: rows x systems, with the fields of `Said`."""
+    return np.array([list(row) for row in said], _SAID)
 
 
 def gaps_in(answers: np.ndarray) -> Flags:
@@ -78,10 +77,6 @@ def support(answers: np.ndarray, curves: Sequence[Curve], options: int, ordered:
     return np.stack(terms, axis=1, dtype=float)
 
 
-def padding(answers: np.ndarray, options: int) -> Floats:
-    return np.where(np.arange(options) < answers["options"][:, :1], 0.0, -np.inf)
-
-
 class Panel(Record):
     """A logistic regression from several systems' answers to the options."""
 
@@ -99,7 +94,7 @@ class Panel(Record):
     def apply(self, answers: np.ndarray) -> Floats:
         """Rows x options, as log-probabilities."""
         terms = support(answers, self.curves, self.options, self.ordered)
-        logits = np.einsum("rto,t->ro", terms, self.weights) + padding(answers, self.options)
+        logits = np.einsum("rto,t->ro", terms, self.weights)
         for table, picks in zip(self.by_answer.values, answers["pick"].T, strict=True):
             logits += table[np.where(picks < 0, self.options, picks)]
         return normalise(logits)

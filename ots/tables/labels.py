@@ -112,7 +112,7 @@ def cell_items(cell: Any) -> list[Any] | None:
     text = label_text(cell)
     if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(text):
         cell = [item[1:-1] for item in re.findall(_QUOTED, text)]  # As pandas saves a list.
-    elif isinstance(cell, str) and text.startswith(('{"', "[")):
+    elif isinstance(cell, str) and text.startswith(('{"', '[{"')):
         with suppress(ValueError, RecursionError):
             cell = json.loads(text)
     if isinstance(cell, dict):  # Label Studio writes several choices as {"choices": [...]}.

@@ -1,5 +1,6 @@
 """Several people's labels for each row, and their majority."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -11,10 +12,12 @@ from ots.tables.asked import Asked
 from ots.tables.cells import header_key, label_text, listed
 from ots.tables.columns import Column
 from ots.tables.labels import cell_items, read_labels
+from ots.tables.probabilities import is_missing
 from ots.tables.rows import Row
 from ots.tables.source import Table
 
 TIED = "where the raters tie"
+_BARE_LIST = re.compile(r"\[[\w+., -]*\]")  # Of numbers or booleans, as text.
 
 
 class _Ballot(NamedTuple):
@@ -72,14 +75,21 @@ def _cells(row: Row, asked: Asked) -> list[tuple[str, object]]:
     cells: list[tuple[str, object]] = []
     for column, names_at in zip(asked.raters_at, asked.rater_names_at, strict=True):
         cell, name = row.values.get(column), column.names[0]
-        if (items := cell_items(cell)) is None:
+        if (items := _items(cell)) is None:
             cells.append((name, cell))
             continue
-        names = list(map(label_text, cell_items(row.values.get(names_at)) or []))
+        names = list(map(label_text, _items(row.values.get(names_at)) or []))
         if len(names) != len(items) or len(set(names) - {""}) != len(items):
             names = [f"{name}[{number}]" for number in range(1, len(items) + 1)]
         cells += zip(names, items, strict=True)
     return cells
+
+
+def _items(cell: object) -> list[object] | None:
+    """A label such as [0, 5] may be a class. Among raters, it is two people's labels."""
+    if isinstance(cell, str) and _BARE_LIST.fullmatch(text := cell.strip()):
+        return [item for item in re.split("[, ]+", text[1:-1]) if not is_missing(item)]
+    return cell_items(cell)
 
 
 def _with_label(row: Row, asked: Asked, cell: object) -> Row:

@@ -65,18 +65,26 @@ def _predict(given: argparse.Namespace) -> None:
         if PICKED in marks:
             chosen_how += f", and {marks.count(PICKED):,} were picked as uncertain"
         print(
-            f"{chosen_how}. Fill in {listed([each.name for each in subjects])}, add the rows with "
+            f"{chosen_how}. Fill in {listed(list(picker.handout.labels))}, add the rows with "
             "all their columns to your labelled ones, and run again."
         )
+        if any(each.part for each in subjects):
+            print("Put a semicolon between several labels, and write none where no label applies.")
     else:
         for tally in predict_file(backlog, start, output):
             rows = tally.rows
             summary = (
-                f"{tally.subject.name}: {tally.automated:,} of {rows:,} rows automated "
+                f"{tally.name}: {tally.automated:,} of {rows:,} rows automated "
                 f"({tally.automated / max(rows, 1):.0%}), {rows - tally.automated:,} for a person."
             )
-            if tally.subject.rule.gate:
+            if tally.has_gate:
                 summary += f" Of those, {tally.strangers:,} were {UNFAMILIAR}."
+            if len(tally.tallies) > 1:
+                answers = sum(each.automated for each in tally.tallies) / len(tally.tallies)
+                summary += (
+                    f" Counting each label apart, {answers / max(rows, 1):.0%} of the answers are "
+                    f"automated, and {tally.name}_unsure lists the rest."
+                )
             print(summary)
         print("Counting these answers gives biased shares. For shares, use ots-run study=shares.")
 

@@ -21,6 +21,7 @@ from ots.tables.fields import Fields
 from ots.tables.groups import link_rows, originals, same_text
 from ots.tables.hub import HubDataset
 from ots.tables.labels import read_labels
+from ots.tables.multi import in_parts, part_labels
 from ots.tables.raters import TIED, read_ballots, read_majorities
 from ots.tables.rows import NOT_TEXT, Row, Rows
 from ots.tables.samples import PICKED, RANDOM, ROW_AT, SAMPLE_AT, mark_of
@@ -93,7 +94,9 @@ def read_tasks(
     `every_row` keeps those without a label or a probability in their places, if any has a label.
     """
     need_labels = need_labels and not every_row
-    rows, labels, unused = _usable(source, asked, need_labels, need_state, auditing)
+    rows, unused = _data_rows(source, asked, need_state)
+    columns, asked = len(asked), in_parts(asked, rows, source)
+    rows, labels = _usable(source, rows, unused, asked, need_labels, auditing)
     texts = [as_text(row.document) for row in rows]
     families = originals(texts)
     groups = _groups(source, rows, asked, families)
@@ -101,8 +104,10 @@ def read_tasks(
     ids_at, tags_at = source.fields.id_at, source.fields.tag_at
 
     tasks, keeps_blanks = {}, auditing or not need_labels
+    told: set[tuple[str, str]] = set()
     for key, one in asked.items():
-        subject = source.name if len(asked) == 1 else f"{source.name} for {key!r}"
+        column = one.part.column if one.part else key
+        subject = source.name if columns == 1 else f"{source.name} for {column!r}"
         kept = [index for index, label in enumerate(labels[key]) if label or keeps_blanks]
         left_out = unused + Counter({"without a label": len(rows) - len(kept)})
         if not kept or ((auditing or every_row) and not any(labels[key])):
@@ -151,17 +156,20 @@ def read_tasks(
         left_out[BEYOND_LIMIT] = beyond
         if not examples:
             raise _no_rows(subject, left_out)
-        if reasons:
+        if reasons and (subject, reasons) not in told:  # A multi's parts mostly lose the same rows.
+            told.add((subject, reasons))
             _log.warning("Rows of %s left out: %s.", subject, reasons)
         fixed = all(example.question is examples[0].question for example in examples)
         label_columns = [name for name in one.label if source.has_name(name) and not one.raters]
+        label_column = label_columns[0] if label_columns else one.label[0]
         tasks[key] = Task(
             source.name,
             one.type,
             examples,
             source.name,
             left_out=dict(+left_out),
-            label_column=label_columns[0] if label_columns else one.label[0],
+            label_column=one.part.name if one.part else label_column,
+            part=one.part,
             unused_labels=tuple(label_columns[1:]),
             state_columns=tuple(column.names[0] for column in source.document_at),
             label_names=written.labels if fixed else None,
@@ -185,10 +193,10 @@ def sample_order(count: int, seed: int) -> list[int]:
     return sorted(range(count), key=lambda row: hashlib.sha256(f"{seed}:{row}".encode()).digest())
 
 
-def _usable(
-    source: Rows, asked: Mapping[str, Asked], need_labels: bool, need_state: bool, auditing: bool
-) -> tuple[list[Row], dict[str, list[str]], Counter[str]]:
-    """The rows that any question can use, each question's labels, and why the rest are unused."""
+def _data_rows(
+    source: Rows, asked: Mapping[str, Asked], need_state: bool
+) -> tuple[list[Row], Counter[str]]:
+    """The rows that hold data, and why the rest are unused."""
     rows = list(source)
     for one in asked.values():
         _add_array(rows, one)
@@ -203,11 +211,24 @@ def _usable(
     if need_state and source.document_at:
         count, rows = len(rows), [row for row in rows if row.document != ""]
         unused["without a document"] = count - len(rows)
-    labels = {
+    return rows, unused
+
+
+def _usable(
+    source: Rows,
+    rows: list[Row],
+    unused: Counter[str],
+    asked: Mapping[str, Asked],
+    need_labels: bool,
+    auditing: bool,
+) -> tuple[list[Row], dict[str, list[str]]]:
+    """The rows that any question can use, and each question's labels. `unused` counts the rest."""
+    labels = part_labels(asked, rows, source, auditing=auditing) | {
         key: read_ballots(rows, one, source.table)
         if one.raters
         else read_labels(rows, one, source.table.class_names.get(one.label_at))
         for key, one in asked.items()
+        if not one.part
     }
     if need_labels:
         usable = [any(row) for row in zip(*labels.values(), strict=True)]
@@ -222,7 +243,7 @@ def _usable(
     for row in rows:
         if row.document is None:
             raise OtsError(f"{row.place}: {NOT_TEXT}.", "Convert or remove that value.")
-    return rows, labels, unused
+    return rows, labels
 
 
 def _add_array(rows: Sequence[Row], asked: Asked) -> None:

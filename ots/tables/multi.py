@@ -22,7 +22,11 @@ def in_parts(asked: Mapping[str, Asked], rows: Sequence[Row], source: Rows) -> d
     """The same questions, with its parts in place of each multi."""
     questions: list[tuple[str, Asked]] = []
     for key, one in asked.items():
-        questions += _parts(one, rows, source).items() if one.is_multi else [(key, one)]
+        # A column with no label at all is left whole, to be refused as any other would be.
+        if one.is_multi and not all(is_blank(row.values.get(one.label_at)) for row in rows):
+            questions += _parts(one, rows, source).items()
+        else:
+            questions.append((key, replace(one, probability=None) if one.is_multi else one))
     ((commonest, count),) = Counter(key for key, _ in questions).most_common(1)
     if count > 1:
         raise OtsError(f"{commonest!r} is both a column and a label's name.", "Rename the column.")

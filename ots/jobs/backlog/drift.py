@@ -1,10 +1,14 @@
 """Count what a rule did with a backlog, and say where that is unlike the labelled rows."""
 
 from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 from scipy.special import chdtrc, rel_entr
 
+from ots.jobs.backlog.added import Answered
 from ots.jobs.backlog.subjects import Subject
 from ots.rules.predictor import UNFAMILIAR, Prediction
 
@@ -95,6 +99,31 @@ class Tally:
         if 1 / _LENGTH_FACTOR < now / before < _LENGTH_FACTOR:
             return None
         return f"its documents' median length is {now:,} {unit}, against {before:,}"
+
+
+class ColumnTally:
+    """For a label column: one question, or all the labels of a multi."""
+
+    def __init__(self, subjects: Sequence[Subject]) -> None:
+        self.name, self.tallies = subjects[0].column, list(map(Tally, subjects))
+        self.has_gate = any(each.rule.gate for each in subjects)
+        self.rows = self.automated = self.strangers = 0
+
+    def add(self, answered: Sequence[Answered], characters: int | None) -> None:
+        for tally, (answers, place) in zip(self.tallies, answered, strict=True):
+            tally.add(answers, place, characters)
+        self.rows += 1
+        read = [(answers, place) for answers, place in answered if isinstance(place, int)]
+        self.automated += sum(bool(answers.automated[at]) for answers, at in read) == len(answered)
+        self.strangers += any(answers.withheld.get(at) == UNFAMILIAR for answers, at in read)
+
+    @property
+    def unanswered(self) -> Counter[str]:
+        return reduce(or_, (each.unanswered for each in self.tallies))
+
+    @property
+    def has_many_strangers(self) -> bool:
+        return any(each.has_many_strangers for each in self.tallies)
 
 
 def _differ(before: np.ndarray, now: np.ndarray) -> bool:

@@ -31,8 +31,8 @@ _log = logging.getLogger(__name__)
 
 
 def label_options(backlog: Backlog) -> dict[str, list[str]]:
-    """What a person may write in each label column."""
-    return {each.name: each.answers for each in backlog.subjects}
+    """What a person may write in each label column. A drop-down list takes only one label."""
+    return {each.column: [] if each.part else each.answers for each in backlog.subjects}
 
 
 def random_count(count: int, share: float) -> int:
@@ -117,7 +117,7 @@ class Picker:
         ):
             name = "" if has_text else self._name(row)
             labelled = all(
-                seen[at] or self._has_label(row, each.name)
+                seen[at] or self._has_label(row, each.column)
                 for each, seen in zip(subjects, known, strict=True)
             )
             places = [

@@ -1,20 +1,21 @@
 """Answer every row of a backlog, as a file or as a DataFrame."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ots.errors import worded_for
 from ots.jobs.backlog.answering import Answerer, ModelOptions
-from ots.jobs.backlog.drift import Tally
+from ots.jobs.backlog.drift import ColumnTally
 from ots.jobs.backlog.first_sample import FirstSample
 from ots.jobs.backlog.picking import RANDOM_SHARE, Picker, label_options
 from ots.jobs.backlog.reading import Backlog
-from ots.jobs.backlog.subjects import GivenOptions, subjects_of
+from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of
 from ots.questions import as_text
 from ots.rules.merging import Calibrations, load_calibrations
 from ots.rules.predictor import UNFAMILIAR
 from ots.tables.asides import EMPTY
+from ots.tables.cells import listed
 from ots.tables.fields import Fields, Names
 from ots.tables.load import describe_left_out
 from ots.tables.rows import Row
@@ -100,7 +101,7 @@ def predict(
     for tally in tallies:
         if tally.strangers and not tally.has_many_strangers:
             counts = f"{tally.strangers:,} of {tally.rows:,}"
-            _log.warning("Rows %s for %r: %s.", UNFAMILIAR, tally.subject.name, counts)
+            _log.warning("Rows %s for %r: %s.", UNFAMILIAR, tally.name, counts)
     frame: pd.DataFrame = (
         data.copy() if is_frame else pd.DataFrame(inputs, columns=backlog.rows.header)
     )
@@ -113,7 +114,7 @@ def predict(
 
 def predict_file(
     backlog: Backlog, start: Callable[[], Answerer], output: Destination
-) -> list[Tally]:
+) -> list[ColumnTally]:
     """The output is checked before `start` looks for the model."""
     with (
         write_rows(
@@ -131,21 +132,11 @@ def added_columns(backlog: Backlog) -> dict[str, Any]:
 
 def label_rows(
     backlog: Backlog, answerer: Answerer, take: Callable[[Row, list[Any]], object]
-) -> list[Tally]:
+) -> list[ColumnTally]:
     """Give `take` each row with its added cells, and warn of what the whole shows."""
-    tallies = [Tally(each) for each in backlog.subjects]
-    for each in backlog.subjects:
-        if not each.rule.threshold:
-            _log.warning(
-                "The calibration has no threshold for %r, so every row needs a person. Its "
-                "report says why none was certified.",
-                each.name,
-            )
-        elif not each.rule.gate:
-            _log.warning(
-                "The rule for %r has no gate, so it may automate rows about something else.",
-                each.name,
-            )
+    tallies = [ColumnTally(each.subjects) for each in backlog.added]
+    for each in backlog.added:
+        _warn_of_rules(each.name, each.subjects)
     nothing = [None] * len(added_columns(backlog))
     for chunk in backlog.answered(answerer):
         for at, row in enumerate(chunk.rows):
@@ -153,16 +144,20 @@ def label_rows(
                 take(row, nothing)
                 continue
             characters = len(as_text(row.document)) if backlog.has_documents else None
-            answered = {}
-            for tally, answers, places in zip(tallies, chunk.answers, chunk.places, strict=True):
-                tally.add(answers, places[at], characters)
-                answered[tally.subject.name] = answers, places[at]
+            answered = {
+                each.name: (answers, places[at])
+                for each, answers, places in zip(
+                    backlog.subjects, chunk.answers, chunk.places, strict=True
+                )
+            }
             cells = []
-            for columns in backlog.added:
-                cells += columns.cells(row, [answered[each.name] for each in columns.subjects])
+            for columns, tally in zip(backlog.added, tallies, strict=True):
+                own = [answered[each.name] for each in columns.subjects]
+                tally.add(own, characters)
+                cells += columns.cells(row, own)
             take(row, cells)
     for tally in tallies:
-        name = tally.subject.name
+        name = tally.name
         if tally.unanswered:
             _log.warning(
                 "Rows with no answer for %r: %s.",
@@ -179,12 +174,28 @@ def label_rows(
                 f"{tally.strangers / tally.rows:.0%}",
                 UNFAMILIAR,
             )
-        if differences := tally.differences():
+        # A multi's labels mostly move together, so the first that does speaks for them.
+        if moved := next((each for each in tally.tallies if each.differences()), None):
             _log.warning(
                 "For %r, %s looks unlike the labelled rows: %s. The calibration may not hold "
                 "here. Label a random sample of it, and run ots-audit on that.",
-                name,
+                moved.subject.name,
                 backlog.rows.name,
-                "; ".join(differences),
+                "; ".join(moved.differences()),
             )
     return tallies
+
+
+def _warn_of_rules(name: str, subjects: Sequence[Subject]) -> None:
+    refused = [each for each in subjects if not each.rule.threshold]
+    if refused:
+        labels = [each.part.label for each in refused if each.part]
+        _log.warning(
+            "The calibration has no threshold for %s, so every row needs a person. Its report says "
+            "why none was certified.",
+            f"{listed(labels, 5)} in {name!r}" if labels else repr(name),
+        )
+    if any(each.rule.threshold and not each.rule.gate for each in subjects):
+        _log.warning(
+            "The rule for %r has no gate, so it may automate rows about something else.", name
+        )

@@ -10,7 +10,7 @@ from ots.errors import OtsError
 from ots.questions import Question, Score, as_text, option_names, parse_question
 from ots.rules.file import Calibration
 from ots.rules.matching import Rules
-from ots.rules.origin import Origin
+from ots.rules.origin import MultiPart, Origin
 from ots.rules.predictor import Cases
 from ots.rules.rule import Rule
 from ots.sources.kinds import kind_of
@@ -38,6 +38,21 @@ class Subject:
     answers: list[str]
     origin: Origin | None
 
+    @property
+    def part(self) -> MultiPart | None:
+        """Set where this is one of the labels of a column, whose name is then `column`."""
+        return self.origin.multi if self.origin else None
+
+    @property
+    def column(self) -> str:
+        return self.part.column if self.part else self.name
+
+    def in_column(self, column: str) -> "Subject":
+        if not (self.origin and self.part):
+            return replace(self, name=column)
+        part = self.part.model_copy(update={"column": column})
+        return replace(self, name=part.name, origin=self.origin.model_copy(update={"multi": part}))
+
     @cached_property
     def asked(self) -> Asked:
         probability = self.origin.probability if self.origin else None
@@ -47,10 +62,11 @@ class Subject:
         is_usual = self.question.type == "noul" and self.answers == option_names(self.question)
         return Asked(
             self.question.type,
-            (self.name,),
+            (self.column,),
             options=None if is_usual else dict.fromkeys(self.answers),
             probability=probability,
             ready=self.question,
+            part=self.part,
         )
 
     def cases(
@@ -86,24 +102,35 @@ def subjects_of(
     return _with_labels(subjects, options) if options else subjects
 
 
+def by_column(subjects: Sequence[Subject]) -> list[list[Subject]]:
+    """Each question alone, but the labels of a multi together."""
+    columns: dict[object, list[Subject]] = {}
+    for at, each in enumerate(subjects):
+        key = (each.column, *each.part.written) if each.part else at
+        columns.setdefault(key, []).append(each)
+    return list(columns.values())
+
+
 def _chosen(subjects: list[Subject], label: Names) -> list[Subject]:
-    wanted, names = as_list(label), [each.name for each in subjects]
-    known = {header_key(each.name): each for each in subjects}
-    if wanted and len(known) == len(subjects) and all(header_key(w) in known for w in wanted):
-        return [known[key] for key in dict.fromkeys(map(header_key, wanted))]
+    columns = by_column(subjects)
+    wanted, names = as_list(label), [own[0].column for own in columns]
+    known = dict(zip(map(header_key, names), columns, strict=True))
+    if wanted and len(known) == len(columns) and all(header_key(w) in known for w in wanted):
+        return [each for key in dict.fromkeys(map(header_key, wanted)) for each in known[key]]
     final = wanted or names
-    if len(final) != len(subjects) or len(set(map(header_key, final))) < len(final):
+    if len(final) != len(columns) or len(set(map(header_key, final))) < len(final):
         raise OtsError(
             f"The calibration's questions have the label columns {listed(names)}.",
             "With {label}, choose among those, or give each question in turn its own column.",
         )
-    return [replace(each, name=name) for each, name in zip(subjects, final, strict=True)]
+    pairs = zip(columns, final, strict=True)
+    return [each.in_column(name) for own, name in pairs for each in own]
 
 
 def _with_labels(
     subjects: list[Subject], options: Mapping[str, Sequence[str]] | Sequence[str]
 ) -> list[Subject]:
-    nouls = [each.name for each in subjects if each.question.type == "noul"]
+    nouls = [each.name for each in subjects if each.question.type == "noul" and not each.part]
     given = options if isinstance(options, Mapping) else dict.fromkeys(nouls, options)
     if not given or not set(map(header_key, given)) <= set(map(header_key, nouls)):
         raise OtsError(

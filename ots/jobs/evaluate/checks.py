@@ -17,6 +17,12 @@ def check_job(job: Job) -> None:
     if not isinstance(job.limit, Integral | None):
         raise OtsError(f"limit is {job.limit!r}. It should be a valid integer.")
     for name, asked in job.asked.items():
+        if asked.is_multi and (job.calibrators or job.metrics):
+            raise OtsError(
+                f"{name!r} has several labels a row, and its summary has no table of methods for "
+                "a calibrator or a metric of your own.",
+                "Leave those out, or ask about one label with a noul.",
+            )
         if job.model != "columns" and asked.probability:
             raise OtsError(
                 f"{name!r} has both a model and probabilities to answer it.",

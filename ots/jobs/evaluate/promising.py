@@ -30,6 +30,8 @@ def promise_for(task: Task, settings: Settings) -> Promise:
 def guards_classes(task: Task, settings: Settings, promise: Promise) -> bool:
     """Whether answers that swallow a class are held back. One number for `miss` settles it all."""
     by_default = not isinstance(settings.miss, float) and not isinstance(promise.miss, float)
+    if task.part and isinstance(settings.miss, dict) and _options_named(task, settings.miss):
+        return False  # So does one number for a label of a multi.
     return by_default and promise.risk < 1 and has_classes(task)
 
 
@@ -43,9 +45,7 @@ def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
     if isinstance(miss, dict):
         known = {key for task in tasks.values() for key in _options_named(task, miss)}
         if unknown := [key for key in miss if key not in known]:
-            labels = [
-                name for task in tasks.values() for name in task.label_names or task.options[0]
-            ]
+            labels = [name for task in tasks.values() for name in _labels_of(task)]
             raise OtsError(
                 f"miss names {listed(unknown)}, and the labels are {listed(labels)}.",
                 "Name one of those in {miss}.",
@@ -64,6 +64,10 @@ def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
             )
 
 
+def _labels_of(task: Task) -> list[str]:
+    return [task.part.label] if task.part else task.label_names or task.options[0]
+
+
 def _options_named(task: Task, miss: Mapping[str, float]) -> dict[str, str]:
     """The keys of `miss` that are this question's, as the label column or the question has them."""
     if not has_classes(task):
@@ -80,4 +84,6 @@ def _options_named(task: Task, miss: Mapping[str, float]) -> dict[str, str]:
         for own in spellings
         for word, option in zip(own, options, strict=True)
     }
+    if task.part:  # A label's own name stands for the rows that have it.
+        option_of[label_key(task.part.label)] = "yes"
     return {key: option_of[label_key(key)] for key in miss if label_key(key) in option_of}

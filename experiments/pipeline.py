@@ -52,7 +52,7 @@ def _calibration(
     settings: RunSettings, folder: Path, invocation: Invocation, force: bool
 ) -> Document:
     task, asked, kind = settings.task, settings.task.asked(), settings.model.kind
-    types = {each.type for each in asked.values()}
+    types = {each.type for each in asked.values() if not each.is_multi}
     job = Job(
         task.data(),
         asked,

@@ -13,9 +13,9 @@ def rebuild(run: Path, output: Path, *, force: bool = False, pdf: bool = False) 
     from ots.drafts import draft_in
     from ots.report.pages import overview_page, run_page
     from ots.report.writing import write_document
-    from ots.results.calibration import CalibrationResults
     from ots.results.files import RESULTS_FILE, load_results
     from ots.results.folders import question_folders, run_outputs
+    from ots.results.multi import QuestionResults
 
     with draft_in(output) as draft:
         if (run / RESULTS_FILE).is_file():
@@ -25,7 +25,7 @@ def rebuild(run: Path, output: Path, *, force: bool = False, pdf: bool = False) 
             for place, results in parts.items():
                 write_document(run_page(results, run), draft / place, pdf=pdf)
             document = overview_page(
-                {at: each for at, each in parts.items() if isinstance(each, CalibrationResults)},
+                {at: each for at, each in parts.items() if isinstance(each, QuestionResults)},
                 run,
             )
         write_document(document, draft, pdf=pdf)

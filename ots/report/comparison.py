@@ -18,6 +18,7 @@ from ots.report.document import (
     Table,
     Verdict,
 )
+from ots.report.multi import comparison_table
 from ots.report.words import (
     METRICS,
     difference,
@@ -31,6 +32,7 @@ from ots.report.words import (
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
 from ots.results.comparison import Difference, Run, Section, overrides_of
+from ots.results.multi import MultiResults
 from ots.results.studies import LengthResults, OrderResults
 from ots.results.tidy import tidy_rows
 
@@ -49,6 +51,10 @@ def build(sections: list[Section], failures: list[str], folder: Path) -> Documen
             run.name: run.results for run in runs if isinstance(run.results, CalibrationResults)
         }:
             blocks += _calibration(calibrations, differences, number)
+        elif multis := {
+            run.name: run.results for run in runs if isinstance(run.results, MultiResults)
+        }:
+            blocks.append(comparison_table(multis))
         else:
             blocks.append(_order_table(runs) if first.study == "order" else _length_table(runs))
         links = {

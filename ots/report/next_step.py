@@ -83,7 +83,7 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
     if costly_class(results) and not threshold.miss:
         advice = "If that is too many errors for one class, add a promise for every class next."
         return advice, rerun(results, miss=AUTO_MISS)
-    return "Next, answer your unlabelled rows.", _predict(results, folder)
+    return "Next, answer your unlabelled rows.", predict_command(results, folder)
 
 
 def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
@@ -134,7 +134,9 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
         advice, command = _more_rows(results, folder, None)
         return f"More labels may still improve the answers. {advice}", command
     if shortlist_helps(results):
-        return "Next, write the shortlists for your unlabelled rows.", _predict(results, folder)
+        return "Next, write the shortlists for your unlabelled rows.", predict_command(
+            results, folder
+        )
     larger = _larger_model(results)
     # Where neither a head nor the words find anything, a larger model is unlikely to.
     if larger and (promising or not (head and head.sources and can_learn)):
@@ -157,7 +159,7 @@ def _more_rows(results: CalibrationResults, folder: Path | None, total: int | No
         larger = rerun(results, **{"task.limit": task.rows + min(more, unused)})
         return "Next, use more of the rows that are labelled already.", larger
     advice = "Next, label more rows, drawn at random, and add them to these."
-    return advice, "" if task.question is None else _predict(results, folder, pick=more)
+    return advice, "" if task.question is None else predict_command(results, folder, pick=more)
 
 
 def _larger_model(results: CalibrationResults) -> str | None:
@@ -202,7 +204,7 @@ def _calibration(folder: Path | None) -> str:
     return str((folder or Path()) / CALIBRATION_FILE)
 
 
-def _model_place(results: CalibrationResults) -> dict[str, str]:
+def _model_place(results: Results) -> dict[str, str]:
     """What the calibration does not say: where a model's folder is, or which server to trust."""
     model = results.model
     if kind_of(model) == "server":
@@ -218,7 +220,7 @@ def _with_flags(*words: str, **flags: str) -> str:
     )
 
 
-def _predict(results: CalibrationResults, folder: Path | None, pick: int | None = None) -> str:
+def predict_command(results: Results, folder: Path | None, pick: int | None = None) -> str:
     place = _model_place(results)
     if folder is None:
         keywords = "".join(f", {key}={value!r}" for key, value in place.items())

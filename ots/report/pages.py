@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ots.report import calibration, length, order
+from ots.report import calibration, length, multi, order
 from ots.report.canvas import plot_style
 from ots.report.common import task_title
 from ots.report.decision import outcome
@@ -17,10 +17,12 @@ from ots.report.words import BRACKETS, in_words, interval, method_name, whose_an
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
+from ots.results.multi import MultiResults, QuestionResults
 from ots.results.tidy import tidy_rows
 
 _BUILDERS: dict[str, Callable[[Any, Path | None], Document]] = {
     "calibration": calibration.build,
+    "multi": multi.build,
     "order": lambda results, _: order.build(results),
     "length": lambda results, _: length.build(results),
 }
@@ -32,26 +34,30 @@ def run_page(results: Results, folder: Path | None) -> Document:
         return _BUILDERS[results.study](results, folder)
 
 
-def overview_page(questions: Mapping[Path, CalibrationResults], folder: Path) -> Document:
+def overview_page(questions: Mapping[Path, QuestionResults], folder: Path) -> Document:
     """`questions` are by their folders, relative to this page's."""
     named = {each.task.label or place.name: each for place, each in questions.items()}
     first = next(iter(named.values()))
-    summary = [[task_title(each.task), *automation(each)] for each in named.values()]
-    blocks: list[Block] = [Table(["Question", *AUTOMATION], summary, AUTOMATION_CAPTION)]
-    is_shared = all(scope(each) == scope(first) for each in named.values())
-    if is_shared:
-        blocks += scope(first)
+    single = {name: each for name, each in named.items() if isinstance(each, CalibrationResults)}
+    blocks: list[Block] = []
+    scopes = [scope(each) for each in single.values()]
+    is_shared = all(each == scopes[0] for each in scopes)
+    if single:
+        summary = [[task_title(each.task), *automation(each)] for each in single.values()]
+        blocks.append(Table(["Question", *AUTOMATION], summary, AUTOMATION_CAPTION))
+        if is_shared:
+            blocks += scopes[0]
     blocks += _next_steps(named, folder)
     for place, (name, each) in zip(questions, named.items(), strict=True):
-        blocks += [Heading(f"{name}: {task_title(each.task)}"), outcome(each)]
-        if not is_shared:
-            blocks += scope(each)
-        blocks += class_table(each)
-        if columns := column_meanings(each):
-            blocks.append(Paragraph(f"ots-predict adds the columns {', '.join(columns)}."))
-        blocks += map(Paragraph, [*(each.shipped.notes if each.shipped else []), *each.notes])
+        blocks.append(Heading(f"{name}: {task_title(each.task)}"))
+        if isinstance(each, MultiResults):
+            blocks += [multi.outcome(each), multi.label_table(each)]
+        else:
+            blocks += _question(each, with_scope=not is_shared)
+        blocks += map(Paragraph, each.notes)
         blocks.append(Links({f"The full report on {name}": place.as_posix()}))
-    blocks += [Heading("Accuracy of all the answers, automated or not"), _accuracies(named)]
+    if single:
+        blocks += [Heading("Accuracy of all the answers, automated or not"), _accuracies(single)]
 
     title = task_title(first.task)
     if len(named) > 1:
@@ -70,11 +76,25 @@ def overview_page(questions: Mapping[Path, CalibrationResults], folder: Path) ->
     )
 
 
-def _next_steps(named: Mapping[str, CalibrationResults], folder: Path) -> list[Block]:
+def _question(results: CalibrationResults, *, with_scope: bool) -> list[Block]:
+    blocks: list[Block] = [outcome(results)]
+    if with_scope:
+        blocks += scope(results)
+    blocks += class_table(results)
+    if columns := column_meanings(results):
+        blocks.append(Paragraph(f"ots-predict adds the columns {', '.join(columns)}."))
+    return [*blocks, *map(Paragraph, results.shipped.notes if results.shipped else [])]
+
+
+def _next_steps(named: Mapping[str, QuestionResults], folder: Path) -> list[Block]:
     """One calibration.json serves every question, so they often share a step."""
     steps: dict[Step, list[str]] = {}
     for name, each in named.items():
-        steps.setdefault(next_step(each, folder), []).append(name)
+        if isinstance(each, MultiResults):
+            step = multi.next_step(each, folder)
+        else:
+            step = next_step(each, folder)
+        steps.setdefault(step, []).append(name)
     blocks: list[Block] = []
     for (advice, command), names in steps.items():
         whose = f" That step is for {in_words(names)}." if len(steps) > 1 else ""

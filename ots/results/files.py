@@ -14,6 +14,7 @@ from ots.arrays import Floats, Indices
 from ots.errors import OtsError, first_line
 from ots.results.calibration import CalibrationResults
 from ots.results.common import FORMAT_VERSION, Results
+from ots.results.multi import MultiResults
 from ots.results.studies import LengthResults, OrderResults
 from ots.tables.examples import Task
 
@@ -25,6 +26,7 @@ QUESTIONS_FOLDER = "questions"
 
 STUDIES: dict[str, type[Results]] = {
     "calibration": CalibrationResults,
+    "multi": MultiResults,
     "order": OrderResults,
     "length": LengthResults,
 }

@@ -23,6 +23,8 @@ _PLOTS = {
         "class_reliability",
         "confusion",
         "head_curve",
+        "label_automated",
+        "label_f1",
         "learning_curve",
         "reliability_after",
         "reliability_before",

@@ -99,7 +99,7 @@ def _check_array_order(answers: list[RowAnswer], names: list[str], label: str) -
     """An array's columns are read in the options' order, but scikit-learn sorts its classes."""
     in_order = sorted(names, key=int) if all(map(INTEGER.fullmatch, names)) else sorted(names)
     gains = []
-    for _, right, given, _ in answers:
+    for _, right, given, *_ in answers:
         if given and right is not None:
             top = given.index(max(given))
             gains.append((in_order[top] == names[right]) - (top == right))

@@ -24,6 +24,7 @@ _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 # As Python, NumPy and R print a list of text.
 _QUOTED_LIST = re.compile(rf"(?:c?\(|[\[{{])\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+[\])}}]")
 _NUMBERS = re.compile(r"[\d\s]+")
+_JOINED_NUMBERS = re.compile(r"[\d,;|]+")
 
 
 class LabelLists:
@@ -41,7 +42,7 @@ class LabelLists:
 
     def read(self, cell: object, place: str) -> list[str] | None:
         """The labels by their names, and any others as they were typed. None if unlabelled."""
-        text = cell_text(cell)
+        text = _text(cell)
         items = [text] if _key(text) in self._name_of else _items(cell, place)
         if isinstance(items, str):
             items = self._split(items)
@@ -109,7 +110,7 @@ def _items(cell: Any, place: str) -> list[str] | str:
     if isinstance(cell, set | frozenset):
         cell = sorted(cell, key=str)
     if not isinstance(cell, list):
-        return cell_text(cell)
+        return _text(cell)
     if any(isinstance(item, dict | list) for item in cell):
         raise OtsError(
             f"{place}: the labels {quoted(cell)} are whole records.",
@@ -137,6 +138,12 @@ def _parsed(text: str) -> object:
         return text
     inside = "".join(bracketed.groups(""))
     return inside.split() if _NUMBERS.fullmatch(inside) else inside or []
+
+
+def _text(cell: object) -> str:
+    """A lone label 1,0 would be the number 1, but here it is two labels."""
+    text = cell_text(cell)
+    return text.replace(",", ";") if _JOINED_NUMBERS.fullmatch(text) else text
 
 
 def _filled(items: Iterable[object]) -> list[str]:

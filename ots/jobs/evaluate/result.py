@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from ots.errors import OtsError
 from ots.jobs.evaluate.study import Finished
-from ots.results.calibration import CalibrationResults
 from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER, save_results
 from ots.results.folders import folder_names, replacing_run
+from ots.results.multi import MultiResults, QuestionResults
 from ots.results.tidy import COLUMNS, tidy_rows
 from ots.rules.file import Calibration
 
@@ -38,13 +38,16 @@ class Evaluation:
         self._finished, self._index, self._as_several = finished, index, as_several
         self._inputs = [source.resolve()] if source else []
         self.calibration = calibration
-        self.results: dict[str, CalibrationResults] = {
+        self.results: dict[str, QuestionResults] = {
             name: each.results for name, each in finished.items()
         }
 
     @cached_property
     def table(self) -> "pd.DataFrame":
-        """A row for each question, method and metric, with its 95% interval."""
+        """A row for each question, method and metric, with its 95% interval.
+
+        With a multi, the column `label` says which of its labels a figure is of.
+        """
         import pandas as pd
 
         rows = [
@@ -52,7 +55,8 @@ class Evaluation:
             for name, each in self.results.items()
             for row in tidy_rows(each)
         ]
-        return pd.DataFrame(rows, columns=["question", *COLUMNS]).astype(
+        keys = ["question", "label"] if any("label" in row for row in rows) else ["question"]
+        return pd.DataFrame(rows, columns=[*keys, *COLUMNS]).astype(
             dict.fromkeys(COLUMNS[2:], float)
         )
 
@@ -74,8 +78,12 @@ class Evaluation:
     def verdict(self) -> str:
         """The decision, in the words that the report opens with."""
         from ots.report.decision import decision_text
+        from ots.report.multi import summary_text
 
-        texts = {name: decision_text(each) for name, each in self.results.items()}
+        texts = {
+            name: summary_text(each) if isinstance(each, MultiResults) else decision_text(each)
+            for name, each in self.results.items()
+        }
         if len(texts) == 1:
             return next(iter(texts.values()))
         return "\n\n".join(f"{name}: {text}" for name, text in texts.items())

@@ -2,63 +2,117 @@
 
 from ots.certify.audits import FALSE_ALARMS, FALSE_ALARMS_ON_SEEN_ROWS
 from ots.certify.promises import fewest_rows
-from ots.report.document import Block, Document, Finding, Heading, Paragraph, Table, Tone, Verdict
-from ots.report.words import class_scores, in_words, percent, rate, rows_of
+from ots.report.document import Block, Decision, Document, Finding, Heading, Paragraph, Table, Tone
+from ots.report.glossary import glossary
+from ots.report.tables import CLASSES_AT_FIRST, FATES, fates, worst_first
+from ots.report.words import (
+    BRACKETS,
+    class_scores,
+    in_words,
+    levels_of,
+    percent,
+    question_title,
+    rate,
+    rows_of,
+    share,
+    whose_answers,
+)
 from ots.results.audit import AuditResults, Check, Outcome, QuestionAudit
 from ots.rules.promises import ClassCount
-from ots.sources.kinds import kind_of
 from ots.tables.load import describe_left_out
 
-_TONES: dict[Outcome, Tone] = {
-    "holds": "good",
-    "broken": "bad",
-    "too few rows to tell": "warn",
-    "no promise": "plain",
+_HEADLINES: dict[Outcome, tuple[str, Tone]] = {
+    "holds": ("The promise holds", "good"),
+    "broken": ("The promise is broken", "bad"),
+    "too few rows to tell": ("There are too few rows to tell whether the promise holds", "warn"),
+    "no promise": ("No promise was made", "plain"),
 }
+_METHOD = [
+    "The rule was applied unchanged, and the rows are taken to be a random sample of those that it "
+    "meets. Each promise had an exact binomial test, on one row from each group of related rows. "
+    "Where rows repeat or share a group, it was also tested counting every row, on the assumption "
+    "that the rows of a named group are right or wrong together.",
+    "A promise passes on the same evidence that would certify it. That is a one-sided test, so the "
+    "95% interval of a rate that passes may still reach past its limit. A promise is called broken "
+    "if chance cannot explain the errors. While every promise is in fact kept, at most "
+    f"{rate(FALSE_ALARMS)} of audits call any of them broken "
+    f"({rate(round(FALSE_ALARMS + FALSE_ALARMS_ON_SEEN_ROWS, 6))} if the file has rows that the "
+    "rule was fitted on).",
+]
 _CHECKS_TOLD = 2
 _CLASSES_TOLD = 4
 _NEW_CLASSES_LISTED = 10
 
 
 def build(results: AuditResults) -> Document:
-    blocks: list[Block] = [Verdict(findings(results))]
-    blocks += map(Paragraph, results.all_warnings)
-    for name, each in results.questions.items():
-        blocks += [Heading(f"{name}: {each.question}"), Paragraph(_rows(each))]
-        blocks += [_promises(each)] if each.checks else []
+    audits, blocks = results.questions, _opening(results)
+    printed = len(blocks)
+    if warnings := results.all_warnings:  # A terminal has shown these already.
+        blocks += [Heading("Notes on this audit"), *map(Paragraph, warnings)]
+    for name, each in audits.items():
+        whose = f"{name}: " if len(audits) > 1 else ""
+        if each.checks:
+            blocks += [Heading(f"{whose}The test of each promise"), _promises(each)]
+        blocks += [Heading(f"{whose}Now, and when the promise was made")]
         blocks += [_figures(each), _classes(each)]
-    method = (
-        "The rule was applied unchanged, and each promise had an exact binomial test on one row "
-        "from each group. Where rows repeat or share a group, it was also tested by row, taking "
-        "the rows of a named group to err together. A promise holds on the evidence that would "
-        "certify it, which is a one-sided test, so its 95% interval may still reach past the "
-        "limit. It is broken if "
-        "chance cannot explain the errors: while every promise is kept, at most "
-        f"{rate(FALSE_ALARMS)} of audits call any of them broken "
-        f"({rate(round(FALSE_ALARMS + FALSE_ALARMS_ON_SEEN_ROWS, 6))} if the file has rows that "
-        "the calibration saw). All this takes the rows to be a random sample of those that the "
-        "rule meets."
+    blocks += [Heading("How the audit works"), *map(Paragraph, _METHOD), *glossary(blocks)]
+
+    title = f"{len(audits)} questions about {results.source}"
+    if len(audits) == 1:
+        ((name, only),) = audits.items()
+        title = question_title(only.question, f"The column {name!r} of {results.source}")
+    is_losing = any(each.lost_classes for each in audits.values())
+    subtitle = (
+        f"Audit of {results.source}: {_in_brief(results.verdict, is_losing)}. It tested "
+        f"{whose_answers(results.model)}, on {results.date[:10]}. {BRACKETS}"
     )
-    model, verdict = results.model, str(results.verdict)
-    if verdict == "holds" and any(each.lost_classes for each in results.questions.values()):
-        verdict += ", but a class is being lost"
-    answered = "the file's own probabilities" if kind_of(model) == "columns" else model.name
-    return Document(
-        f"Audit of {results.source}: {verdict}",
-        f"Answers from {answered}, audited on {results.date[:10]}. Brackets hold 95% intervals.",
-        [*blocks, Heading("Method"), Paragraph(method)],
-        printed=1,
+    return Document(title, subtitle, blocks, printed=printed)
+
+
+def _opening(results: AuditResults) -> list[Block]:
+    """For the person who decides whether to go on automating."""
+    audits = results.questions
+    blocks: list[Block] = []
+    if len(audits) > 1:
+        rows = [
+            [
+                question_title(each.question, name),
+                _in_brief(each.verdict, bool(each.lost_classes)),
+                share(each.automated.value or 0) if each.automated else "none",
+            ]
+            for name, each in audits.items()
+        ]
+        blocks.append(Table(["Question", "Result", "Automated"], rows))
+    for (name, each), found in zip(audits.items(), findings(results), strict=True):
+        if len(audits) > 1:
+            blocks.append(Heading(f"{name}: {question_title(each.question, name)}"))
+        blocks += [Decision(f"{found.answer}.", found.detail, "", found.tone)]
+        blocks += [Paragraph(_rows(each)), *_costs(each)]
+    return blocks
+
+
+def _in_brief(verdict: Outcome, is_losing: bool) -> str:
+    """A bare "holds" would reassure somebody whose class is being lost."""
+    if not is_losing:
+        return verdict
+    return (
+        "a class is being lost" if verdict == "holds" else f"{verdict}, and a class is being lost"
     )
 
 
 def findings(results: AuditResults) -> list[Finding]:
     found = []
     for name, each in results.questions.items():
-        answer, tone = each.verdict.capitalize(), _TONES[each.verdict]
-        if each.verdict == "holds" and each.lost_classes:
-            answer, tone = f"Holds, but it loses {in_words(list(each.lost_classes))}", "warn"
-        detail = " ".join([_detail(each), *_about_classes(each)])
-        found.append(Finding(f"Is the promise for {name!r} kept?", answer, detail, tone))
+        answer, tone = _HEADLINES[each.verdict]
+        told = [_detail(each), *_lost_classes(each), *_new_classes(each)]
+        if each.lost_classes and each.verdict != "broken":
+            lost = in_words(list(each.lost_classes))
+            status = "The promises that were made are kept" if each.verdict == "holds" else answer
+            answer, tone = f"Rows labelled {lost} are being lost to other classes", "warn"
+            told = [*_lost_classes(each), f"{status}.", _detail(each), *_new_classes(each)]
+        found.append(
+            Finding(f"What does the audit of {name!r} show?", answer, " ".join(told), tone)
+        )
     return found
 
 
@@ -77,7 +131,7 @@ def _detail(audit: QuestionAudit) -> str:
     shown = list(by_promise.values())[:_CHECKS_TOLD]
     told = " ".join(_sentence(each, _is_by_row(audit, each)) for each in shown)
     if audit.verdict == "broken":
-        return f"{told} Stop automating, and fit again on rows like these."
+        return f"{told} Stop automating, and fit the rule again on rows like these."
     if audit.verdict == "holds":
         return told
     if not audit.groups:
@@ -121,43 +175,68 @@ def _sentence(check: Check, by_row: bool) -> str:
             f" They come in groups, and are worth {check.independent_rows:,.0f} independent rows."
         )
     if (check.independent_rows or check.rows) < (least := fewest_rows(check.limit)):
-        text += f" It takes {least:,} or more to show that."
+        text += f" It takes {least:,} or more to confirm so low a rate."
     return text
 
 
-def _about_classes(audit: QuestionAudit) -> list[str]:
-    told = []
-    if new := audit.new_classes:
-        told.append(
-            f"Labelled outside the options, as {in_words(list(new), 'or')}: "
-            f"{rows_of(sum(new.values()))}. An automated answer to such a row is wrong."
-        )
-    lost = audit.lost_classes or {}
-    for name, each in list(lost.items())[:_CLASSES_TOLD]:
-        told.append(
-            f"Of {each.rows:,} rows labelled {name!r}, {each.missed:,} were automated as another "
-            "class, and no promise covers that."
-        )
-    if lost:
-        told.append("To keep a class, fit again with more of its rows, and give it a miss target.")
-    return told
+def _new_classes(audit: QuestionAudit) -> list[str]:
+    if not (new := audit.new_classes):
+        return []
+    return [
+        f"A label that is none of the options, {in_words(list(new), 'or')}, stands in "
+        f"{rows_of(sum(new.values()))}. An automated answer to such a row counts as wrong."
+    ]
+
+
+def _lost_classes(audit: QuestionAudit) -> list[str]:
+    if not (lost := audit.lost_classes):
+        return []
+    told = [
+        f"Of {each.rows:,} rows labelled {name!r}, {each.missed:,} were automated as another "
+        "class, and no promise covers that."
+        for name, each in list(lost.items())[:_CLASSES_TOLD]
+    ]
+    advice = "To protect a class, fit again with more of its rows, and name it in the setting miss."
+    return [*told, advice]
 
 
 def _rows(audit: QuestionAudit) -> str:
-    text = f"{rows_of(audit.rows).replace(' ', ' new ')} in {audit.groups:,} independent groups."
+    text = f"The audit covers {rows_of(audit.rows).replace(' ', ' new ')}."
+    if audit.groups < audit.rows:
+        text += (
+            f" They fall into {audit.groups:,} independent groups, and the figures count one row "
+            "from each."
+        )
+    if audit.automated and audit.automated.value is not None:
+        text += f" The rule automated {share(audit.automated.value)} of them."
     if audit.unfamiliar_rows is not None:
         text += (
-            f" The gate found {audit.unfamiliar_rows:,} of them unlike the labelled rows, and "
-            "those are not automated."
+            f" Its gate found {rows_of(audit.unfamiliar_rows)} unlike the labelled ones, and such "
+            "rows are never automated."
         )
     if audit.left_out:
         text += f" Rows left out: {describe_left_out(audit.left_out)}."
     if audit.tolerance:
-        levels = "1 level" if audit.tolerance == 1 else f"{audit.tolerance} levels"
-        text += f" An answer within {levels} counts as right, except in a shortlist."
+        text += (
+            f" An answer within {levels_of(audit.tolerance)} of the label counts as right, except "
+            "in a shortlist."
+        )
     if audit.seen_rows is None:
-        text += " It cannot be told whether the calibration was fitted on some of these rows."
+        text += " The audit cannot tell whether the rule was fitted on some of these rows."
     return text
+
+
+def _costs(audit: QuestionAudit) -> list[Block]:
+    """What automating costs each class or, where there are many, those that fare worst."""
+    if not (audit.automated and audit.groups):
+        return []
+    counts, caption = {name: each.now for name, each in audit.by_class.items()}, ""
+    names = list(counts)
+    if len(names) > CLASSES_AT_FIRST:
+        caption = f"These are the {CLASSES_AT_FIRST} classes that fare worst, of {len(names)}."
+        names = worst_first(counts)[:CLASSES_AT_FIRST]
+    rows = [[name, f"{counts[name].rows:,}", *fates(counts[name])] for name in names]
+    return [Table(["Label", "Rows", *FATES], rows, caption)]
 
 
 def _promises(audit: QuestionAudit) -> Table:
@@ -168,17 +247,17 @@ def _promises(audit: QuestionAudit) -> Table:
             "shortlist": "Shortlists without the right answer",
         }[check.promise]
         if check.on == "seen rows":
-            return f"{promise} (rows seen in fitting)"
+            return f"{promise} (among rows that the rule was fitted on)"
         if check.on == "all rows":
-            return f"{promise} (by row, seen ones too)"
-        return f"{promise} (by row)" if _is_by_row(audit, check) else promise
+            return f"{promise} (counting every row, also those fitted on)"
+        return f"{promise} (counting every row)" if _is_by_row(audit, check) else promise
 
     return Table(
-        ["Promise", "Verdict", "At most", "Now", "Count", "At certification"],
+        ["What is counted", "Result", "Promised at most", "Now", "Count", "When certified"],
         [
             [
                 name(each),
-                each.verdict,
+                "kept" if each.verdict == "holds" else each.verdict,
                 rate(each.limit),
                 percent(each.rate),
                 f"{each.errors:,} of {each.rows:,}",
@@ -190,13 +269,19 @@ def _promises(audit: QuestionAudit) -> Table:
 
 
 def _figures(audit: QuestionAudit) -> Table:
-    rows = [["Right answers, of all", percent(audit.accuracy), "not recorded"]]
+    rows = [["Accuracy of all the answers", percent(audit.accuracy), "not recorded"]]
     if audit.automated:
-        rows += [["Automated", percent(audit.automated), _share(audit.automated_at_certification)]]
+        rows += [
+            [
+                "Coverage (rows automated)",
+                percent(audit.automated),
+                _share(audit.automated_at_certification),
+            ]
+        ]
     if size := audit.shortlist_size_at_certification:
         now = f"{audit.shortlist_size:.1f}" if audit.shortlist_size else "n/a"
         rows += [["Options in a shortlist", now, f"{size:.1f}"]]
-    return Table(["Other figures", "Now", "At certification"], rows)
+    return Table(["Figure", "Now", "When certified"], rows)
 
 
 def _classes(audit: QuestionAudit) -> Table:
@@ -212,12 +297,12 @@ def _classes(audit: QuestionAudit) -> Table:
             continue
         (automated, _), (then, missed) = shares(each.now), shares(each.at_certification)
         if name in new:
-            name, then, missed = f"{name} (no option)", "n/a", "n/a"
+            name, then, missed = f"{name} (not an option)", "n/a", "n/a"
         figures = [*class_scores(each.now), percent(each.missed), missed, automated, then]
         rows.append([name, f"{each.now.rows:,}", *figures])
-    header = ["Class", "Rows", "Precision", "Recall", "F1"]
+    header = ["Label", "Rows", "Precision", "Recall", "F1"]
     return Table(
-        [*header, "Automated wrongly", "At certification", "Automated", "At certification"],
+        [*header, "Automated wrongly, now", "When certified", "Automated, now", "When certified"],
         rows,
         "Precision, recall and F1 are of all the answers, automated or not. The other shares are "
         "of the rows with that label.",

@@ -30,23 +30,25 @@ def study_document(
         blocks += [Heading("The prompt, as sent for the first row"), Code(results.prompt)]
     title = title or task_title(results.task)
     blocks += [*glossary(blocks), Heading("How this run was made"), _provenance(results, title)]
-    return Document(title, _subtitle(what, results), blocks, files or {}, printed)
+    return Document(title, _subtitle(what, results, title), blocks, files or {}, printed)
 
 
 def task_title(task: TaskSummary) -> str:
     if task.question is None:
         # The first files record no question, and no label column either.
-        return f"The questions of {task.name}" if task.label else f"Answers on {task.name}"
+        return f"{task.name}, where each row asks its own question" if task.label else task.name
     return question_title(task.question, f"The column {task.label!r} of {task.name}")
 
 
-def _subtitle(what: str, results: Results) -> str:
+def _subtitle(what: str, results: Results, title: str) -> str:
     task = results.task
     sentences = [
         f"{what} report on {whose_answers(results.model)}, for {task.rows:,} rows of {task.source}."
     ]
-    if task.label:
+    if title == task_title(task) and task.label:
         sentences.append(f"The labels are in the column {task.label!r}.")
+    elif task.question:
+        sentences.append(f"Each row was asked: {question_title(task.question, '')}")
     if task.groups < task.rows:
         sentences.append(f"Related rows are kept together, in {task.groups:,} independent groups.")
     if task.left_out:

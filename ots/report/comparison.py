@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ots.report.canvas import BLUE, ORANGE, new_axes, plot, plot_style, values_of
+from ots.report.common import task_title
 from ots.report.document import (
     Block,
     Document,
@@ -18,19 +19,22 @@ from ots.report.document import (
     Table,
     Verdict,
 )
+from ots.report.glossary import glossary
 from ots.report.multi import comparison_table
+from ots.report.order import READINGS
+from ots.report.tables import AUTOMATION, AUTOMATION_CAPTION, automation
 from ots.report.words import (
+    BRACKETS,
     METRICS,
     difference,
     interval,
     method_name,
     percent,
-    rate,
-    share,
     shorten,
 )
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
+from ots.results.common import Results
 from ots.results.comparison import Difference, Run, Section, overrides_of
 from ots.results.multi import MultiResults
 from ots.results.studies import LengthResults, OrderResults
@@ -38,15 +42,14 @@ from ots.results.tidy import tidy_rows
 
 
 def build(sections: list[Section], failures: list[str], folder: Path) -> Document:
-    findings = [Finding("Did every job finish?", "No", failure, "bad") for failure in failures]
     blocks: list[Block] = []
+    if failures:
+        failed = [Finding("Did every run finish?", "No", failure, "bad") for failure in failures]
+        blocks.append(Verdict(failed))
     for number, (runs, differences) in enumerate(sections, 1):
         first = runs[0].results
-        label = f" ({first.task.label})" if first.task.label and len(sections) > 1 else ""
-        blocks.append(Heading(f"{first.task.name}{label}: {first.study}, {first.task.rows:,} rows"))
-        findings += [
-            _finding(first.task.name, row) for row in differences if row.stage == "recommended"
-        ]
+        if len(sections) > 1:
+            blocks.append(Heading(f"{task_title(first.task)} ({first.study}, {_rows(first)})"))
         if calibrations := {
             run.name: run.results for run in runs if isinstance(run.results, CalibrationResults)
         }:
@@ -58,17 +61,28 @@ def build(sections: list[Section], failures: list[str], folder: Path) -> Documen
         else:
             blocks.append(_order_table(runs) if first.study == "order" else _length_table(runs))
         links = {
-            f"Full report: {run.name}": Path(os.path.relpath(run.folder, folder)).as_posix()
+            f"The full report on {run.name}": Path(os.path.relpath(run.folder, folder)).as_posix()
             for run in runs
         }
         blocks.append(Links(links))
+
     every = [run for section in sections for run in section.runs]
+    counted = "1 run" if len(every) == 1 else f"{len(every)} runs"
+    titles = {task_title(run.results.task) for run in every}
+    subtitle = f"Comparison of {counted}. Only runs on the very same rows are compared directly."
+    if len(sections) == 1:
+        subtitle = f"Comparison of {counted}, on {_rows(every[0].results)}."
     return Document(
-        f"Comparison of {len(every)} run{'s' * (len(every) != 1)}",
-        "Only runs on the very same rows are paired. Brackets hold 95% intervals.",
-        [Verdict(findings)] * bool(findings) + blocks,
+        titles.pop() if len(titles) == 1 else f"Comparison of {counted}",
+        f"{subtitle} {BRACKETS}",
+        [*blocks, *glossary(blocks)],
         {"table.csv": _tidy_table(every)},
+        printed=len(blocks),
     )
+
+
+def _rows(results: Results) -> str:
+    return f"{results.task.rows:,} rows of {results.task.source}"
 
 
 def _tidy_table(runs: list[Run]) -> str:
@@ -85,55 +99,70 @@ def _tidy_table(runs: list[Run]) -> str:
     )
 
 
-def _finding(task: str, row: Difference) -> Finding:
+def _finding(row: Difference) -> Finding:
     loss, accuracy = row.metrics["log_loss"], row.metrics["accuracy"]
     detail = (
-        f"With each run's recommended method, the first minus the second is "
-        f"{interval(loss, '+.3f')} in log loss and {interval(accuracy, '+.3f')} in accuracy."
+        f"With each run's saved method, the first minus the second is {interval(loss, '+.3f')} in "
+        f"log loss, where lower is better, and {interval(accuracy, '+.3f')} in accuracy."
     )
-    answer = (row.run, "Tied", row.minus)[loss.side() + 1]
-    return Finding(
-        f"{row.run} or {row.minus}, on {task}?", answer, detail, "good" if loss.side() else "plain"
-    )
+    question = f"Which gives better probabilities, {row.run} or {row.minus}?"
+    if not loss.side():
+        return Finding(question, "Neither is clearly better", detail)
+    return Finding(question, f"{row.run if loss.side() < 0 else row.minus} does", detail, "good")
 
 
 def _calibration(
     runs: dict[str, CalibrationResults], differences: list[Difference], number: int
 ) -> list[Block]:
+    automated = [[name, *automation(results)] for name, results in runs.items()]
+    blocks: list[Block] = [Table(["Run", *AUTOMATION], automated, AUTOMATION_CAPTION)]
+    if findings := [_finding(row) for row in differences if row.stage == "recommended"]:
+        blocks.append(Verdict(findings))
+
     metrics = [metric for metric in next(iter(runs.values())).metric_names if metric in METRICS]
     titles = [METRICS[metric] for metric in metrics]
     rows = [
         [
-            f"{name}, {method_name(method).lower()}",
+            name,
+            method_name(method),
             *(interval(results.estimate(method, metric)) for metric in metrics),
-            f"{share(results.threshold.coverage)} at {rate(results.threshold.risk)} risk"
-            * (method == results.chosen),
         ]
         for name, results in runs.items()
         for method in dict.fromkeys(["raw", results.chosen])
         if method in results.methods
     ]
-    blocks: list[Block] = [
-        Table(["Run", *titles, "Automated"], rows, "Each run raw, and with its recommended method.")
-    ]
+    caption = (
+        "These figures are of all the answers, automated or not. A run's last row is its saved "
+        "method, scored on rows that it was not fitted on."
+    )
+    blocks.append(Table(["Run", "Method", *titles], rows, caption))
     if differences:
         rows = [
             [
-                f"{row.run}, {row.stage}",
+                f"{row.run}, {'raw' if row.stage == 'raw' else 'saved method'}",
                 *(difference(row.metrics[metric], metric) for metric in metrics),
             ]
             for row in differences
         ]
-        blocks.append(
-            Table([f"Minus {differences[0].minus}", *titles], rows, "Paired differences.")
+        caption = (
+            f"Paired differences: each run's figure minus that of {differences[0].minus}, with "
+            "both scored on the same bootstrap samples. Tied means that the interval includes 0."
         )
+        blocks.append(Table([f"Minus {differences[0].minus}", *titles], rows, caption))
     elif len(runs) > 1:
         blocks.append(
-            Paragraph("These runs are not paired, because a predictions.parquet is missing.")
+            Paragraph(
+                "The differences between these runs cannot be computed, because the folder of one "
+                "of them lacks its predictions.parquet."
+            )
         )
     with plot_style():
         figures = [
-            plot(_dots(runs, metric), f"{metric}_{number}", f"{better} is better.")
+            plot(
+                _dots(runs, metric),
+                f"{metric}_{number}",
+                f"{better} is better. Bars are 95% intervals.",
+            )
             for metric, better in (("log_loss", "Lower"), ("accuracy", "Higher"))
         ]
     return [*blocks, Plots(figures)]
@@ -141,7 +170,7 @@ def _calibration(
 
 def _dots(runs: dict[str, CalibrationResults], metric: str) -> Axes:
     axes = new_axes(METRICS[metric], "", "", (5, 1.3 + 0.5 * len(runs)))
-    for stage, colour, nudge in (("Raw", ORANGE, -0.12), ("Recommended", BLUE, 0.12)):
+    for stage, colour, nudge in (("Raw", ORANGE, -0.12), ("Saved method", BLUE, 0.12)):
         shown = {
             at: results.estimate(method, metric)
             for at, results in enumerate(runs.values())
@@ -166,7 +195,7 @@ def _dots(runs: dict[str, CalibrationResults], metric: str) -> Axes:
 def _order_table(runs: list[Run]) -> Table:
     rows = [
         [
-            f"{name}, {mode}",
+            f"{name}, {READINGS[mode]}",
             percent(part.flip_rate),
             interval(part.accuracy),
             interval(part.log_loss),

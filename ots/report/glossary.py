@@ -18,6 +18,14 @@ _MEANINGS = {
     "MAE": "The mean absolute error of the expected level, in levels. Lower is better.",
     "RPS": "The ranked probability score: like the Brier score, but a near miss costs less than "
     "a far one. Lower is better.",
+    "Flip rate": "The share of rows whose answer is not the same in every order of the options.",
+    "Spread": "How far the order can move an option's probability: the widest range for any one "
+    "option, averaged over the rows.",
+    "Winner stability": "The share of orders that give a row's commonest answer.",
+    "Confident flips": "The chance that another order changes an answer that was given with high "
+    "confidence.",
+    "Separation": "The mean log-odds on the rows whose right answer is yes, minus that on the "
+    "other rows. At 0, the answers do not tell them apart.",
     "Majority": "A baseline that ignores the row and always gives the commonest label.",
     "Raw": "The probabilities as they came, before anything is fitted to the labels.",
     "Content-free": "The probabilities divided by those for an empty document. It uses no labels.",

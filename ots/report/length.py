@@ -17,26 +17,32 @@ from ots.report.canvas import (
 from ots.report.common import study_document
 from ots.report.document import Block, Document, Finding, Heading, Plots, Table, Verdict
 from ots.report.verdict import format_landed
-from ots.report.words import difference, interval
+from ots.report.words import class_name, difference, interval
 from ots.results.studies import Length, LengthResults
+
+_TITLE = "Do the answers get worse as the documents get longer?"
 
 
 def build(results: LengthResults) -> Document:
     lengths = results.lengths
+    yes, no = (repr(class_name(results, option)) for option in ("yes", "no"))
     captions = {
-        "separation": "The mean gap on yes rows minus that on no rows. At 0 there is no signal.",
-        "auc": "How well the gaps rank yes above no. 0.5 is chance.",
-        "ece": "A Platt correction fitted on the unpadded documents of other groups.",
+        "separation": f"The mean log-odds on rows labelled {yes}, minus that on rows labelled "
+        f"{no}. At 0, the answers do not tell them apart.",
+        "auc": f"How well the answers rank rows labelled {yes} above the others. Chance gives 0.5.",
+        "ece": "The calibration error after Platt scaling, which was fitted on other rows without "
+        "any padding.",
     }
     figures = [
         plot(_trend(lengths, metric), metric, caption) for metric, caption in captions.items()
     ]
     caption = (
-        "Each group keeps one position, so the three lines differ in their rows even unpadded."
+        "The original document stands at the start, the middle or the end of the padding. Each "
+        "line has its own third of the rows, so the lines differ even without padding."
     )
     figures.append(plot(_by_position(lengths), "position", caption))
     table = Table(
-        ["Tokens", "Separation", "Minus unpadded", "AUC", "Minus unpadded", "ECE", "ECE floor"],
+        ["Tokens", "Separation", "Its change", "AUC", "Its change", "ECE", "ECE floor"],
         [
             [
                 f"{row.tokens:,}",
@@ -55,7 +61,8 @@ def build(results: LengthResults) -> Document:
             ]
             for row in lengths
         ],
-        "Tokens is the median document length; the first row is unpadded. Differences are paired.",
+        "Each document was padded with unrelated paragraphs, to the median length in the first "
+        "column. The first row has no padding, and each change is a paired difference from it.",
     )
     blocks: list[Block] = [
         Verdict([_decay(lengths), _transfer(lengths), format_landed(results)]),
@@ -63,35 +70,37 @@ def build(results: LengthResults) -> Document:
         table,
         Plots(figures),
     ]
-    return study_document("Document length", results, blocks)
+    return study_document("Document length", results, blocks, title=_TITLE)
 
 
 def _decay(lengths: list[Length]) -> Finding:
-    question, first, last = "Does the signal fade with length?", lengths[0], lengths[-1]
+    question = "Does unrelated text make the classes harder to tell apart?"
+    first, last = lengths[0], lengths[-1]
     detail = (
-        f"Separation goes from {interval(first.separation)} at {first.tokens:,} tokens to "
-        f"{interval(last.separation)} at {last.tokens:,}, and AUC from "
-        f"{interval(first.auc)} to {interval(last.auc)}."
+        f"As the documents are padded from {first.tokens:,} to {last.tokens:,} tokens, the gap "
+        f"between the two classes' mean log-odds goes from {interval(first.separation)} to "
+        f"{interval(last.separation)}. The AUC goes from {interval(first.auc)} to "
+        f"{interval(last.auc)}."
     )
     if first.separation.side() <= 0:
-        return Finding(question, "There is no clear signal to lose", detail, "bad")
+        return Finding(question, "They are not told apart even without it", detail, "bad")
     if faded := [row for row in lengths if row.minus_unpadded.separation.side() < 0]:
-        return Finding(question, f"Yes, by {faded[0].tokens:,} tokens", detail, "warn")
-    return Finding(question, "Not beyond noise", detail, "good")
+        return Finding(question, f"Yes, already at {faded[0].tokens:,} tokens", detail, "warn")
+    return Finding(question, "Not by more than noise", detail, "good")
 
 
 def _transfer(lengths: list[Length]) -> Finding:
-    question = "Does a correction from short documents hold?"
+    question = "Does a calibration from short documents carry over to long ones?"
     worst = max(lengths, key=lambda row: row.ece.point - row.ece_floor.high)
     holds = worst.ece.point <= worst.ece_floor.high
     detail = (
-        f"ECE is highest against its noise at {worst.tokens:,} tokens: "
-        f"{interval(worst.ece)}. Noise alone stays below "
+        f"The calibration error (ECE) is worst at {worst.tokens:,} tokens, where it is "
+        f"{interval(worst.ece)}. From sampling noise alone, it would stay below "
         f"{worst.ece_floor.high:.3f} in 95% of samples."
     )
     return Finding(
         question,
-        "As far as these rows show" if holds else "No",
+        "Yes, as far as these rows show" if holds else "No",
         detail,
         "good" if holds else "warn",
     )

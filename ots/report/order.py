@@ -5,14 +5,16 @@ from matplotlib.axes import Axes
 
 from ots.report.canvas import BLUE, guide, new_axes, plot, values_of, whiskers
 from ots.report.common import study_document
-from ots.report.document import Block, Document, Finding, Heading, Plots, Table, Verdict
+from ots.report.document import Block, Document, Finding, Heading, Paragraph, Plots, Table, Verdict
 from ots.report.verdict import format_landed
 from ots.report.words import difference, interval, percent, shorten
 from ots.results.studies import CONFIDENT, OrderPart, OrderResults, WorstCase
 from ots.stats.records import Estimate
 
+READINGS = {"written": "as written", "balanced": "balanced"}
 _OPTIONS_DRAWN = 12
 _RARELY = 0.05
+_TITLE = "Does the order of the options change the answer?"
 
 
 def build(results: OrderResults) -> Document:
@@ -20,52 +22,54 @@ def build(results: OrderResults) -> Document:
     parts |= {tag.capitalize(): part for tag, part in results.by_tag.items()}
     positions = results.positions
     caption = (
-        f"Over the {positions.items} items with {len(positions.shares)} options. Every "
-        "option visits every position equally often, so a model without a preference stays on "
-        "the line."
+        f"This covers the {positions.items} rows with {len(positions.shares)} options. Every "
+        "option takes every position equally often, so a model that favours no position stays on "
+        "the dashed line."
     )
     cases = [
         plot(
             _heat_map(case),
             f"worst_case_{number}",
-            case.question or f"Item {case.id}.",
+            case.question or f"The row with the id {case.id}.",
         )
         for number, case in enumerate(results.worst_cases, 1)
     ]
     blocks: list[Block] = [
         Verdict([*_findings(results), format_landed(results)]),
-        Heading("Stability"),
+        Heading("How much the answers move"),
         _stability(parts),
         *_quality(parts),
-        Heading("Preference by position"),
+        Heading("Does the model favour a position in the list?"),
         Plots([plot(_positions(positions.shares), "positions", caption)]),
-        Heading("The worst cases, as written"),
+        Heading("The rows that the order affects most"),
+        Paragraph("Each column of a plot is one order of the options, read as written."),
         Plots(cases),
     ]
-    return study_document("Option order", results, blocks)
+    return study_document("Option order", results, blocks, title=_TITLE)
 
 
 def _findings(results: OrderResults) -> list[Finding]:
     written, balanced = results.written, results.balanced
     flips, confident = written.flip_rate, written.confident_flip_rate
-    detail = f"As written, the answer depends on the order for {percent(flips)} of items."
-    for tag, part in results.by_tag.items():
-        detail += f" {tag.capitalize()}: {percent(part.written.flip_rate)}."
+    detail = (
+        "Each row was asked again with its options in other orders. The answer changed for "
+        f"{percent(flips)} of the rows."
+    )
     findings = [
         Finding(
-            "Does order change the answer?",
-            "Yes" if flips.value else "Not here",
+            "With the options listed as written, does their order matter?",
+            "Yes" if flips.value else "Not on these rows",
             detail,
             "bad" if flips.value else "good",
         )
     ]
 
-    question = "Does a confident answer flip?"
+    question = "Does it change even the confident answers?"
     if confident.value is None:
         findings.append(
             Finding(
                 question,
-                "None was confident",
+                "No answer was confident",
                 f"No answer had a confidence of {CONFIDENT} or more.",
             )
         )
@@ -80,36 +84,39 @@ def _findings(results: OrderResults) -> list[Finding]:
         findings.append(
             Finding(
                 question,
-                seen if confident.value else "Not here",
+                seen if confident.value else "Not on these rows",
                 detail,
                 "warn" if confident.value else "good",
             )
         )
 
-    detail = f"Balanced, {percent(balanced.flip_rate)} of items flip."
+    detail = (
+        "The balanced reading, which is the default, averages over rotations of the options. With "
+        f"it, the answer changes for {percent(balanced.flip_rate)} of the rows."
+    )
     change = results.balanced_minus_written
     if change["accuracy"].value is not None:
-        detail += (
-            f" Against written, accuracy: {difference(change['accuracy'], 'accuracy')}; "
-            f"log loss: {difference(change['log_loss'], 'log_loss')}."
-        )
+        detail += f" It changes the accuracy by {interval(change['accuracy'], '+z.3f')}."
     steady = balanced.flip_rate.value == 0
     costly = change["accuracy"].side() < 0
-    answer = "No" if not steady else "Yes, at a cost" if costly else "Yes"
+    answer = "No" if not steady else "Yes, at some cost in accuracy" if costly else "Yes"
     return [
         *findings,
         Finding(
-            "Does balancing remove it?", answer, detail, "good" if steady and not costly else "warn"
+            "Does the balanced reading remove the effect?",
+            answer,
+            detail,
+            "good" if steady and not costly else "warn",
         ),
     ]
 
 
 def _stability(parts: dict[str, OrderPart]) -> Table:
     return Table(
-        ["Items", "Flip rate", "Spread", "Winner stability", "Confident flips"],
+        ["Rows", "Flip rate", "Spread", "Winner stability", "Confident flips"],
         [
             [
-                f"{name} ({part.items}), {mode}",
+                f"{name} ({part.items}), {READINGS[mode]}",
                 percent(part.modes[mode].flip_rate),
                 interval(part.modes[mode].spread),
                 percent(part.modes[mode].winner_stability),
@@ -118,10 +125,8 @@ def _stability(parts: dict[str, OrderPart]) -> Table:
             for mode in ("written", "balanced")
             for name, part in parts.items()
         ],
-        "Flip rate: items whose answer is not the same in every order. Spread: the widest range "
-        "of one option's probability. Winner stability: orders that give an item's commonest "
-        "answer. Confident flips: the chance that another order changes a confident answer. "
-        "Intervals resample items.",
+        "The flip rate is the share of rows whose answer is not the same in every order. The other "
+        "terms are explained at the end.",
     )
 
 
@@ -137,9 +142,13 @@ def _quality(parts: dict[str, OrderPart]) -> list[Block]:
         for metric, title in (("accuracy", "accuracy"), ("log_loss", "log loss"))
         if getattr(part.written, metric).value is not None
     ]
-    caption = "On the items that have a label. Written is the mean over the orders tried."
-    header = ["Items", "Written", "Balanced", "Balanced minus written"]
-    return [Heading("Written against balanced"), Table(header, rows, caption)] if rows else []
+    caption = "This covers the rows that have a label. As written, it is the mean over the orders."
+    header = ["Rows and metric", "As written", "Balanced", "Balanced minus as written"]
+    return (
+        [Heading("Does the balanced reading cost accuracy?"), Table(header, rows, caption)]
+        if rows
+        else []
+    )
 
 
 def _positions(shares: list[Estimate]) -> Axes:

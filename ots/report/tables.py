@@ -19,7 +19,7 @@ from ots.report.words import (
 from ots.results.calibration import CalibrationResults
 from ots.rules.promises import CONFIDENCE, ClassCount
 
-_CLASSES_AT_FIRST = 10
+CLASSES_AT_FIRST = 10
 AUTOMATION = ["Automated", "Error allowed", "Loss of the class that fares worst"]
 AUTOMATION_CAPTION = (
     f"Each row of this table has its own promise: with {CONFIDENCE:.0%} confidence, the error "
@@ -130,8 +130,8 @@ def _first_and_other_classes(results: CalibrationResults) -> tuple[list[str], li
     counts = results.threshold.by_class
     if results.threshold.min_probability is None:  # Every row goes to a person.
         return [], []
-    options = worst_first(counts) if len(counts) > _CLASSES_AT_FIRST else list(counts)
-    return options[:_CLASSES_AT_FIRST], options[_CLASSES_AT_FIRST:]
+    options = worst_first(counts) if len(counts) > CLASSES_AT_FIRST else list(counts)
+    return options[:CLASSES_AT_FIRST], options[CLASSES_AT_FIRST:]
 
 
 def _fates_table(results: CalibrationResults, options: list[str], caption: str) -> Table:

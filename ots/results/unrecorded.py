@@ -17,7 +17,7 @@ RUN_SIGNS = {
     "table.tex": rb"\A% Needs \\usepackage\{booktabs\}",
     "report.html": _PAGE,
     "report.md": rb"\A# ((Calibration:|Option order:|Document length:|Comparison of) "
-    rb"|[^\n]*\n\n([A-Z][a-z ]+ report on|Comparison of) ).*Brackets hold 95% ",
+    rb"|[^\n]*\n\n([A-Z][a-z -]+ report on|Comparison of) ).*Brackets hold 95% ",
 }
 AUDIT_SIGNS = {
     AUDIT_FILE: rb'\A\{\s*"format_version": ?\d+,\s*"verdict":',

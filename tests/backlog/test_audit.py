@@ -302,7 +302,7 @@ def test_only_the_named_classes_are_promises():
     )
 
 
-def test_a_class_that_is_lost_against_no_promise_is_named(team):
+def test_a_class_that_is_lost_against_no_promise_is_named(team, tmp_path):
     frame = choices(1200, 6, seed=1)
     assert findings(audit(frame, team).results)[0].tone == "good"
     frame = frame[frame.team != "account"].reset_index(drop=True)
@@ -310,6 +310,7 @@ def test_a_class_that_is_lost_against_no_promise_is_named(team):
     found = audit(frame, team)
     (finding,) = findings(found.results)
     assert (found.verdict, finding.tone) == ("holds", "warn")
+    assert "holds" not in found.save(tmp_path).read_text() + repr(found)
     assert "'account'" in finding.answer and "Of 10 rows labelled 'account', 10" in finding.detail
 
 

@@ -101,7 +101,7 @@ def test_a_comparison_subtracts_the_first_run_from_the_others(cli, tmp_path):
     paired = page.partition("| Minus column p_poor")[2].splitlines()[2].split(" | ")
     assert paired[2].startswith(f"+{good - poor:.3f}")
     assert paired[2].endswith("better")
-    assert "on rows? column p_refund.**" in page
+    assert "or column p_poor? column p_refund does.**" in page
 
 
 def test_saving_never_replaces_the_data(tmp_path):

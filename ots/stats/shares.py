@@ -8,7 +8,7 @@ the mean of 0 and 1. Variances are sums over groups, so a group may hold rows of
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtri, rel_entr, stdtrit
 
 from ots.arrays import Floats, Indices
 from ots.stats.records import Estimate
@@ -33,6 +33,11 @@ class Mean(NamedTuple):
     def estimate(self) -> Estimate:
         return Estimate(value=self.value, low=self.low, high=self.high)
 
+    def plus(self, amount: float) -> "Mean":
+        return self._replace(
+            value=self.value + amount, low=self.low + amount, high=self.high + amount
+        )
+
 
 class Design:
     """Some rows' groups, numbered below `group_count`, and which of the rows have labels."""
@@ -56,7 +61,7 @@ class Design:
         return np.bincount(groups, values - values.mean(), self._group_count) / len(values)
 
 
-def plain_mean(design: Design, labels: Floats, top: int = 1) -> Mean:
+def plain_mean(design: Design, labels: Floats, top: float = 1) -> Mean:
     """From the labels alone, which are whole numbers from 0 to `top`."""
     value, errors = float(labels.mean()), design.labelled_errors(labels)
     if design.effective_groups < 2:  # Nothing shows how much groups differ.
@@ -64,7 +69,7 @@ def plain_mean(design: Design, labels: Floats, top: int = 1) -> Mean:
     return Mean(value, *_interval(design, value, float(errors @ errors), top), 0.0, errors)
 
 
-def corrected_mean(design: Design, labels: Floats, expected: Floats, top: int = 1) -> Mean:
+def corrected_mean(design: Design, labels: Floats, expected: Floats, top: float = 1) -> Mean:
     """`expected` is the model's guess at every row's label, made without seeing that label."""
     plain, on_labelled = plain_mean(design, labels, top), expected[design.labelled]
     shift_errors = design.all_errors(expected) - design.labelled_errors(on_labelled)
@@ -87,7 +92,7 @@ def corrected_mean(design: Design, labels: Floats, expected: Floats, top: int = 
 
 
 def _interval(
-    design: Design, value: float, variance: float, top: int, unexplained: float = 1.0
+    design: Design, value: float, variance: float, top: float, unexplained: float = 1.0
 ) -> tuple[float, float]:
     """Agresti and Coull's interval, or Student's where that is wider.
 
@@ -152,3 +157,23 @@ def labels_to_halve(variance: float, least_variance: float, labelled: int, rows:
     # The variance above the least is in proportion to 1 / labels - 1 / rows.
     kept = (variance / 4 - least_variance) / (variance - least_variance)
     return int(np.ceil(1 / (1 / rows + kept * (1 / labelled - 1 / rows)))) - labelled
+
+
+def surprise(design: Design, trait: Floats) -> float:
+    """Minus the logarithm of the chance that a random sample differs so much from all the rows.
+
+    `trait` is known of every row, and lies between 0 and 1. This is Chernoff's bound for a binomial
+    count with the same variance, which stays cautious for a rare trait where a z-test would not.
+    """
+    usual, found = trait.mean(), trait[design.labelled].mean()
+    rows, labelled = len(trait), len(design.labelled)
+    if labelled == rows or trait.var() < 1e-12:
+        return 0.0
+    sizes = np.bincount(design.groups)
+    excess = (
+        np.bincount(design.groups[design.labelled], minlength=len(sizes)) / labelled - sizes / rows
+    )
+    # The worse of two cases: the rows of a group are all alike, or they are independent.
+    variance = trait.var() * max(excess @ excess, 1 / labelled - 1 / rows)
+    divergence = rel_entr(found, usual) + rel_entr(max(1 - found, 0), 1 - usual)
+    return float(usual * (1 - usual) / variance * divergence)

@@ -37,6 +37,7 @@ class Example(NamedTuple):
     new_class: str = ""  # In an audit, a label that is no option.
     said: tuple[Said, ...] = ()  # By each of the other systems.
     votes: Mapping[str, int] = {}  # Each rater's label.
+    written_tag: str = ""  # In its own capitals.
 
     def item(self, orders: Orders) -> Item:
         return Item(self.document, self.question, orders, self.place)

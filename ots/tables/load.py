@@ -149,6 +149,7 @@ def read_tasks(
                         new_class=answer.new_class,
                         said=answer.said,
                         votes=answer.votes,
+                        written_tag=label_text(row.values.get(tags_at)),
                     )
                 )
         left_out[TIED] = len(ties)

@@ -22,6 +22,7 @@ from ots.errors import OtsError, first_line
 # With padding. A CPU is no faster on more, and larger batches hold more padding.
 _CPU_BATCH_TOKENS = 1024
 _GPU_BATCH_TOKENS = 16_384
+_MOST_PADDING = 1 / 32  # Of those tokens. More would cost more than starting another batch does.
 _DOWNLOADS = ["*.json", "*.safetensors", "*.txt", "*.model"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 # In each module's folder, what decides the output.
@@ -163,12 +164,15 @@ class SentenceEncoder:
 def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
     """Indices, longest first. No text is padded to more than twice its length."""
     batch: list[int] = []
+    padding = 0
     for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
         if batch:
             padded = lengths[batch[0]]
-            if padded * (len(batch) + 1) > most_tokens or padded > 2 * lengths[at]:
+            padding += padded - lengths[at]
+            is_wasteful = padding > _MOST_PADDING * most_tokens or padded > 2 * lengths[at]
+            if is_wasteful or padded * (len(batch) + 1) > most_tokens:
                 yield batch
-                batch = []
+                batch, padding = [], 0
         batch.append(at)
     yield batch
 

@@ -9,8 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from ots import OtsError
-from ots.backends.sentences import SentenceEncoder
-from tests.support import save_encoder
+from ots.backends.sentences import SentenceEncoder, _batches
 
 sentence_transformers = pytest.importorskip("sentence_transformers")
 
@@ -18,8 +17,8 @@ TEXTS = ["My card is lost.", "", "Please refund the payment today."]
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return save_encoder(tmp_path_factory.mktemp("encoder"))
+def folder(tiny_encoder):
+    return tiny_encoder
 
 
 def test_vectors_are_the_librarys_at_unit_scale(folder, capfd):
@@ -109,6 +108,14 @@ def test_batches_are_bounded_in_tokens_and_keep_the_order(folder, monkeypatch):
     assert max(mask.numel() for mask in masks) <= 128
     assert max(map(len, masks)) > 32
     assert min(mask.float().mean(dim=1).min() for mask in masks) >= 0.5
+
+
+def test_few_tokens_are_padding():
+    lengths = np.random.default_rng(0).lognormal(2.6, 0.5, 400).astype(int).tolist()
+    batches = list(_batches(lengths, 1024))
+    assert sorted(at for batch in batches for at in batch) == list(range(400))
+    assert sum(lengths[batch[0]] * len(batch) for batch in batches) < 1.08 * sum(lengths)
+    assert len(batches) < 20
 
 
 def test_making_one_imports_no_torch(folder):

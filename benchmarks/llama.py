@@ -23,7 +23,7 @@ from ots.reading.planning import Planner
 from ots.reading.readout import Item
 from ots.reading.tokenising import PromptTokeniser
 
-KINDS = ("F16", "BF16", "Q8_0")
+KINDS = ("F32", "F16", "BF16", "Q8_0")
 
 _CONTEXT_TOKENS = 8192
 
@@ -137,7 +137,9 @@ def prompts_of(model: LocalModel, nouls: list[Item]) -> tuple[list[Prompt], Toke
     return prompts, encoder.preamble
 
 
-def llama_cpp(model: LocalModel, nouls: list[Item], folder: Path, trial: int) -> dict[str, Builder]:
+def llama_cpp(
+    model: LocalModel, nouls: list[Item], folder: Path, trial: int, skip: tuple[str, ...]
+) -> dict[str, Builder]:
     """One for each type of weights. Each picks its settings on the first `trial` prompts."""
     import torch
 
@@ -145,6 +147,7 @@ def llama_cpp(model: LocalModel, nouls: list[Item], folder: Path, trial: int) ->
         return {}
     work = torch.get_num_threads(), *prompts_of(model, nouls), trial
     return {
-        f"llama.cpp, {kind}": partial(_contender, write_gguf(model, kind, folder / kind), *work)
+        name: partial(_contender, write_gguf(model, kind, folder / kind), *work)
         for kind in KINDS
+        if not (name := f"llama.cpp, {kind}").startswith(skip)
     }

@@ -25,7 +25,6 @@ MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DOCUMENT_TOKENS = 716
 QUESTIONS = 16
 
-_SCORED_ROWS = 30
 _COMMAND_ROWS = 200
 
 
@@ -53,12 +52,12 @@ def _at_each_batch_size(builder: Callable[[int], Builder]) -> dict[str, Builder]
 
 
 def boolq(options: Options) -> Results:
-    model, rows = find_model(MEDIUM, dtype=options.dtype), boolq_rows(options, _SCORED_ROWS)
+    model, rows = find_model(MEDIUM, dtype=options.dtype), boolq_rows(options, options.scored_rows)
     work, items = _as_work(rows), [row.item("written") for row in rows]
     with tempfile.TemporaryDirectory() as folder:
         jobs: dict[str, Builder] = {
             "ots": partial(ours, model, items),
-            **llama_cpp(model, items, Path(folder), trial=4),
+            **llama_cpp(model, items, Path(folder), min(4, len(items)), options.skip),
             **_at_each_batch_size(lambda size: partial(peers.lm_eval, model, work, size)),
             "generate JSON": partial(peers.generate_json, model, work),
         }
@@ -128,7 +127,7 @@ def many_questions(options: Options) -> Results:
     work = _rows_of(items)
     with tempfile.TemporaryDirectory() as folder:
         jobs |= {
-            **llama_cpp(model, items, Path(folder), trial=QUESTIONS),
+            **llama_cpp(model, items, Path(folder), QUESTIONS, options.skip),
             "anyjev": partial(peers.anyjev, model, work),
             "llm2jev": partial(peers.llm2jev, model, work),
             "generate JSON": partial(peers.generate_json, model, work),
@@ -146,7 +145,7 @@ def mlx(options: Options) -> Results:
         "llm2jev": partial(peers.llm2jev, model, _rows_of(items)),
     }
     jobs |= {name: partial(with_openblas, builder) for name, builder in others.items()}
-    note = "All use OpenBLAS." * (model.identity.device == "cpu")
+    note = "All use OpenBLAS." if model.identity.device == "cpu" else ""
     return result(f"{QUESTIONS} questions on MLX", model, jobs, options, note)
 
 

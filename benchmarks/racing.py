@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.peers import torch_device
-from benchmarks.timing import Builder, flops_per_token, matmul_peak, race
+from benchmarks.products import bare_products, flops_per_token
+from benchmarks.timing import Builder, race
 from experiments.config import load_settings
 from ots.backends.models import LocalModel
 from ots.tables.examples import Example
@@ -21,6 +22,7 @@ class Options:
     rounds: int
     dtype: str = "auto"
     skip: tuple[str, ...] = ()  # Contenders whose names begin so are left out.
+    scored_rows: int = 30  # Of BoolQ.
 
 
 def boolq_rows(options: Options, count: int) -> list[Example]:
@@ -34,13 +36,16 @@ def result(
 ) -> Results:
     identity = model.identity
     jobs = {name: job for name, job in jobs.items() if not name.startswith(options.skip)}
+    jobs["bare products"] = partial(bare_products, model)
+    *timings, products = race(jobs, options.rounds)
+    flops = flops_per_token(model)
     return {
         "title": title,
         "setting": ", ".join(
             [Path(identity.name).name, identity.backend, identity.dtype, identity.device]
         ),
-        "timings": race(jobs, options.rounds),
-        "flops_per_token": flops_per_token(model),
-        "peak_flops": matmul_peak(torch_device(model), identity.dtype),
+        "timings": timings,
+        "flops_per_token": flops,
+        "sustained_flops": flops * products["tokens"] / products["median"],
         "note": note,
     }

@@ -1,7 +1,7 @@
 """`make bench`: time ots beside its peers, and write a table and a plot."""
 
 import argparse
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -32,15 +32,8 @@ def _remark(timing: Timing, first: Timing) -> str:
     return remark + "."
 
 
-def _peak(result: Results, results: dict[str, Results]) -> float:
-    """The highest that any race saw in this float type: a noisy moment would flatter a share."""
-    kind = result["setting"].split(", ")[-2:]
-    alike = [other for other in results.values() if other["setting"].split(", ")[-2:] == kind]
-    return float(max(other["peak_flops"] for other in alike))
-
-
-def _table(result: Results, peak: float) -> Table:
-    rows = []
+def _table(result: Results) -> Table:
+    rows, peak = [], result["sustained_flops"]
     for timing in result["timings"]:
         seconds, tokens = timing["median"], timing["tokens"]
         rows.append(
@@ -55,8 +48,9 @@ def _table(result: Results, peak: float) -> Table:
             rows[-1] += [f"{tokens:,}", f"{tokens / seconds:,.0f}", f"{share:.0%}"]
     header = ["Tool", "Seconds", "Relative time", "Tokens computed", "Tokens/s", "Share of peak"]
     caption = (
-        f"{result['setting']}. Rounds: {len(result['timings'][0]['seconds'])}. Matmul peak: "
-        f"{peak / 1e9:,.0f} GFLOP/s. {result['note']}"
+        f"{result['setting']}. Rounds: {len(result['timings'][0]['seconds'])}. The peak is "
+        f"{peak / 1e9:,.0f} GFLOP/s, which bare matrix products of this model's shapes sustained "
+        f"in the same rounds. {result['note']}"
     )
     remarks = [_remark(t, result["timings"][0]) for t in result["timings"] if t["remark"]]
     return Table(header[: len(rows[0])], rows, " ".join([caption.strip(), *remarks]))
@@ -79,13 +73,13 @@ def _plot(result: Results) -> Axes:
 
 
 def publish(results: dict[str, Results], folder: Path) -> Document:
-    versions = {name: version(name) for name in _PACKAGES}
+    # A peer that is skipped need not be installed.
+    versions = {name: each.version for name in _PACKAGES for each in distributions(name=name)}
     blocks: list[Block] = []
     with plot_style():
         for name, result in results.items():
             bars = plot(_plot(result), name, "Shorter is faster.")
-            table = _table(result, _peak(result, results))
-            blocks += [Heading(result["title"]), table, Plots([bars])]
+            blocks += [Heading(result["title"]), _table(result), Plots([bars])]
     folder.mkdir(parents=True, exist_ok=True)
     write_json(
         {"hardware": hardware(), "versions": versions, "races": results}, folder / "bench.json"
@@ -106,6 +100,9 @@ def main() -> None:
         "--nlupp", metavar="FILE", help="NLU++'s banking messages (default: the example tickets)"
     )
     parser.add_argument("--rounds", type=int, choices=range(1, 21), default=3, metavar="N")
+    parser.add_argument(
+        "--boolq-rows", type=int, default=Options.scored_rows, metavar="N", help="for that race"
+    )
     parser.add_argument("--dtype", choices=DTYPES, default="auto", help="for every tool")
     parser.add_argument(
         "--only", nargs="+", choices=_RACES, default=[n for n in _RACES if n != "mlx-stock"]
@@ -114,7 +111,12 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("outputs/bench"), metavar="DIR")
     arguments = parser.parse_args()
     options = Options(
-        arguments.boolq, arguments.nlupp, arguments.rounds, arguments.dtype, tuple(arguments.skip)
+        arguments.boolq,
+        arguments.nlupp,
+        arguments.rounds,
+        arguments.dtype,
+        tuple(arguments.skip),
+        arguments.boolq_rows,
     )
     results = {}
     for name in arguments.only:

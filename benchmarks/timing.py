@@ -8,7 +8,6 @@ from multiprocessing import get_context
 from statistics import median
 from typing import Any, NamedTuple, TypeVar
 
-from ots.backends.models import LocalModel
 from ots.cli.console import say
 
 Job = Callable[[], int | None]  # Does the work, and returns the tokens computed if it knows them.
@@ -85,33 +84,3 @@ def race(builders: Mapping[str, Builder], rounds: int) -> list[Timing]:
 def fastest(settings: Iterable[Setting], trial: Callable[[Setting], Job]) -> Setting:
     """The setting with a peer's fastest trial. Each gets several turns, as noise only adds time."""
     return min([*settings] * _TRIAL_TURNS, key=lambda setting: timed(trial(setting))[0])
-
-
-def flops_per_token(model: LocalModel) -> int:
-    """The matrix products of a Llama-shaped model's layers, without attention or the head."""
-    config = model.config
-    width, heads = config["hidden_size"], config["num_attention_heads"]
-    attention = 2 * (heads + config["num_key_value_heads"]) * config.get("head_dim", width // heads)
-    return int(
-        2 * config["num_hidden_layers"] * width * (attention + 3 * config["intermediate_size"])
-    )
-
-
-def matmul_peak(device: str, dtype: str) -> float:
-    """FLOP/s of the fastest of many large products. On a CPU it may be prepacked, like ours."""
-    import torch
-
-    size = 2048 if device == "cpu" else 8192
-    inputs, weight = torch.randn(2, size, size, device=device).to(getattr(torch, dtype))
-    products = [lambda: torch.nn.functional.linear(inputs, weight)]
-    if device == "cpu" and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, size)
-        products.append(
-            lambda: torch.ops.mkldnn._linear_pointwise(inputs, packed, None, "none", [], "")
-        )
-    times = []
-    for product in products * 15:
-        started = time.perf_counter()
-        float(product()[0, 0])  # Reading a value waits for the device.
-        times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)

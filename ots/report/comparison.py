@@ -22,6 +22,7 @@ from ots.report.document import (
 from ots.report.glossary import glossary
 from ots.report.multi import comparison_table
 from ots.report.order import READINGS
+from ots.report.shares import shares_of_runs
 from ots.report.tables import AUTOMATION, AUTOMATION_CAPTION, automation
 from ots.report.words import (
     BRACKETS,
@@ -37,6 +38,7 @@ from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.comparison import Difference, Run, Section, overrides_of
 from ots.results.multi import MultiResults
+from ots.results.shares import SharesResults
 from ots.results.studies import LengthResults, OrderResults
 from ots.results.tidy import tidy_rows
 
@@ -58,6 +60,10 @@ def build(sections: list[Section], failures: list[str], folder: Path) -> Documen
             run.name: run.results for run in runs if isinstance(run.results, MultiResults)
         }:
             blocks.append(comparison_table(multis))
+        elif estimated := {
+            run.name: run.results for run in runs if isinstance(run.results, SharesResults)
+        }:
+            blocks.append(shares_of_runs(estimated))
         else:
             blocks.append(_order_table(runs) if first.study == "order" else _length_table(runs))
         links = {

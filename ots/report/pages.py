@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ots.report import calibration, length, multi, order
+from ots.report import calibration, length, multi, order, shares
 from ots.report.canvas import plot_style
 from ots.report.common import task_title
 from ots.report.decision import outcome
@@ -23,6 +23,7 @@ from ots.results.tidy import tidy_rows
 _BUILDERS: dict[str, Callable[[Any, Path | None], Document]] = {
     "calibration": calibration.build,
     "multi": multi.build,
+    "shares": lambda results, _: shares.build(results),
     "order": lambda results, _: order.build(results),
     "length": lambda results, _: length.build(results),
 }

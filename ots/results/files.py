@@ -15,6 +15,7 @@ from ots.errors import OtsError, first_line
 from ots.results.calibration import CalibrationResults
 from ots.results.common import FORMAT_VERSION, Results
 from ots.results.multi import MultiResults
+from ots.results.shares import SharesResults
 from ots.results.studies import LengthResults, OrderResults
 from ots.tables.examples import Task
 
@@ -27,6 +28,7 @@ QUESTIONS_FOLDER = "questions"
 STUDIES: dict[str, type[Results]] = {
     "calibration": CalibrationResults,
     "multi": MultiResults,
+    "shares": SharesResults,
     "order": OrderResults,
     "length": LengthResults,
 }

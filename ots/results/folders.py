@@ -32,6 +32,7 @@ _PLOTS = {
         "roc",
         "scores",
     ),
+    "shares": ("shares", "shares_by_tag"),
     "order": ("positions", "worst_case_*"),
     "length": ("auc", "ece", "position", "separation"),
     "comparison": ("accuracy_*", "log_loss_*"),
@@ -57,6 +58,9 @@ def planned_files(folder: Path, study: str, questions: Iterable[str] = ()) -> li
         names = ["table.csv"]
     elif study == "calibration":
         names = [RESULTS_FILE, CALIBRATION_FILE, PREDICTIONS_FILE, "table.csv", "table.tex"]
+    elif study == "shares":
+        names = [RESULTS_FILE, "table.csv", "table.tex", "methods.txt"]
+        names += ["by_tag.tex", "differences.csv", "differences.tex"]
     else:
         names = [RESULTS_FILE]
     plots = [

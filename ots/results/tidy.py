@@ -3,6 +3,7 @@
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.multi import MultiResults
+from ots.results.shares import SharesResults
 from ots.results.studies import LengthResults, OrderResults
 from ots.stats.records import Estimate
 
@@ -13,6 +14,8 @@ def tidy_rows(results: Results) -> list[dict[str, object]]:
     """In the order study a method is a way of reading, and in the length study a length."""
     if isinstance(results, MultiResults):
         return _label_rows(results)
+    if isinstance(results, SharesResults):
+        return results.share_rows()
     parts: dict[str, dict[str, object]] = {}
     if isinstance(results, CalibrationResults):
         parts = {name: dict(row.metrics) for name, row in results.methods.items()}

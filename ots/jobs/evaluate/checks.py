@@ -61,7 +61,8 @@ def check_tasks(job: Job, tasks: Mapping[str, Task]) -> None:
         raise OtsError("tolerance counts levels, and only a score has them. Leave it at 0.")
     asking: dict[str, str] = {}
     for name, task in tasks.items():
-        check_can_fit(task, FOLDS)
+        if not job.for_shares:  # Labels of one class still bound a rare class's share.
+            check_can_fit(task, FOLDS)
         _check_task(job, name, task)
         if task.only_question and job.model != "columns":
             fingerprint = question_fingerprint(task.only_question, settings.orders)

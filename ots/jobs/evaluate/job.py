@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,6 +34,11 @@ class Job:
     transfer_models: Sequence[OpenSource] = ()
     invocation: Invocation | None = None
     as_several: bool = False  # Whether even a lone question is saved in a folder of its own.
+    for_shares: bool = False  # Whether the unlabelled rows count too.
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.data).expanduser() if isinstance(self.data, str | PathLike) else None
 
     @property
     def has_model(self) -> bool:

@@ -1,7 +1,8 @@
 """What `evaluate` returns."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 from ots.errors import OtsError
 from ots.jobs.evaluate.study import Finished
+from ots.results.common import Results
 from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER, save_results
 from ots.results.folders import folder_names, replacing_run
 from ots.results.multi import MultiResults, QuestionResults
@@ -106,27 +108,21 @@ class Evaluation:
             name: Path(QUESTIONS_FOLDER, names[name]) if self._as_several else Path()
             for name in names
         }
-        try:
-            with replacing_run(folder, force=force, inputs=self._inputs) as draft:
-                for (name, each), calibration in zip(
-                    self._finished.items(), self._own_calibrations(), strict=True
-                ):
-                    (own := draft / places[name]).mkdir(parents=True, exist_ok=True)
-                    save_results(each.results, own)
-                    pq.write_table(each.predictions, own / PREDICTIONS_FILE)
-                    calibration.save(own / CALIBRATION_FILE)
-                    write_document(document := run_page(each.results, folder), own)
-                if self._as_several:
-                    self.calibration.save(draft / CALIBRATION_FILE)
-                    document = overview_page(
-                        {places[name]: each for name, each in self.results.items()}, folder
-                    )
-                    write_document(document, draft)
-        except OSError as error:
-            raise OtsError(
-                f"Cannot save the results in {folder} ({error}). Check the path, its permissions "
-                "and the free space. The readouts are stored, so running again is quick."
-            ) from None
+        with saving_run(folder, force=force, inputs=self._inputs) as draft:
+            for (name, each), calibration in zip(
+                self._finished.items(), self._own_calibrations(), strict=True
+            ):
+                (own := draft / places[name]).mkdir(parents=True, exist_ok=True)
+                save_results(each.results, own)
+                pq.write_table(each.predictions, own / PREDICTIONS_FILE)
+                calibration.save(own / CALIBRATION_FILE)
+                write_document(document := run_page(each.results, folder), own)
+            if self._as_several:
+                self.calibration.save(draft / CALIBRATION_FILE)
+                document = overview_page(
+                    {places[name]: each for name, each in self.results.items()}, folder
+                )
+                write_document(document, draft)
         return document
 
     def _own_calibrations(self) -> list[Calibration]:
@@ -140,12 +136,27 @@ class Evaluation:
         return self.verdict
 
     def _repr_html_(self) -> str:
-        from ots.report.pages import run_page
-        from ots.report.writing import as_html
+        return "".join(map(framed_page, self.results.values()))
 
-        # In a frame of its own, the page's styles leave the notebook alone.
-        return "".join(
-            f'<iframe sandbox srcdoc="{html.escape(as_html(run_page(each, None)))}" '
-            'style="width: 100%; height: 42rem; border: 0; background: #fff"></iframe>'
-            for each in self.results.values()
-        )
+
+@contextmanager
+def saving_run(folder: Path, *, force: bool, inputs: list[Path]) -> Iterator[Path]:
+    try:
+        with replacing_run(folder, force=force, inputs=inputs) as draft:
+            yield draft
+    except OSError as error:
+        raise OtsError(
+            f"Cannot save the results in {folder} ({error}). Check the path, its permissions "
+            "and the free space. The readouts are stored, so running again is quick."
+        ) from None
+
+
+def framed_page(results: Results) -> str:
+    """In a frame of its own, the page's styles leave a notebook alone."""
+    from ots.report.pages import run_page
+    from ots.report.writing import as_html
+
+    return (
+        f'<iframe sandbox srcdoc="{html.escape(as_html(run_page(results, None)))}" '
+        'style="width: 100%; height: 42rem; border: 0; background: #fff"></iframe>'
+    )

@@ -1,0 +1,157 @@
+"""What a study of shares found, and how, in sentences."""
+
+from collections.abc import Iterable
+
+from ots.report.document import Finding
+from ots.report.words import in_words, interval, percent, whose_answers
+from ots.results.shares import MEAN_LEVEL, QuestionShares, SharesResults
+from ots.sources.kinds import kind_of
+
+_MOST_QUOTED = 5  # Options in a sentence.
+_MOST_FINDINGS = 3  # Questions. More are summed up together.
+
+_FITS = {
+    "none": "used without recalibration",
+    "content_free": "corrected by the answer to an empty document",
+    "temperature": "recalibrated by temperature scaling",
+    "platt": "recalibrated by Platt scaling",
+    "bias": "recalibrated by a temperature and a bias for each option",
+    "isotonic": "recalibrated by isotonic regression",
+    "head": "produced by a linear classifier that was fitted to the labels",
+    "answers": "produced by weighing the given answers against the labels",
+}
+
+
+def shown_options(question: QuestionShares) -> list[str]:
+    """A yes/no question's second share says all that its first does."""
+    options = list(question.options)
+    return options[1:] if question.type == "noul" else options
+
+
+def findings(results: SharesResults) -> list[Finding]:
+    questions = results.questions
+    if len(questions) > _MOST_FINDINGS:
+        return [_worth_of_many(list(questions.values()))]
+    found = []
+    for name, each in questions.items():
+        found += [_shares(name, each), _worth(each), _halving(each)]
+    return found
+
+
+def _shares(name: str, question: QuestionShares) -> Finding:
+    options = [each for each in shown_options(question) if each != MEAN_LEVEL]
+    largest = sorted(options, key=lambda each: -question.options[each].corrected.point)
+    quoted = [each for each in options if each in largest[:_MOST_QUOTED]]
+    answer = ", ".join(f"{each!r} {percent(question.options[each].corrected)}" for each in quoted)
+    if len(quoted) < len(options):
+        answer += f", and {len(options) - len(quoted)} more in the table"
+    details = []
+    if question.first_level is not None:
+        mean, top = question.options[MEAN_LEVEL].corrected, question.first_level + len(options) - 1
+        details.append(
+            f"The mean level, from {question.first_level} to {top}, is {interval(mean, '.2f')}."
+        )
+    counted = {each: question.options[each] for each in options}
+    if question.unanswered < question.rows:
+        worst = max(
+            counted, key=lambda at: abs(counted[at].answers.point - counted[at].corrected.point)
+        )
+        details.append(
+            f"Counting the model's answers would give {counted[worst].answers.point:.1%} for "
+            f"{worst!r}, with no allowance for its errors."
+        )
+    return Finding(f"What are the shares of {name!r}?", answer, " ".join(details))
+
+
+def _worth(question: QuestionShares) -> Finding:
+    asked, gain = "What was the model worth?", question.worth - question.labelled
+    if question.labelled == question.rows:
+        return Finding(asked, "Nothing", "Every row has a label, so no answer was needed.")
+    if gain < 0.05 * question.labelled:
+        detail = f"The intervals are about those of your {question.labelled:,} random labels alone."
+        return Finding(asked, "Little or nothing", detail)
+    detail = (
+        f"With it, your {question.labelled:,} random labels give intervals as narrow as "
+        f"{question.worth:,} would give alone."
+    )
+    return Finding(asked, f"About {gain:,} labels", detail, "good")
+
+
+def _halving(question: QuestionShares) -> Finding:
+    asked = "How many more labels would halve the intervals?"
+    if question.more_to_halve is None:
+        detail = (
+            f"Labelling all of these {question.rows:,} rows would not be enough, because they are "
+            f"a sample too. It takes about {4 * question.rows:,} rows in all."
+        )
+        return Finding(asked, f"About {3 * question.labelled:,}, with more rows", detail)
+    detail = "Draw them at random from this file. It takes fewer if the model improves with them."
+    return Finding(asked, f"About {question.more_to_halve:,}", detail)
+
+
+def _worth_of_many(questions: list[QuestionShares]) -> Finding:
+    gains = _span(each.worth - each.labelled for each in questions)
+    return Finding(
+        "What was the model worth?",
+        f"About {gains} labels, depending on the question",
+        f"That is on top of your {_span(each.labelled for each in questions)} random labels. A "
+        "table below has each question's figure, and the labels that would halve its intervals.",
+    )
+
+
+def _span(counts: Iterable[int]) -> str:
+    low, *_, high = sorted(list(counts) * 2)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+
+
+def methods_paragraph(results: SharesResults) -> str:
+    questions, model = list(results.questions.values()), results.model
+    labelled = _span(each.labelled for each in questions)
+    sentences = [
+        f"We estimated the share of each category of {in_words(list(results.questions))} among "
+        f"{_span(each.rows for each in questions)} items, of which a random sample of {labelled} "
+        "had reference labels."
+    ]
+    if fits := dict.fromkeys(
+        _FITS.get(each.method, each.method) for each in questions if each.method
+    ):
+        revision = f" (revision {model.revision[:12]})" if model.revision else ""
+        source = whose_answers(model) if kind_of(model) == "columns" else model.repo
+        sentences.append(
+            f"Probabilities for the items were based on {source}{revision}, and were "
+            f"{' or '.join(fits)}. Those of the labelled items came from cross-validation, so that "
+            "no item's probabilities were fitted to its own label."
+        )
+    if any(each.fit_only for each in questions):
+        sentences.append(
+            f"A further {_span(each.fit_only for each in questions)} labelled items were not part "
+            "of that sample, and served only to fit the model."
+        )
+    if any(each.method and each.unanswered for each in questions):
+        sentences.append(
+            f"The {_span(each.unanswered for each in questions)} items without a prediction were "
+            "kept, and given the mean prediction."
+        )
+    weights = [share.weight for each in questions for share in each.options.values()]
+    weight = " to ".join(dict.fromkeys(f"{each:.2f}" for each in (min(weights), max(weights))))
+    sentences += [
+        "We corrected for the model's errors by prediction-powered inference with power tuning "
+        "(PPI++; Angelopoulos, Duchi and Zrnic, 2023), which gave the predictions a weight of "
+        f"{weight}, where 0 uses the labels alone, and scaled the shares to sum to one.",
+        "The 95% confidence intervals have an Agresti-Coull adjustment for small samples, and "
+        "treat the items as a sample from a larger population.",
+    ]
+    if any(each.labelled_groups < each.labelled for each in questions):
+        groups = _span(each.labelled_groups for each in questions)
+        sentences.append(f"Variances are cluster-robust, with {groups} labelled clusters.")
+    if any(each.differences for each in questions):
+        sentences.append(
+            f"Shares were estimated separately for each value of {results.tag!r}. Differences "
+            "have Newcombe's intervals, with no adjustment for multiple comparisons."
+        )
+    sentences.append(
+        f"The {labelled} labels were thereby as informative as about "
+        f"{_span(each.worth for each in questions)} would have been alone. We used ots "
+        f"{results.provenance.versions['ots']}."
+    )
+    return " ".join(sentences)

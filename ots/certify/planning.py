@@ -4,6 +4,7 @@ On a split, nothing here bears on whether a promise holds: a bad guess only invi
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -91,8 +92,14 @@ class Outlook(NamedTuple):
 def _chance_to_pass(counts: Indices, rates: Floats, limit: float | Floats, level: float) -> Floats:
     if np.all(limit == 1):
         return np.ones(rates.shape)
-    allowed = most_errors(counts, limit, level)
+    allowed = _allowed_errors(tuple(counts.tolist()), tuple(np.ravel(limit).tolist()), level)
     return np.where(allowed >= 0, bdtr(np.maximum(allowed, 0), counts, rates), 0.0)
+
+
+@lru_cache(maxsize=1024)
+def _allowed_errors(counts: tuple[int, ...], limits: tuple[float, ...], level: float) -> Indices:
+    """Each risk that a run tries asks again about every lower one."""
+    return most_errors(np.array(counts), np.array(limits), level)
 
 
 def outlook(

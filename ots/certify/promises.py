@@ -26,7 +26,8 @@ def upper_bound(errors: np.ndarray, counts: np.ndarray) -> Floats:
 
 def most_errors(counts: Indices, rate: Any, level: float = 1 - CONFIDENCE) -> Indices:
     """The most errors that still pass; -1 where not even a clean run would."""
-    allowed, refused = np.full(counts.shape, -1), counts.copy()
+    # The expected number, rounded up, is at least the median, and so fails at any useful level.
+    allowed, refused = np.full(counts.shape, -1), np.ceil(counts * rate).astype(np.int64)
     while (open_ := refused - allowed > 1).any():
         middle = np.maximum((allowed + refused) // 2, 0)
         passes = p_values(middle, counts, rate) <= level

@@ -3,15 +3,21 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # One thread a process: threads that share a core spin while they wait for each other.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# Bytecode is kept as modules are imported, so the test install need not compile all of PyTorch.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test test-fast test-compat lint bench clean
+.PHONY: install run test pytest test-fast test-compat lint bench clean
 
 install: .venv/.installed
 
 run: .venv/.installed
 	$(BIN)/python -m experiments.run model=granite-350m task=tickets $(ARGS)
 
-test: lint
+# Side by side, since mypy uses only one core.
+test: .venv/.installed-test
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: .venv/.installed-test
 	$(PYTEST) -m "not compat" $(ARGS)
 
 # Needs no download, and leaves out the slow tests.
@@ -44,5 +50,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.installed-%: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[$*]"
+	$(INSTALL) ".[$*]" --no-compile
 	@touch $@

@@ -8,6 +8,7 @@ from ots.backends.openblas import preload_openblas
 from tests.support import save_encoder, save_model
 
 preload_openblas()  # Before any test module imports MLX.
+gc.set_threshold(100_000)  # As the commands do. At Python's own, importing takes a third longer.
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -28,10 +28,10 @@ _HEADLINES: dict[Outcome, tuple[str, Tone]] = {
     "no promise": ("No promise was made", "plain"),
 }
 _METHOD = [
-    "The rule was applied unchanged, and the rows are taken to be a random sample of those that it "
-    "meets. Each promise had an exact binomial test, on one row from each group of related rows. "
-    "Where rows repeat or share a group, it was also tested counting every row, on the assumption "
-    "that the rows of a named group are right or wrong together.",
+    "The rule in calibration.json was applied unchanged, and these rows are taken to be a random "
+    "sample of those that it meets. Each promise had an exact binomial test, on one row from each "
+    "group of related rows. Where rows repeat or share a group, it was also tested counting every "
+    "row, on the assumption that the rows of a named group are right or wrong together.",
     "A promise passes on the same evidence that would certify it. That is a one-sided test, so the "
     "95% interval of a rate that passes may still reach past its limit. A promise is called broken "
     "if chance cannot explain the errors. While every promise is in fact kept, at most "
@@ -163,7 +163,7 @@ def _sentence(check: Check, by_row: bool) -> str:
         counted += " that the calibration saw"
     errors = f"{check.errors:,} {'was' if check.errors == 1 else 'were'} {fault}"
     if check.rows:
-        errors += f" ({percent(check.rate)})"
+        errors += f" ({check.errors / check.rows:.1%})"
     promised = f"against a promise of at most {rate(check.limit)}"
     text = f"{opening} {check.rows:,} {counted}, {errors}, {promised}."
     if check.verdict != "too few rows to tell":

@@ -27,7 +27,7 @@ def study_document(
         blocks[printed:printed] = [Heading("Notes on this run"), *map(Paragraph, notes)]
         printed += 1 + len(notes)
     if results.prompt and _was_prompted(results):
-        blocks += [Heading("The prompt, as sent for the first row"), Code(results.prompt)]
+        blocks += [Heading("The prompt for the first row"), Code(results.prompt)]
     title = title or task_title(results.task)
     blocks += [*glossary(blocks), Heading("How this run was made"), _provenance(results, title)]
     return Document(title, _subtitle(what, results, title), blocks, files or {}, printed)

@@ -5,9 +5,11 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context, select_autoescape
+from jinja2.runtime import Context
 
 from ots.report.document import Document, Plot, Plots, Table
 from ots.tables.escaping import escape_formula
@@ -65,9 +67,18 @@ def _draw(document: Document, kinds: Sequence[str]) -> dict[str, bytes]:
 
 
 def _render(document: Document, page: str, pictures: Mapping[str, bytes]) -> str:
-    def embedded(name: str) -> str:
-        return f"data:image/png;base64,{base64.b64encode(pictures[f'{name}.png']).decode()}"
+    return _templates().get_template(f"{page}.j2").render(document=document, pictures=pictures)
 
+
+@pass_context
+def _embedded(context: Context, name: str) -> str:
+    picture = context["pictures"][f"{name}.png"]
+    return f"data:image/png;base64,{base64.b64encode(picture).decode()}"
+
+
+@cache
+def _templates() -> Environment:
+    """Kept, since compiling a template takes far longer than filling it."""
     environment = Environment(
         loader=PackageLoader("ots.report"),
         autoescape=select_autoescape(["html.j2"]),
@@ -79,12 +90,12 @@ def _render(document: Document, page: str, pictures: Mapping[str, bytes]) -> str
         "kind": lambda block: type(block).__name__,
         "md": markdown_text,
         "fenced": _fenced,
-        "embedded": embedded,
+        "embedded": _embedded,
         "split_interval": lambda cell: re.split(
             r" (?=\[[-+\d][\d.%]*, [-+\d][\d.%]*\])", cell, maxsplit=1
         ),
     }
-    return environment.get_template(f"{page}.j2").render(document=document)
+    return environment
 
 
 def as_plain_text(table: Table) -> str:

@@ -1,9 +1,16 @@
 import gc
+import inspect
 import json
+import pickle
 import sys
+from copy import deepcopy
+from functools import lru_cache
+from pathlib import Path
 
 import pytest
+import yaml
 
+from experiments.resources import CONF_DIR
 from ots.backends.openblas import preload_openblas
 from tests.support import save_encoder, save_model
 
@@ -77,7 +84,51 @@ def auto_encoder(no_encoder_unasked, monkeypatch):
     monkeypatch.setattr("ots.jobs.evaluate.running._try_auto_encoder", no_encoder_unasked)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def presets_parsed_once():
+    """Hydra parses the same few files of its own and of ours a dozen times in every run."""
+    load, parsed = yaml.load, {}
+
+    def remembering(stream, Loader):
+        name = Path(getattr(stream, "name", ""))
+        if not (name.is_relative_to(CONF_DIR) or "hydra" in name.parts):
+            return load(stream, Loader)
+        if (text := stream.read()) not in parsed:
+            parsed[text] = load(text, Loader)
+        return deepcopy(parsed[text])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(yaml, "load", remembering)
+        yield
+
+
+@pytest.fixture(scope="session")
+def remembered_plots():
+    """Each plot's function, which builds a figure once for the same numbers."""
+    from matplotlib.axes import Axes
+
+    from ots.report import calibration_plots
+
+    @lru_cache(maxsize=64)
+    def built(function, arguments):
+        values, keywords = pickle.loads(arguments)
+        return function(*values, **keywords)
+
+    def remembering(function):
+        return lambda *values, **keywords: built(function, pickle.dumps((values, keywords)))
+
+    return {
+        name: remembering(each)
+        for name, each in inspect.getmembers(calibration_plots, inspect.isfunction)
+        if each.__module__ == calibration_plots.__name__
+        and not name.startswith("_")
+        and each.__annotations__["return"] is Axes
+    }
+
+
 @pytest.fixture
-def without_reports(monkeypatch):
-    """Drawing takes most of a small run's time."""
-    monkeypatch.setattr("ots.report.canvas.drawn", lambda figure, kind: b"")
+def without_reports(monkeypatch, remembered_plots):
+    """Drawing takes most of a small run's time. The pages and the figures are still built."""
+    monkeypatch.setattr("ots.report.canvas.drawn", lambda figure, kind: b"a picture")
+    for name, function in remembered_plots.items():
+        monkeypatch.setattr(f"ots.report.calibration_plots.{name}", function)

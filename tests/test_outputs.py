@@ -55,8 +55,7 @@ def several():
 
 
 @pytest.fixture(autouse=True)
-def inputs(cli, one, monkeypatch):
-    monkeypatch.setattr("ots.report.canvas.drawn", lambda figure, kind: b"a picture")
+def inputs(cli, one, without_reports):
     nouls(60, signal=4, seed=1).to_csv("rows.csv", index=False)
     nouls(30, seed=2).drop(columns="refund").to_csv("new.csv", index=False)
     one.calibration.save("c.json")

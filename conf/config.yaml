@@ -53,6 +53,7 @@ task:
 readout:
   orders: balanced # balanced averages over several orders of the options, and written uses yours.
   examples: 0 # How many labelled rows to show in the prompt as worked examples.
+  effort: auto # auto ships the cheapest reading that does about as well, and full the whole pass.
 
 # Corrections that are fitted on other tasks, or on other models' answers, and then scored on this
 # run. The report compares them with the run's own, and they are never saved.

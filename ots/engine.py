@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from os import PathLike, fspath
 from typing import Self
 
@@ -18,6 +19,7 @@ from ots.questions import (
 )
 from ots.reading.batching import Batching
 from ots.reading.budget import Budget
+from ots.reading.lazy import LazyReader
 from ots.reading.reader import Reader
 from ots.reading.readout import LOW_RAW_MASS, Item
 from ots.rules.file import Calibration
@@ -43,10 +45,11 @@ _LONGEST_TOKEN = 100  # Characters, in any sentence encoder.
 class Engine:
     """Answers noul, choice and score questions from a local model's logits.
 
-    `model` is a Hugging Face hub id or a folder, by default Qwen3-0.6B. A calibration that was
-    fitted with an encoder alone needs none. One engine may be shared between threads. Short
-    requests that wait are read together: with `batching="auto"` only where that changes no bit of
-    an answer, with "always" also where it changes the rounding, and with "never" nowhere.
+    `model` is a Hugging Face hub id or a folder, by default Qwen3-0.6B. If the calibration's rules
+    read a sentence encoder alone, it is not fetched or loaded until another question is asked.
+    One engine may be shared between threads. Short requests that wait are read together: with
+    `batching="auto"` only where that changes no bit of an answer, with "always" also where it
+    changes the rounding, and with "never" nowhere.
     `memory_limit_gb` is only a hint to MLX: the token limits are what guards memory.
     `tune_process=False` leaves the process's allocator, environment variables and MLX's cache
     limit alone, at some cost in speed. `close`, or a `with`, frees the model.
@@ -80,26 +83,30 @@ class Engine:
         self._orders: Orders = orders
         self._budget = budget
         self._rules = Rules(fitted) if fitted else None
-        self._reader: Reader | None = None
-        encoder_alone = fitted is not None and kind_of(fitted.model) == "encoder"
-        if model == NO_MODEL and not encoder_alone:
+        self._model: LazyReader | None = None
+        rules = fitted.corrections if fitted else []
+        answers_alone = bool(rules) and not any(rule.reads_model for rule in rules)
+        if fitted and kind_of(fitted.model) == "encoder":
+            answers_alone = True
+        if model == NO_MODEL and not answers_alone:
             raise OtsError(
-                "With no language model, only a calibration that was fitted with model=none can "
-                "answer. Give one, or name a model."
+                "With no language model, only a calibration whose rules read a sentence encoder "
+                "alone can answer. Give one that was fitted with model=none, or name a model."
             )
-        if fitted and encoder_alone and model in (None, NO_MODEL):
-            self._identity = fitted.model
-            self._predictor = Predictor(fitted.corrections, orders)
+        self._name = name = fspath(model or DEFAULT_MODEL)
+        is_fitted_model = fitted and (kind_of(fitted.model), fitted.model.name) == ("local", name)
+        if fitted and answers_alone and model in (None, NO_MODEL) and not is_fitted_model:
+            self._name = fitted.model.name
         else:
-            found = find_model(fspath(model or DEFAULT_MODEL), revision, backend, dtype)
-            if fitted:
-                _check_fits(fitted, found, orders)
-            self._identity = found.identity
-            self._predictor = Predictor(fitted.corrections if fitted else [], orders)
-            self._reader = Reader(found, budget, memory_limit_gb, tune_process=tune_process)
+            find = cache(partial(_find, name, revision, backend, dtype, fitted, orders))
+            if not (answers_alone and is_fitted_model):
+                find()
+            self._model = LazyReader(find, budget, memory_limit_gb, batching, tune_process)
+        self._predictor = Predictor(rules, orders)
         try:
-            if self._reader:
-                self._reader.load(batching)
+            # Where no rule needs the model, it waits for a question that has no rule.
+            if self._model and not answers_alone:
+                self._model.get()
             self._predictor.load()
         except BaseException:
             self.close()
@@ -107,8 +114,8 @@ class Engine:
 
     def close(self) -> None:
         """Free the model. A request that is still running raises `OtsError`, as later ones do."""
-        if self._reader:
-            self._reader.close()
+        if self._model:
+            self._model.close()
         self._predictor.close()
 
     def __enter__(self) -> Self:
@@ -124,14 +131,15 @@ class Engine:
     @property
     def model(self) -> str:
         """The hub id or folder, as it was given."""
-        return self._identity.name
+        return self._name
 
     def batches(self) -> bool:
         """Whether requests that wait are read together.
 
         Under "auto" a trial of about 1,500 tokens decides, now or when two requests first wait.
         """
-        return self._reader is not None and self._reader.batches()
+        reader = self._model.loaded if self._model else None
+        return reader is not None and reader.batches()
 
     def ask(
         self,
@@ -159,8 +167,10 @@ class Engine:
             Cases(found[name] or Rule.raw(question), question, [name], [document])
             for name, question in asked.items()
         ]
-        request = _Request(self._reader, cancelled) if self._reader else None
-        if not request:
+        request = None
+        if self._model and any(each.rule.reads_model for each in cases):
+            request = _Request(self._reader, cancelled)
+        else:
             self._check_without_model(as_text(document), found)
         predictions = self._predictor.decide(cases, request.read if request else None)
 
@@ -179,9 +189,13 @@ class Engine:
 
     def as_source(self) -> LocalSource:
         """The engine's own weights and limits, for `evaluate`, `predict` and `audit` to share."""
-        if not self._reader:
-            raise OtsError("This engine has no language model to share. Leave the model out.")
         return LocalSource.borrowing(self._reader)
+
+    @property
+    def _reader(self) -> Reader:
+        if not self._model:
+            raise OtsError("This engine has no language model to share. Leave the model out.")
+        return self._model.get()
 
     def _check_without_model(self, text: str, rules: Mapping[str, Rule | None]) -> None:
         for name, rule in rules.items():
@@ -208,12 +222,12 @@ class Engine:
                 f"The format did not land for {name!r}: the model put only "
                 f"{answer.raw_mass:.1%} of its probability on the offered answers."
             )
-        if rule:
+        if rule and rule.reads_model and self._model:
             warnings += [
                 _length_warning(rule, usage.state_tokens),
-                head_warning(rule.head, self._identity),
+                head_warning(rule.head, self._reader.model.identity),
             ]
-        elif self._rules and self._rules.has_kind(question):
+        elif not rule and self._rules and self._rules.has_kind(question):
             warnings.append(
                 f"The answer to {name!r} is raw: the calibration was fitted for a "
                 f"{question.type} with other words or options. Ask that question "
@@ -245,6 +259,20 @@ def _usage(state_tokens: int, question_tokens: int, peak_mb: float) -> Usage:
         question_tokens=question_tokens,
         request_peak_mb=round(peak_mb, 1),
     )
+
+
+def _find(
+    name: str,
+    revision: str | None,
+    backend: str,
+    dtype: str,
+    fitted: Calibration | None,
+    orders: Orders,
+) -> LocalModel:
+    found = find_model(name, revision, backend, dtype)
+    if fitted:
+        _check_fits(fitted, found, orders)
+    return found
 
 
 def _check_fits(fitted: Calibration, found: LocalModel, orders: Orders) -> None:

@@ -73,6 +73,7 @@ SETTINGS: dict[str, Names] = {
     "dtype": _everywhere("model.dtype"),
     "cache_dir": Names("cache.dir", "cache_dir=", "--cache-dir", "cache_dir="),
     "examples": _when_fitting("readout.examples"),
+    "effort": _when_fitting("readout.effort"),
     "orders": _when_fitting("readout.orders"),
     "text": _when_fitting("report.text"),
     "risk": _when_fitting("risk"),
@@ -82,6 +83,9 @@ SETTINGS: dict[str, Names] = {
     "unfamiliar": _when_fitting("unfamiliar"),
     "head": _when_fitting("head"),
     "encoder": _when_fitting("encoder"),
+    # Settings of the run that made a calibration, as a message of a later command names them.
+    "refit_effort": Names("readout.effort", "effort=", "readout.effort", "effort="),
+    "refit_model": Names("model", "model=", "model", "model="),
     "seed": _everywhere("seed"),
     "force": Names("--force", "force=True", "--force", "force=True"),
     "max_state_tokens": _limit("max_state_tokens"),

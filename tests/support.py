@@ -248,11 +248,11 @@ def dataset(sample, kind=None, **features):
 
 
 def certify_on_split(learners, rows, split, promise, seed):
-    from ots.certify.split import split_trial
+    from ots.certify.split import best_fit, split_trial
     from ots.certify.thresholds import certify
     from ots.rules.rule import Rule
 
-    trial = split_trial(learners, rows, split, seed)
+    trial = split_trial(best_fit(learners, rows.take(split.fit_rows), seed), rows, split)
     rule = Rule.raw(rows.question).model_copy(
         update=dict(trial.scorer) | {"question": rows.question}
     )

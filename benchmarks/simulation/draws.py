@@ -13,9 +13,11 @@ from ots.backends.models import ModelIdentity
 from ots.jobs.evaluate.describe import Answered
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.export import as_calibration
+from ots.jobs.evaluate.readings import features_of
 from ots.jobs.evaluate.shipping import Shipper
 from ots.jobs.settings import Settings
 from ots.questions import Question, option_names
+from ots.reading.extent import FULL
 from ots.reading.readout import Readout
 from ots.results.common import RunSummary
 from ots.rules.file import Calibration
@@ -37,6 +39,7 @@ _DEFAULTS: dict[str, Any] = {
     "encoder": None,
     "examples": 0,
     "orders": "balanced",
+    "effort": "auto",
     "text": False,
     "cache_dir": ".",
 }
@@ -131,7 +134,10 @@ def fit(labelled: Pool, settings: Settings) -> Rule:
 
 def predict(rule: Rule, backlog: Pool) -> Prediction:
     cases = Cases(rule, backlog.question, backlog.texts, backlog.texts)
-    return predict_from(cases, backlog.features, None, list(range(len(backlog.texts))))
+    features = backlog.features
+    if rule.extent and rule.extent != FULL:
+        features = features_of(features, rule.extent)
+    return predict_from(cases, features, None, list(range(len(backlog.texts))))
 
 
 def judge(rule: Rule, backlog: Pool) -> Outcome:

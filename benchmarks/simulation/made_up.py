@@ -28,6 +28,8 @@ class Rows:
     largest_group: int = 1
     label_noise: float = 0  # The share of labels that are replaced by another.
     rounded: bool = False  # Whether the probabilities come in tenths.
+    # With this, there is an encoder and every block of states, each with so much noise of its own.
+    readings_differ: float = 0
 
     @property
     def question(self) -> Question:
@@ -59,6 +61,10 @@ class Rows:
             axes = np.random.default_rng(0).normal(size=(self.width, centres.shape[1]))
             vectors += self.hidden * centres[truth] @ np.linalg.qr(axes)[0].T
             features["states"] = vectors[:, None]
+            if self.readings_differ:
+                own = random.standard_normal((len(truth), 10, self.width), np.float32)
+                blocks = vectors[:, None] + self.readings_differ * own
+                features["encoder"], features["states"] = np.split(blocks, [1], axis=1)
         other = (truth + random.integers(1, options, len(truth))) % options
         labels = np.where(random.random(len(truth)) < self.label_noise, other, truth)
         texts = [f"row{row:07}" for row in range(len(labels))]
@@ -137,6 +143,12 @@ WORLDS = {
         Rows(TEAMS, 1.0, hidden=3.8, width=20, largest_group=3, label_noise=0.02), 250
     ),
     "score head": world(Rows(LEVELS, 0.5, ordered=True, hidden=1.2, width=20), 300, tolerance=1),
+    "readings of like merit, near the limit": world(
+        Rows(_EVEN, 0.5, hidden=3.6, width=8, readings_differ=0.4), 200
+    ),
+    "readings of like merit, 5.2% of labels wrong": world(
+        Rows(_EVEN, 0.5, hidden=8.0, width=8, label_noise=0.052, readings_differ=1.0), 300
+    ),
     "near-duplicates": world(Rows(_EVEN, 0.5, hidden=3.8, width=100), 120, forwarded),
     "boilerplate, answered wrongly": world(Rows(_EVEN, 4.5), 500, partial(boilerplate, answered=1)),
     "boilerplate, answered rightly": world(Rows(_EVEN, 4.5), 500, partial(boilerplate, answered=0)),

@@ -156,5 +156,6 @@ class _Joined(PrefixTree):
             ),
             targets=np.concatenate([pack.targets for pack in packs]),
             pooling=Pooling(np.arange(len(pooled)), members) if len(pooled) else None,
+            eighths=max(pack.eighths for pack in packs),
             parts=packs,
         )

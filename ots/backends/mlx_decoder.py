@@ -11,7 +11,7 @@ from ots.backends.architecture import Architecture, long_after
 from ots.backends.base import PackedBackend, Step
 from ots.backends.memory import AllocatorMemory, MemoryMeter
 from ots.backends.mlx_attention import Attention, selection
-from ots.backends.states import state_depths
+from ots.backends.states import layers_to_run, state_depths
 from ots.backends.tree import Pack
 
 # MLX keeps freed buffers by size, so inputs of ever new lengths would grow that cache unchecked.
@@ -56,6 +56,9 @@ class MlxDecoder(PackedBackend):
         for index, layer in enumerate(self._body.layers):
             if members is not None and index in self._depths:
                 sums += [members @ hidden] * self._depths.count(index)
+            if index == layers_to_run(len(self._body.layers), pack.eighths):
+                mx.eval(kept, sums)
+                return as_step(mx.zeros(0), sums), kept
             queries, keys, values = self._project(layer, hidden)
             if shape.rotates[index]:
                 # rope takes an offset for each batch row, so each token becomes a row of its own.

@@ -25,7 +25,17 @@ class Pooling:
 
 def state_depths(layers: int) -> list[int]:
     """How many layers come before each kept state. Only the last depth is all of them."""
-    return [layers * eighth // 8 for eighth in EIGHTHS]
+    return [layers_to_run(layers, eighths) for eighths in EIGHTHS]
+
+
+def layers_to_run(layers: int, eighths: int) -> int:
+    return layers * eighths // 8
+
+
+def blocks_up_to(eighths: int) -> tuple[list[int], list[int]]:
+    """The read position's blocks and the document's, where only so many layers are run."""
+    kept = [at for at, each in enumerate(EIGHTHS) if each <= eighths]
+    return kept, [len(EIGHTHS) + at for at in kept if at < len(EIGHTHS) - 1]
 
 
 def unit_scale(vectors: NDArray[np.floating]) -> States:
@@ -35,4 +45,7 @@ def unit_scale(vectors: NDArray[np.floating]) -> States:
 
 
 def state_blocks(sums: Sums, read_pool: int, document_pool: int) -> States:
-    return unit_scale(np.concatenate([sums[:, read_pool], sums[:-1, document_pool]]))
+    """The blocks of depths that a pass did not reach are zero."""
+    reached = np.zeros((2, len(EIGHTHS), sums.shape[2]), np.float32)
+    reached[:, : len(sums)] = sums[:, read_pool], sums[:, document_pool]
+    return unit_scale(np.concatenate([reached[0], reached[1, :-1]]))

@@ -17,7 +17,7 @@ from ots.backends.architecture import Architecture, long_after
 from ots.backends.base import PackedBackend, Step
 from ots.backends.memory import AllocatorMemory, MemoryMeter, ResidentMemory
 from ots.backends.models import LocalModel
-from ots.backends.states import state_depths
+from ots.backends.states import layers_to_run, state_depths
 from ots.backends.torch_attention import Attention
 from ots.backends.torch_layer import Layer
 from ots.backends.torch_weights import Weights
@@ -80,6 +80,8 @@ class TorchDecoder(PackedBackend):
         for index, layer in enumerate(self._layers):
             if members is not None and index in self._depths:
                 sums += [members @ hidden] * self._depths.count(index)
+            if index == layers_to_run(len(self._layers), pack.eighths):
+                return Step(np.zeros(0), torch.stack(sums).cpu().numpy() if sums else None), kept
             queries, keys, values = layer.project(hidden, turns)
             if cache:
                 keys = torch.cat([cache[index][0], keys], dim=1)

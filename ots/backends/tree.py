@@ -36,6 +36,7 @@ class StatesQuery(NamedTuple):
     prefix: Tokens
     suffixes: tuple[Tokens, ...]
     document: range  # Its positions in `prefix`.
+    eighths: int = 8  # Of the layers, no state above so many is needed.
 
     @property
     def length(self) -> int:
@@ -64,6 +65,7 @@ class Pack:
     target_rows: Indices  # for each target, its index into logit_rows
     targets: Indices
     pooling: Pooling | None = None
+    eighths: int = 8  # Of the layers, so many are run. Only all of them give logits.
 
     def blocks(
         self, size: int, *, read_only: bool = False, window: int | None = None
@@ -117,6 +119,7 @@ class PrefixTree:
 
     def __init__(self, queries: Sequence[Query], probes: Sequence[StatesQuery] = ()) -> None:
         self._query_count = len(queries)
+        self._eighths = 8 if queries else max((probe.eighths for probe in probes), default=8)
         owners = [index for index, probe in enumerate(probes) for _ in probe.suffixes]
         queries = [*queries, *(Query(p.prefix, end, ()) for p in probes for end in p.suffixes)]
         members: list[tuple[int, int]] = []
@@ -216,6 +219,7 @@ class PrefixTree:
                 target_rows=target_rows,
                 targets=self.targets[reads],
                 pooling=self.pooling(first, stop),
+                eighths=self._eighths,
             )
             cached = keys[keep]
 

@@ -9,8 +9,8 @@ from ots.arrays import Flags, Indices
 from ots.certify.trial import Trial, one_of_each_group
 from ots.learn.dataset import Dataset
 from ots.learn.folds import FOLDS
-from ots.learn.learner import Learner
-from ots.learn.selection import HEAD, recommend
+from ots.learn.learner import Fitted, Learner
+from ots.learn.selection import recommend
 
 FIT_SHARE = 1 / 4  # For a correction. In simulation, a third left too few rows for the test.
 # A head leaves the test rows enough for so many errors at `risk`, and at least such a share.
@@ -58,8 +58,8 @@ def split_rows(
     return Split(np.flatnonzero(fitting), held, one_of_each_group(held, group_of, random))
 
 
-def split_trial(learners: Mapping[str, Learner], rows: Dataset, split: Split, seed: int) -> Trial:
-    part = rows.take(split.fit_rows)
+def best_fit(learners: Mapping[str, Learner], part: Dataset, seed: int) -> Fitted:
+    """The method is chosen on the fitting part alone."""
     enough_for_a_curve = len(set(part.groups)) >= _ISOTONIC_GROUPS
     fits = {
         name: learner.fit(part, seed)
@@ -67,11 +67,15 @@ def split_trial(learners: Mapping[str, Learner], rows: Dataset, split: Split, se
         if name != "isotonic" or enough_for_a_curve
     }
     held_out = {name: fit.held_out for name, fit in fits.items()}
-    name = recommend(held_out, part, seed, _ONE_STANDARD_ERROR, _HEAD_DOUBT)
-    scorer = fits[name].scorer
+    return fits[recommend(held_out, part, seed, _ONE_STANDARD_ERROR, _HEAD_DOUBT)]
+
+
+def split_trial(fitted: Fitted, rows: Dataset, split: Split) -> Trial:
+    """`fitted` saw the split's fitting part of `rows`."""
+    scorer = fitted.scorer
     own = scorer.logprobs(rows.features)
     unseen = own.copy()
     # A head is all but perfect on the rows that it was fitted on, and a correction is not.
-    if name == HEAD:
-        unseen[split.fit_rows] = held_out[name]
+    if scorer.head:
+        unseen[split.fit_rows] = fitted.held_out
     return Trial("split", scorer, own, unseen, split.fit_rows, *split)

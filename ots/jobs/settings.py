@@ -12,6 +12,7 @@ from ots.rules.promises import Certify, Limit, Miss
 from ots.tables.cells import label_text
 
 HeadSetting = Literal["auto", "always", "only", "never"]
+Effort = Literal["auto", "full"]
 
 AUTO_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -37,6 +38,7 @@ class Settings(BaseModel):
     encoder: str | None  # A hub id, a folder, or "auto".
     examples: NonNegativeInt
     orders: Orders
+    effort: Effort
     seed: NonNegativeInt
     text: bool  # Whether the report may quote rows.
     cache_dir: Path

@@ -1,5 +1,6 @@
 """Fit a head: linear learners on each source's vectors, stacked with the model's own logits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +34,24 @@ class _Parts(NamedTuple):
 class HeadLearner:
     def fit(self, rows: Dataset, seed: int) -> Fitted:
         if len(rows.labels) <= MAX_FIT_ROWS:
-            return _fit(rows, seed)
+            return _fit(rows, seed, {}, each_alone=True)
         return fit_some(rows, _whole_groups(rows, MAX_FIT_ROWS), seed)
+
+
+def fit_heads(readings: Sequence[Dataset], seed: int) -> list[Fitted]:
+    """The same rows with different states. The encoder's part is fitted once for them all."""
+    shared: dict[VectorName, _Parts] = {}
+    return [
+        _fit(rows, seed, shared)
+        if len(rows.labels) <= MAX_FIT_ROWS
+        else HeadLearner().fit(rows, seed)
+        for rows in readings
+    ]
 
 
 def fit_some(rows: Dataset, chosen: Flags, seed: int) -> Fitted:
     """Fit on some whole groups. The others' held-out answers are then the scorer's own."""
-    fitted = _fit(rows.take(chosen), seed)
+    fitted = _fit(rows.take(chosen), seed, {})
     held_out = np.empty(rows.offered.shape)
     held_out[chosen] = fitted.held_out
     if not chosen.all():
@@ -54,10 +66,14 @@ def _whole_groups(rows: Dataset, most: int) -> Flags:
     return np.isin(group_of, order[:count])
 
 
-def _fit(rows: Dataset, seed: int) -> Fitted:
+def _fit(
+    rows: Dataset, seed: int, shared: dict[VectorName, _Parts], *, each_alone: bool = False
+) -> Fitted:
     count = _FOLDS if len(rows.labels) <= _MANY_ROWS else _FOLDS_OF_MANY_ROWS
     held = list(folds(rows.labels, rows.groups, seed, count))
-    sources = {name: _fit_source(rows, name, held) for name in rows.vectors}
+    sources = {name: shared.get(name) or _fit_source(rows, name, held) for name in rows.vectors}
+    if "encoder" in sources:
+        shared["encoder"] = sources["encoder"]
     scores = {str(name): each.held_out for name, each in sources.items()}
     if "logits" in rows.features:
         scores["logits"] = rows.features["logits"][None]
@@ -88,6 +104,8 @@ def _fit(rows: Dataset, seed: int) -> Fitted:
         head=Head(states=rows.states, encoder=rows.encoder, probes=probes),
     )
     together = held_out(list(scores))
+    if not each_alone:
+        return Fitted(scorer, together)
     alone = {str(name): held_out([name]) if len(scores) > 1 else together for name in sources}
     return Fitted(scorer, together, alone)
 

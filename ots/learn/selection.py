@@ -10,7 +10,6 @@ from ots.stats.bootstrap import Bootstrap
 from ots.stats.metrics import log_losses
 
 HEAD = "head"
-_SHARES = "the labels' shares"
 _DOUBT = 0.025
 # One sure error can hide a large lead in log loss, and a head loses little where it is not needed.
 _HEAD_DOUBT = 0.3
@@ -31,14 +30,21 @@ def recommend(
     """
     bootstrap = Bootstrap(rows.groups, seed)
     losses = {name: log_losses(held_out[name], rows.labels) for name in held_out}
-    losses[_SHARES] = -np.log(np.bincount(rows.labels)[rows.labels] / len(rows.labels))
     draws = bootstrap.draw({name: bootstrap.mean(each) for name, each in losses.items()})
-    head, shares = draws.pop(HEAD, None), draws.pop(_SHARES)
+    head = draws.pop(HEAD, None)
     if not draws:
         return HEAD
     best = min(draws.values(), key=lambda drawn: drawn[0])
     if head is not None:
-        has_signal = np.mean(shares <= head) <= doubt
+        has_signal = has_learnt(held_out[HEAD], rows, seed, doubt)
         if np.mean(best <= head) <= (head_doubt if has_signal else min(doubt, head_doubt)):
             return HEAD
     return next(name for name in draws if np.mean(draws[name] <= best) > doubt)
+
+
+def has_learnt(held_out: Floats, rows: Dataset, seed: int, doubt: float = _DOUBT) -> bool:
+    """Whether these answers clearly beat guessing from the labels' shares, in log loss."""
+    guessing = -np.log(np.bincount(rows.labels)[rows.labels] / len(rows.labels))
+    bootstrap = Bootstrap(rows.groups, seed)
+    gains = bootstrap.draw({"gain": bootstrap.mean(guessing - log_losses(held_out, rows.labels))})
+    return bool(np.mean(gains["gain"] <= 0) <= doubt)

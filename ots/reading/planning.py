@@ -50,18 +50,21 @@ class Planner:
                 )
                 documents[state] = self._tokeniser.document(state)
                 self._budget.check_state(where, self._tokeniser.state_tokens(documents[state]))
-            make = self._plan_states if item.wants == "states" else self._plan
-            plan = make(item, state, documents[state])
+            plan = self._plan(item, state, documents[state])
             total = (total if one_request else 0) + plan.question_tokens
-            if (
-                one_request and plans and (item.preface or not plan.readings)
-            ):  # It shares no document.
+            shares_document = not item.preface and item.wants != "states"
+            if one_request and plans and not shares_document:
                 total += plan.state_tokens
             self._budget.check_total(plan.state_tokens + total)
             plans.append(plan)
         return plans
 
     def _plan(self, item: Item, state: str, document: Tokens) -> Plan:
+        make = self._plan_states if item.wants == "states" else self._plan_question
+        plan = make(item, state, document)
+        return _stopped_early(plan) if item.extent.stops_early else plan
+
+    def _plan_question(self, item: Item, state: str, document: Tokens) -> Plan:
         question, tokeniser = item.question, self._tokeniser
         if isinstance(question, Choice) and is_long_list(question):
             orders, wordings = [], [word_long_list(question)]
@@ -106,3 +109,14 @@ class Planner:
         self._budget.check_question(name, question_tokens)
         self._budget.check_resident(name, state_tokens + question_tokens)
         check_context(name, prompt, self._model.context_tokens)
+
+
+def _stopped_early(plan: Plan) -> Plan:
+    """The full plan's own tokens, cut short, so that the states are those of the full pass."""
+    assert plan.probe
+    extent, probe = plan.item.extent, plan.probe
+    if extent.reading == "document":
+        probe = probe._replace(prefix=probe.prefix[: probe.document.stop], suffixes=((),))
+    probe = probe._replace(suffixes=probe.suffixes[:1], eighths=extent.eighths)
+    after_document = probe.length - probe.document.stop
+    return Plan(plan.item, plan.document, [], [], plan.state_tokens, after_document, probe)

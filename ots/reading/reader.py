@@ -148,7 +148,8 @@ class Reader:
         readouts = []
         for index, plan in enumerate(plans):
             if not plan.readings:
-                readouts.append(Readout([], None, None, plan.state_tokens, states[index]))
+                kept = states[index][plan.item.extent.blocks]
+                readouts.append(Readout([], None, None, plan.state_tokens, kept))
                 continue
             if plan.orders:
                 shown = first[index]
@@ -172,7 +173,7 @@ class Reader:
         """Kept between calls, so that a task's examples, or its question, are computed once."""
         prefaces = {plan.item.preface for plan in plans}
         preface = prefaces.pop() if len(prefaces) == 1 else ""
-        if not plans or any(plan.readings for plan in plans):
+        if not plans or any(plan.item.wants != "states" for plan in plans):
             return self._tokeniser.opening(preface)
         return self._tokeniser.states_frame(word_states(plans[0].item.question, preface))[0]
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ots.questions import Content, Orders, Question
+from ots.reading.extent import FULL, Extent
 
 # Below this, most of the model's probability went to something other than the offered labels.
 LOW_RAW_MASS = 0.5
@@ -23,6 +24,7 @@ class Item(NamedTuple):
     name: str = "question"  # Only for messages.
     wants: Wants = "logits"
     preface: str = ""  # Worked examples, which open the prompt.
+    extent: Extent = FULL  # One that stops early gives its own blocks of states, and no logits.
 
 
 class Readout(NamedTuple):

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
 from ots.learn.learning import CurvePoint, HeadCurve
+from ots.reading.extent import ReadingName
 from ots.records import Record
 from ots.results.common import Results
 from ots.rules.promises import Certify, ClassCount, Promise
@@ -73,6 +74,7 @@ class Shipped(Record):
     """The rule in calibration.json, on rows that it was not fitted on."""
 
     method: str
+    reading: ReadingName = "full"
     scale: float
     # Unless the rows were split, these are the estimates of the method's cross-fitted copies.
     scored_on: Literal["certifying rows", "cross-fitted rows"]
@@ -83,6 +85,19 @@ class Shipped(Record):
     ece_floor: NoiseFloor
     reliability: Reliability
     notes: list[str]
+
+
+class ReadingResult(Record):
+    """One way to read the rows, on held-out answers."""
+
+    reading: ReadingName
+    eighths: int  # Of the model's layers.
+    accuracy: Estimate
+    log_loss: Estimate
+    automated: float  # The share that it certifies.
+    model_work: float  # As a share of the full reading's.
+    seconds_a_row: float | None  # None where the rows came from a store that holds no timing.
+    shipped: bool
 
 
 class ShortlistResult(Record):
@@ -150,6 +165,7 @@ class CalibrationResults(Results):
     fitted_rows: int
     threshold: ThresholdResult
     shipped: Shipped | None = None
+    readings: list[ReadingResult] = Field(default_factory=list)
     shortlist: ShortlistResult | None = None
     head: HeadUse | None = None
     by_tag: dict[str, TagScores] = Field(default_factory=dict)

@@ -12,6 +12,7 @@ from ots.backends.models import ModelIdentity
 from ots.drafts import replacing
 from ots.errors import OtsError
 from ots.questions import Content, Orders
+from ots.reading.extent import FULL
 from ots.records import Record, added
 from ots.rules.given import decide_given
 from ots.rules.rule import Decisions, Rule
@@ -94,6 +95,8 @@ class Calibration(Record):
 
 def _version_needed(rule: Rule) -> int:
     threshold = rule.threshold
+    if rule.extent not in (None, FULL):
+        return 3
     if rule.gate or (
         threshold
         and (threshold.held_back or threshold.risk == 1 or isinstance(threshold.miss, dict))

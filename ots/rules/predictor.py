@@ -15,6 +15,7 @@ from ots.rules.rule import Decisions, Rule
 from ots.sources.collect import Collected, Collector
 from ots.sources.columns import as_logits
 from ots.sources.encoder import EncoderSource
+from ots.sources.progress import Progress
 
 BLANK = "the document is blank"
 UNFAMILIAR = "unlike the labelled rows"
@@ -79,12 +80,19 @@ class Predictor:
         for source in self._encoders.values():
             source.close()
 
-    def decide(self, asked: Sequence[Cases], read_model: ReadModel | None) -> list[Prediction]:
-        """A document is read once for all its questions, and only for what their rules need."""
+    def decide(
+        self, asked: Sequence[Cases], read_model: ReadModel | None, progress: Progress | None = None
+    ) -> list[Prediction]:
+        """A document is read once for all its questions, and only for what their rules need.
+
+        `progress` follows the encoders.
+        """
         items = list(map(self._items, asked))
         read: list[Collected | None] = [None] * len(asked)
-        if read_model:
-            read = list(read_model(items))
+        askers = [at for at, cases in enumerate(asked) if cases.rule.reads_model]
+        if read_model and askers:
+            for at, own in zip(askers, read_model([items[at] for at in askers]), strict=True):
+                read[at] = own
         # A row that the model refused gets no answer, so nothing else is read of it.
         readable = [
             [row for row in range(len(cases.places)) if not (own and row in own.unreadable)]
@@ -94,7 +102,7 @@ class Predictor:
         for used in self._encoders:
             users = [at for at, cases in enumerate(asked) if cases.rule.encoder == used]
             lists = [[items[at][row] for row in readable[at]] for at in users]
-            for at, vectors in zip(users, self._embed(used, lists), strict=True):
+            for at, vectors in zip(users, self._embed(used, lists, progress), strict=True):
                 features[at]["encoder"] = vectors
         return list(map(predict_from, asked, features, read, readable))
 
@@ -106,12 +114,14 @@ class Predictor:
             for document, place in zip(cases.documents, cases.places, strict=True)
         ]
 
-    def _embed(self, used: EncoderUsed, lists: list[list[Item]]) -> list[np.ndarray]:
+    def _embed(
+        self, used: EncoderUsed, lists: list[list[Item]], progress: Progress | None
+    ) -> list[np.ndarray]:
         items = [item for own in lists for item in own]
         if not items:
             return [np.zeros(0) for _ in lists]
         if collector := self._collectors.get(used):
-            vectors = collector.collect(items, "the documents", progress=False).states
+            vectors = collector.collect(items, "the documents", progress=progress or False).states
             assert vectors is not None
         else:
             vectors = self._encoders[used].embed(items)

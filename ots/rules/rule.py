@@ -10,6 +10,7 @@ from pydantic import NegativeFloat, model_validator
 
 from ots.arrays import FeatureName, Features, Flags, Floats, Indices
 from ots.questions import Question, canonical_order, option_names
+from ots.reading.extent import ENCODER_ALONE, FULL, Extent
 from ots.reading.prompt import is_long_list
 from ots.reading.readout import Item
 from ots.reading.rotations import reorder
@@ -76,6 +77,7 @@ class Rule(Scorer):
     origin: Origin | None = added()
     log_zero: NegativeFloat | None = added()  # What stands for the logarithm of a reported 0.
     preface: str | None = added()  # The examples that open the prompt, word for word.
+    extent: Extent | None = added()  # The reading that was chosen, where there was a choice.
 
     @classmethod
     def raw(cls, question: Question) -> "Rule":
@@ -98,6 +100,11 @@ class Rule(Scorer):
         return super().needs
 
     @property
+    def reads_model(self) -> bool:
+        """Whether it asks the calibration's language model, if that has one."""
+        return self.extent != ENCODER_ALONE
+
+    @property
     def states(self) -> StatesUsed | None:
         return next((part.states for part in (self.head, self.gate) if part and part.states), None)
 
@@ -116,7 +123,7 @@ class Rule(Scorer):
     def reading(self, item: Item) -> Item:
         """The item as the model was asked when this rule was fitted."""
         wants = self.states.wants if self.states else "logits"
-        return item._replace(wants=wants, preface=self.preface or "")
+        return item._replace(wants=wants, preface=self.preface or "", extent=self.extent or FULL)
 
     def scores(self, features: Features) -> Floats:
         """As `logprobs`, for new rows, in whose logits -inf is a reported 0."""
@@ -166,6 +173,16 @@ class Rule(Scorer):
             raise ValueError("a head goes with the method head, and with no other")
         if self.head and not (self.question and self.head.options == len(options)):
             raise ValueError("a head must have weights for exactly the options of its question")
+        return self
+
+    @model_validator(mode="after")
+    def _needs_what_its_reading_gives(self) -> Self:
+        if self.extent and self.extent != FULL:
+            if "logits" in self.needs or ("states" in self.needs) != self.extent.stops_early:
+                raise ValueError(f"the {self.extent.reading} reading does not give what it needs")
+            states = self.head.probes.get("states") if self.head else None
+            if states and states.centre.shape[0] != len(self.extent.blocks):
+                raise ValueError("its head was fitted on another reading")
         return self
 
     @model_validator(mode="after")

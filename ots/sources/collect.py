@@ -1,24 +1,25 @@
 """Get readouts for items: from the store where it has them, from the model where it does not."""
 
 import logging
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
 
-from tqdm import tqdm
-
 from ots.errors import BudgetError, Message, OtsError
+from ots.reading.extent import FULL
 from ots.reading.readout import Item, Readout
 from ots.sources.batches import in_batches
 from ots.sources.collected import Collected, Gathering
 from ots.sources.kinds import kind_of
+from ots.sources.pace import Pace
+from ots.sources.progress import Progress
 from ots.sources.source import Source
 from ots.sources.store import Store
+from ots.sources.work import work
 
 __all__ = ["Collected", "Collector", "StatesWanted"]
 
@@ -37,6 +38,7 @@ class Collector:
         self._has_vectors = self.gives != ("logits",)
         # Only a server can change without its identity changing.
         self._may_be_stale = kind_of(self.identity) == "server"
+        self._pace = Pace()
 
     def __enter__(self) -> Self:
         return self
@@ -51,24 +53,37 @@ class Collector:
     def notes(self) -> dict[str, str]:
         return self._store.notes
 
+    @property
+    def pace(self) -> Pace:
+        """Of this run or an earlier one, whichever was timed for longer."""
+        return max(self._pace, self._store.pace)
+
+    def unstored(self, items: Sequence[Item]) -> list[bool]:
+        """Which of them would have to be read."""
+        keys = self._source.keys(items)
+        found = self._store.fetch(list(dict.fromkeys(keys)))
+        return [key not in found for key in keys]
+
     def collect(
         self,
         items: Sequence[Item],
         what: str,
         states: StatesWanted = "never",
         *,
-        progress: bool | Callable[[int], object] = True,
+        progress: bool | Progress = True,
+        faster: Sequence[str] = (),
         skip_unreadable: bool = False,
     ) -> Collected:
         """A readout for each item. `what` names them in messages.
 
         With `states="new"`, what has to be read is read with its states; with "always", a stored
         row that lacks them is read again. An item that itself wants states always gets them.
-        `progress` draws a bar, or is called with numbers of items done, which sum to them all.
+        `progress` draws a bar, or is the caller's own, which then moves on by all the items. If the
+        wait is long, a bar of our own offers the remedies `faster`.
         An item past a token limit raises `BudgetError`, unless `skip_unreadable`.
         """
         if "logits" not in self.gives:
-            items = [item._replace(wants="states") for item in items]
+            items = [item._replace(wants="states", extent=FULL) for item in items]
         if not self._has_vectors:
             if any(item.wants == "states" for item in items):
                 raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
@@ -98,14 +113,19 @@ class Collector:
                     "If the server has changed, set {server_revision}.",
                 )
             )
-        batches = self._checked_batches(missing, rows, skip_unreadable)
+        is_timed = progress.has_forecast if isinstance(progress, Progress) else not progress
+        batches = self._checked_batches(missing, rows, skip_unreadable, start_small=not is_timed)
         waiting = sum(rows.count(key) for batch in batches for key in batch)
-        if callable(progress):
-            progress(len(items) - waiting)
+        bar = progress if isinstance(progress, Progress) else None
+        if bar:
+            bar.skip(len(items) - waiting)
         started = time.perf_counter()
         if batches:
-            with _reporting(progress, waiting, f"{self.title} on {what}") as advance:
-                self._fill(batches, rows, advance, skip_unreadable)
+            with ExitStack() as stack:
+                if progress is True:
+                    title = f"{self.title} on {what}"
+                    bar = stack.enter_context(Progress(waiting, title, "answer", faster))
+                self._fill(batches, rows, bar, skip_unreadable)
         return rows.collected(time.perf_counter() - started if batches else 0.0)
 
     def collect_each(
@@ -114,22 +134,28 @@ class Collector:
         what: str,
         states: StatesWanted = "never",
         *,
-        progress: bool | Callable[[int], object] = True,
+        progress: bool | Progress = True,
+        faster: Sequence[str] = (),
         skip_unreadable: bool = False,
     ) -> list[Collected]:
         """Several questions' items in one go, so that a document is encoded once for them all."""
         items = [item for own in lists for item in own]
         collected = self.collect(
-            items, what, states, progress=progress, skip_unreadable=skip_unreadable
+            items, what, states, progress=progress, faster=faster, skip_unreadable=skip_unreadable
         )
         bounds = accumulate(map(len, lists), initial=0)
         return [collected.take(slice(*span)) for span in pairwise(bounds)]
 
     def _checked_batches(
-        self, missing: dict[bytes, Item], rows: Gathering, skip_unreadable: bool
+        self,
+        missing: dict[bytes, Item],
+        rows: Gathering,
+        skip_unreadable: bool,
+        *,
+        start_small: bool,
     ) -> list[dict[bytes, Item]]:
         batches = []
-        for keys in in_batches(missing, self._source.batch_tokens):
+        for keys in in_batches(missing, self._source.batch_tokens, start_small=start_small):
             batch = {key: missing[key] for key in keys}
             try:
                 self._source.check(list(batch.values()))
@@ -149,23 +175,32 @@ class Collector:
         self,
         batches: list[dict[bytes, Item]],
         rows: Gathering,
-        advance: Callable[[int], object],
+        bar: Progress | None,
         skip_unreadable: bool,
     ) -> None:
         self._store.prepare()
-        work = [list(batch.values()) for batch in batches]
-        with closing(self._source.read(work, self._store.notes)) as results:
+        lists = [list(batch.values()) for batch in batches]
+        last_done = None  # The first batch is not timed, as it may wait for the model to load.
+        with closing(self._source.read(lists, self._store.notes)) as results:
             try:
                 for index, readouts in results:
+                    if last_done is not None:
+                        self._time(time.perf_counter() - last_done, lists[index])
+                    last_done = time.perf_counter()
                     if not isinstance(readouts, BudgetError):
                         self._keep(batches[index], readouts, rows)
                     elif skip_unreadable:
                         rows.unreadable |= dict.fromkeys(batches[index], readouts)
                     else:
                         raise readouts
-                    advance(sum(map(rows.count, batches[index])))
+                    if bar:
+                        bar.advance(sum(map(rows.count, batches[index])))
             finally:
                 self._store.flush()
+
+    def _time(self, seconds: float, batch: list[Item]) -> None:
+        self._pace = self._pace.plus(seconds, work(batch))
+        self._store.pace = self.pace
 
     def _keep(self, batch: dict[bytes, Item], readouts: list[Readout], rows: Gathering) -> None:
         new = {}
@@ -178,17 +213,3 @@ class Collector:
         rows.found |= new
         rows.read.update(batch)
         self._store.add(list(new), list(new.values()))
-
-
-@contextmanager
-def _reporting(
-    progress: bool | Callable[[int], object], total: int, title: str
-) -> Iterator[Callable[[int], object]]:
-    if callable(progress):
-        yield progress
-        return
-    pause = 0.2 if sys.stderr.isatty() else 15  # In a log file, every refresh is another line.
-    with tqdm(
-        total=total, desc=title, unit="row", mininterval=pause, smoothing=0.1, disable=not progress
-    ) as bar:
-        yield bar.update

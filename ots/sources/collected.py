@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ots.arrays import Flags, Floats
+from ots.arrays import Flags, Floats, Indices
 from ots.errors import BudgetError
 from ots.reading.readout import Readout
 from ots.sources.rounding import without_zeros
@@ -32,14 +32,14 @@ class Collected:
     seconds: float
     unreadable: dict[int, BudgetError]  # Rows past a token limit. Nothing was read of them.
     _was_read: Flags
-    _has_states: Flags
-    _states: States | None
+    _blocks: Indices  # How many blocks of states each row has.
+    _states: dict[int, States]  # By that number. Each array has a place for every row.
 
     @classmethod
     def of(cls, readout: Readout) -> "Collected":
         """One row that was read just now, outside any store."""
-        states = None if readout.states is None else readout.states[None]
-        return cls([readout], 0.0, {}, np.ones(1, bool), np.array([states is not None]), states)
+        states = {} if readout.states is None else {len(readout.states): readout.states[None]}
+        return cls([readout], 0.0, {}, np.ones(1, bool), np.array([max(states, default=0)]), states)
 
     @property
     def computed(self) -> int:
@@ -47,24 +47,27 @@ class Collected:
 
     @property
     def rows_without_states(self) -> int:
-        return len(self.readouts) - int(self._has_states.sum()) - len(self.unreadable)
+        return len(self.readouts) - int(np.count_nonzero(self._blocks)) - len(self.unreadable)
 
     @property
     def states(self) -> States | None:
-        """Rows x blocks x width, or None unless every row has them."""
-        return None if self.rows_without_states else self._states
+        """Rows x blocks x width, or None unless every row has them, from one kind of reading."""
+        if self.rows_without_states or len(self._states) != 1:
+            return None
+        return next(iter(self._states.values()))
 
     def take(self, rows: slice | Sequence[int] | NDArray[np.integer[Any]]) -> "Collected":
         """These rows, with their share of the time. A slice does not copy the states."""
         index = rows if isinstance(rows, slice) else np.asarray(rows, np.intp)
         numbers, was_read = np.arange(len(self.readouts))[index].tolist(), self._was_read[index]
+        blocks = self._blocks[index]
         return Collected(
             [self.readouts[row] for row in numbers],
             self.seconds * int(was_read.sum()) / max(self.computed, 1),
             {at: self.unreadable[row] for at, row in enumerate(numbers) if row in self.unreadable},
             was_read,
-            self._has_states[index],
-            None if self._states is None else self._states[index],
+            blocks,
+            {count: each[index] for count, each in self._states.items() if count in blocks},
         )
 
     def logprobs(self) -> Floats:
@@ -81,7 +84,7 @@ class Collected:
 
 
 class Gathering:
-    """What is known so far, by key. States go straight to their rows of one array."""
+    """What is known so far, by key. States go straight to their rows of an array."""
 
     def __init__(self, keys: list[bytes], found: dict[bytes, Readout]) -> None:
         self._keys, self.found = keys, found
@@ -90,20 +93,20 @@ class Gathering:
         self._places: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(keys):
             self._places[key].append(row)
-        self._has_states = np.zeros(len(keys), bool)
-        self._states: States | None = None
+        self._blocks = np.zeros(len(keys), np.int64)
+        self._states: dict[int, States] = {}
 
     def count(self, key: bytes) -> int:
         return len(self._places[key])
 
     def lacks_states(self, key: bytes) -> bool:
-        return not self._has_states[self._places[key][0]]
+        return not self._blocks[self._places[key][0]]
 
     def put_states(self, key: bytes, states: States) -> None:
-        if self._states is None:
-            self._states = np.zeros((len(self._keys), *states.shape), np.float16)
+        if (count := len(states)) not in self._states:
+            self._states[count] = np.zeros((len(self._keys), *states.shape), np.float16)
         for row in self._places[key]:
-            self._states[row], self._has_states[row] = states, True
+            self._states[count][row], self._blocks[row] = states, count
 
     def collected(self, seconds: float) -> Collected:
         readouts, unreadable = [], {}
@@ -112,4 +115,4 @@ class Gathering:
                 unreadable[row] = self.unreadable[key]
             readouts.append(Readout([]) if row in unreadable else self.found[key])
         was_read = np.array([key in self.read for key in self._keys], bool)
-        return Collected(readouts, seconds, unreadable, was_read, self._has_states, self._states)
+        return Collected(readouts, seconds, unreadable, was_read, self._blocks, self._states)

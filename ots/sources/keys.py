@@ -21,11 +21,15 @@ def item_keys(items: Sequence[Item]) -> list[bytes]:
         state, question = item.document, item.question
         if item.wants == "states":  # Another prompt, without the options: a new label is a hit.
             asked = json.dumps([digest, word_states(question).body])
+        elif item.extent.reading == "document":  # Every question shares it.
+            asked = digest
         else:
             if id(question) not in fingerprints:
                 fingerprints[id(question)] = question_fingerprint(question, "written")
             mode = item.orders if question.type == "choice" else ""
             asked = f"{fingerprints[id(question)]} {mode}"
+        if item.extent.stops_early:
+            asked = f"{item.extent.reading} {item.extent.eighths} {asked}"
         text = f"{asked} {isinstance(state, str)} {as_text(state)}"
         keys.append(text_key(f"{text_key(item.preface).hex()} {text}" if item.preface else text))
     return keys

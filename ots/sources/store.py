@@ -16,6 +16,7 @@ from ots.reading.prompt import states_digest
 from ots.reading.readout import Readout
 from ots.sources import readout_parts
 from ots.sources.keys import item_keys
+from ots.sources.pace import Pace
 from ots.sources.parts import KEY, DamagedError, Parts, checked_bytes
 
 __all__ = ["States", "Store", "item_keys"]
@@ -39,10 +40,12 @@ class Store:
             self._folder / f"states-{states_digest()}", ".safetensors", _index_states, _read_states
         )
         self._pending: list[tuple[bytes, Readout]] = []
-        self._pending_states: dict[bytes, States] = {}
+        # A part holds one shape, and the readings of one document may differ in theirs.
+        self._pending_states: dict[tuple[int, ...], dict[bytes, States]] = {}
         self._flushed_at = time.monotonic()
         # What a report needs to know of the model when none is loaded, such as its template.
         self.notes: dict[str, str] = {}
+        self.pace = Pace()
 
     def fetch(self, keys: Sequence[bytes]) -> dict[bytes, Readout]:
         """Those that are stored, without their states."""
@@ -59,6 +62,7 @@ class Store:
 
     def _index_readouts(self, path: Path) -> pa.Array:
         table, notes = readout_parts.read(path)
+        self.pace = max(self.pace, Pace.taken_from(notes))
         self.notes = notes | self.notes
         return table["key"].combine_chunks()
 
@@ -72,25 +76,25 @@ class Store:
             self.flush()
 
     def add_states(self, key: bytes, states: States) -> None:
-        held = next(iter(self._pending_states.values()), states)
-        if held.shape != states.shape or held.nbytes * len(self._pending_states) >= _FLUSH_BYTES:
+        if states.nbytes * len(self._pending_states.get(states.shape, ())) >= _FLUSH_BYTES:
             self._flush_states()
-        self._pending_states[key] = states
+        self._pending_states.setdefault(states.shape, {})[key] = states
 
     def flush(self) -> None:
         self._flush_states()  # First, so that a crash leaves no row without the states it had.
         if self._pending:
             about = {"format_version": FORMAT_VERSION, "model": self._determinants}
-            self._readouts.write(readout_parts.encode(self._pending, about | {"notes": self.notes}))
+            notes = self.notes | self.pace.as_note()
+            self._readouts.write(readout_parts.encode(self._pending, about | {"notes": notes}))
             self._pending.clear()
         self._flushed_at = time.monotonic()
 
     def _flush_states(self) -> None:
-        if self._pending_states:
-            keys = np.frombuffer(b"".join(self._pending_states), np.uint8)
-            states = np.stack(list(self._pending_states.values()))
+        for shape, pending in list(self._pending_states.items()):
+            keys = np.frombuffer(b"".join(pending), np.uint8)
+            states = np.stack(list(pending.values()))
             self._states.write(safetensors.numpy.save({"keys": keys, "states": states}))
-            self._pending_states.clear()
+            del self._pending_states[shape]
 
 
 def _index_states(path: Path) -> pa.Array:

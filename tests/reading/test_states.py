@@ -6,11 +6,13 @@ from ots import Choice, Noul, OtsError
 from ots.backends import load_backend
 from ots.backends.models import find_model
 from ots.backends.tree import Query, StatesQuery
-from ots.questions import parse_questions
+from ots.questions import canonical_order, parse_questions
 from ots.reading import prompt
 from ots.reading.budget import Budget
+from ots.reading.extent import EARLY_STOPS
 from ots.reading.reader import Reader
 from ots.reading.readout import Item
+from ots.reading.rotations import reorder
 from tests.support import BACKENDS, QUESTIONS, STATE, forward_pass_states, save_model
 
 NEAR = 5e-3  # float16 holds numbers near 4 to within 0.002.
@@ -40,6 +42,27 @@ def test_states_equal_those_of_transformers(tmp_path, layers, depths, backend, p
         assert logprobs == pytest.approx(loaded.score(QUERIES), abs=1e-4)
     for probe, alone in zip(PROBES, expected, strict=True):
         assert loaded.read([], [probe], (5, 6, 7))[1][0] == pytest.approx(alone, abs=NEAR)
+
+
+@pytest.mark.parametrize("wants", ["both", "states"])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_pass_that_stops_early_gives_the_full_passes_states(tmp_path, backend, wants):
+    model = find_model(str(save_model(tmp_path, num_hidden_layers=8)), None, backend, "float32")
+    reader = Reader(model, Budget())
+    reader.load("always")
+    # Written in canonical order, a choice's one order is the first of its rotations.
+    team = Choice(criteria=dict.fromkeys("abc"))
+    team = reorder(team, canonical_order(team))
+    long_list = Choice(criteria=dict.fromkeys(map(str, range(30))))
+    items = [Item(text, each, wants=wants) for text in (STATE, "") for each in (team, long_list)]
+    whole = read(reader, [item._replace(orders="written") for item in items])
+    for extent in EARLY_STOPS:
+        stopped = [item._replace(extent=extent) for item in items]
+        served = [reader.read_request(reader.plan([item]))[0][0] for item in stopped]
+        for readout, full in zip(read(reader, stopped) + served, whole * 2, strict=True):
+            assert readout[:4] == ([], None, None, full.state_tokens)
+            assert readout.states == pytest.approx(full.states[extent.blocks], abs=NEAR)
+    reader.close()
 
 
 @pytest.fixture(scope="module")

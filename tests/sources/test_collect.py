@@ -15,6 +15,7 @@ from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
 from ots.sources.keys import item_keys
 from ots.sources.local import LocalSource
+from ots.sources.progress import Progress
 from ots.sources.source import Source
 from tests.support import QUESTIONS, STATE, save_encoder
 
@@ -109,21 +110,24 @@ def test_states_are_held_once_whether_read_or_fetched(tmp_path, monkeypatch):
 
 
 def test_chunks_open_only_their_own_parts_and_report_every_row(tmp_path, monkeypatch):
-    chunks, done = [rows(*range(start, start + 5)) for start in range(0, 100, 5)], []
+    chunks = [rows(*range(start, start + 5)) for start in range(0, 100, 5)]
     for chunk in chunks[:-1]:
         Collector(Numbers(), tmp_path).collect(chunk, "rows", progress=False)
     opened, read = [], readout_parts.read
     monkeypatch.setattr(readout_parts, "read", lambda path: opened.append(path) or read(path))
     collector = Collector(Numbers(), tmp_path)
-    computed = [collector.collect(c, "rows", progress=done.append).computed for c in chunks]
-    assert (sum(computed), sum(done), len(opened)) == (5, 100, 2 * 19)
+    with Progress(100, "rows", "row") as bar:
+        computed = [collector.collect(c, "rows", progress=bar).computed for c in chunks]
+    assert (sum(computed), bar._bar.n, len(opened)) == (5, 100, 2 * 19)
 
 
 def test_a_documents_questions_share_a_batch_however_they_are_listed():
     items = rows(*range(200)) + rows(*range(200), question=COLD)
     by_key = dict(zip(item_keys(items), items, strict=True))
     documents = [{by_key[key].document for key in batch} for batch in in_batches(by_key, 2000)]
-    assert list(map(len, documents)) == [40] * 5
+    assert list(map(len, documents)) == [64, 64, 64, 8]  # Each costs about 31 of the 2,000 tokens.
+    ramp = in_batches(by_key, 2000, start_small=True)
+    assert [len(batch) // 2 for batch in ramp[:4]] == [1, 4, 16, 64]
 
 
 def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):

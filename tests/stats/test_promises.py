@@ -34,6 +34,7 @@ def totals(name, draws, **settings):
         ("score within one level", "split", 30, False),
         ("noul head, 150 rows", "cross", 30, True),
         ("noul head, 1,000 features", "cross", 20, True),
+        ("readings of like merit, near the limit", "cross", 10, False),
         ("near-duplicates", "cross", 15, True),
         ("boilerplate, answered wrongly", "cross", 10, False),
         ("boilerplate, answered rightly", "cross", 10, True),

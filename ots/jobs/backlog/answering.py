@@ -1,9 +1,10 @@
 """Documents, or another system's probabilities -> each question's decisions."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import compress
 from os import PathLike
 from typing import Self, TypedDict
 
@@ -15,11 +16,13 @@ from ots.reading.budget import Budget
 from ots.rules.file import Calibration
 from ots.rules.matching import check_compatible, head_warning
 from ots.rules.predictor import Cases, Prediction, Predictor
+from ots.rules.rule import Rule
 from ots.sources.choosing import Server, check_model, source_for
 from ots.sources.cluster import Cluster
 from ots.sources.collect import Collector
 from ots.sources.kinds import NO_MODEL, kind_of
 from ots.sources.local import DEFAULT_BUDGET
+from ots.sources.progress import Progress
 from ots.sources.source import Source
 
 _log = logging.getLogger(__name__)
@@ -57,13 +60,15 @@ class Answerer:
         self._open = ExitStack()
         self.cache_dir = cache_dir = options.get("cache_dir", CACHE_DIR)
         self._model: Collector | None = None
-        if source := _model_source(calibration, options):
+        self._rules = rules = [each.rule for each in subjects]
+        self._faster = _shortcuts(calibration, rules)
+        needs_model = any(rule.reads_model for rule in rules)
+        if needs_model and (source := _model_source(calibration, options)):
             check_compatible(calibration, source.identity, calibration.orders)
             for text in {head_warning(each.rule.head, source.identity) for each in subjects}:
                 if text:
                     _log.warning("%s", text)
             self._model = self._open.enter_context(Collector(source, cache_dir))
-        rules = [each.rule for each in subjects]
         self._predictor = self._open.enter_context(Predictor(rules, calibration.orders, cache_dir))
 
     def __enter__(self) -> Self:
@@ -72,17 +77,46 @@ class Answerer:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def answer(
-        self, asked: Sequence[Cases], what: str, advance: Callable[[int], object]
-    ) -> list[Prediction]:
+    def progress(self, rows: Sequence[int], title: str) -> Progress:
+        """For so many rows of each question."""
+        is_slow = self._model or any(rule.encoder for rule in self._rules)
+        return Progress(self.timed(rows), title, "answer", self._faster, delay=0 if is_slow else 2)
+
+    def timed(self, rows: Sequence[int]) -> int:
+        """Of so many rows of each question, those that the slowest source reads."""
+        if self._model:
+            counted = [rule.reads_model for rule in self._rules]
+        else:
+            counted = [rule.encoder is not None for rule in self._rules]
+        return sum(compress(rows, counted)) if any(counted) else sum(rows)
+
+    def answer(self, asked: Sequence[Cases], what: str, progress: Progress) -> list[Prediction]:
         if self._model:
             read = partial(
-                self._model.collect_each, what=what, progress=advance, skip_unreadable=True
+                self._model.collect_each, what=what, progress=progress, skip_unreadable=True
             )
             return self._predictor.decide(asked, read)
-        predictions = self._predictor.decide(asked, None)
-        advance(sum(len(cases.places) for cases in asked))
+        predictions = self._predictor.decide(asked, None, progress)
+        if not any(rule.encoder for rule in self._rules):
+            progress.advance(sum(len(cases.places) for cases in asked))
         return predictions
+
+
+def _shortcuts(calibration: Calibration, rules: Sequence[Rule]) -> list[str]:
+    """What would make a long prediction several times shorter."""
+    if kind_of(calibration.model) not in ("local", "server"):
+        return []
+    if kind_of(calibration.model) == "local" and not all(rule.extent for rule in rules):
+        return [
+            "A calibration that is fitted with {refit_effort=auto} runs only as much of the model "
+            "as each question needs, which is often several times less."
+        ]
+    if not any(rule.reads_model for rule in rules):
+        return []
+    return [
+        "A calibration that is fitted with {refit_model=none} is many times as fast, but may "
+        "automate less."
+    ]
 
 
 def _model_source(calibration: Calibration, options: ModelOptions) -> Source | None:

@@ -15,7 +15,6 @@ from ots.errors import OtsError, worded_for
 from ots.jobs.backlog.answering import CACHE_DIR, Answerer, ModelOptions, needs_documents
 from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.checking import Checker, promise_count
-from ots.jobs.backlog.reading import progress
 from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of, with_documents
 from ots.jobs.picks import with_remembered_picks
 from ots.questions import as_text
@@ -103,9 +102,9 @@ def audit_rows(
     ]
     with (
         Answerer(fitted, present, reading) as answerer,
-        progress(sum(map(len, kept)), rows.name, slow=need_state) as advance,
+        answerer.progress(list(map(len, kept)), rows.name) as progress,
     ):
-        answers = answerer.answer(cases, rows.name, advance)
+        answers = answerer.answer(cases, rows.name, progress)
 
     promises = max(sum(map(promise_count, present)), 1)
     named_groups = rows.has(rows.fields.group_at)

@@ -1,13 +1,9 @@
 """A table's rows, answered a chunk at a time."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
-
-from tqdm import tqdm
 
 from ots.jobs.backlog.added import AnswerColumns
 from ots.jobs.backlog.answering import Answerer, needs_documents
@@ -54,14 +50,13 @@ class Backlog:
         return [AnswerColumns(each, self.rows) for each in self.subjects]
 
     def answered(self, answerer: Answerer) -> Iterator[Chunk]:
-        total = self.rows.count * len(self.subjects)
-        with progress(total, self.rows.name, slow=self.needs_documents) as advance:
+        with answerer.progress([self.rows.count] * len(self.subjects), self.rows.name) as progress:
             for rows in in_blocks(self.rows, _weight, _CHUNK_ROWS):
                 cases, places = zip(
                     *(self._cases(rows, each) for each in self.subjects), strict=True
                 )
-                advance(sum(len(rows) - len(own.places) for own in cases))
-                answers = answerer.answer(cases, self.rows.name, advance)
+                progress.skip(answerer.timed([len(rows) - len(own.places) for own in cases]))
+                answers = answerer.answer(cases, self.rows.name, progress)
                 yield Chunk(rows, answers, list(places), cases)
 
     def _cases(self, rows: list[Row], subject: Subject) -> tuple[Cases, list[int | str]]:
@@ -87,18 +82,3 @@ class Backlog:
 
 def _weight(row: Row) -> int:
     return 1 + len(as_text(row.document)) // _CHARACTERS_A_ROW
-
-
-@contextmanager
-def progress(total: int, title: str, *, slow: bool) -> Iterator[Callable[[int], object]]:
-    pause = 0.2 if sys.stderr.isatty() else 15  # In a log file, every refresh is another line.
-    with tqdm(
-        total=total,
-        desc=title,
-        unit="answer",
-        mininterval=pause,
-        miniters=1,  # Stored rows come in thousands, and would hide the slow ones after them.
-        smoothing=0.1,
-        delay=0 if slow else 2,
-    ) as bar:
-        yield bar.update

@@ -12,7 +12,7 @@ from ots.jobs.evaluate.custom import Calibrator, Metric, check_custom
 from ots.jobs.evaluate.job import Job, OpenSource
 from ots.jobs.evaluate.result import Evaluation
 from ots.jobs.evaluate.running import run
-from ots.jobs.settings import HeadSetting, Settings
+from ots.jobs.settings import Effort, HeadSetting, Settings
 from ots.questions import Orders, parse_questions
 from ots.reading.budget import Budget
 from ots.rules.promises import Certify
@@ -55,6 +55,7 @@ def job_of(
     examples: int = 0,
     seed: int = 0,
     orders: Orders | None = None,
+    effort: Effort = "auto",
     revision: str | None = None,
     backend: str = "auto",
     dtype: str = "auto",
@@ -76,6 +77,7 @@ def job_of(
         encoder=fspath(encoder) if isinstance(encoder, PathLike) else encoder,
         examples=examples,
         orders=orders or _usual_orders(model),
+        effort=effort,
         seed=seed,
         text=bool(text),
         cache_dir=fspath(cache_dir) if isinstance(cache_dir, PathLike) else cache_dir,

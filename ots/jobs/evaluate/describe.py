@@ -28,6 +28,7 @@ from ots.results.common import (
 from ots.rules.origin import DocumentTokens
 from ots.sources.collect import Collected, Collector
 from ots.sources.kinds import kind_of
+from ots.sources.pace import Pace
 from ots.tables.cells import label_key
 from ots.tables.examples import BEYOND_LIMIT, Task
 
@@ -50,6 +51,7 @@ class Answered(NamedTuple):
     notes: dict[str, str]
     readouts: list[Readout]
     summary: RunSummary
+    pace: Pace = Pace()
 
     @classmethod
     def by(cls, collector: Collector, collected: Collected) -> Self:
@@ -57,7 +59,9 @@ class Answered(NamedTuple):
             update={"name": shareable(collector.identity.name)}
         )
         summary = RunSummary(**collected.summary())
-        return cls(collector.title, identity, collector.notes, collected.readouts, summary)
+        return cls(
+            collector.title, identity, collector.notes, collected.readouts, summary, collector.pace
+        )
 
 
 def shareable(name: str) -> str:

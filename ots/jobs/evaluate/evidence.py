@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from ots.arrays import Features, Floats
 from ots.errors import NoStatesError, OtsError
 from ots.jobs.evaluate.describe import Answered
-from ots.jobs.settings import HeadSetting
+from ots.jobs.evaluate.shortcuts import shortcuts
+from ots.jobs.settings import Effort, HeadSetting
 from ots.learn.dataset import Dataset, Sample
 from ots.questions import Choice, Orders
+from ots.reading.extent import EARLY_STOPS, Extent
 from ots.reading.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
 from ots.reading.readout import Item, Readout, Wants
 from ots.results.common import RunSummary
@@ -21,12 +24,13 @@ from ots.sources.collect import Collected, Collector, StatesWanted
 from ots.sources.collected import logprob_matrix
 from ots.sources.columns import as_logits, columns_identity
 from ots.sources.kinds import kind_of
+from ots.sources.pace import Pace
 from ots.sources.rounding import without_zeros
 from ots.tables.examples import Task
 
 _log = logging.getLogger(__name__)
 
-
+_OPTIONS = "the options' names"
 _STATES: dict[HeadSetting, StatesWanted] = {
     "auto": "new",
     "always": "always",
@@ -44,6 +48,9 @@ class Evidence:
     answered: Answered
     dataset: Dataset
     rows_without_states: int = 0
+    # A choice's states from its first rotation alone: the rows', and those of its options' names.
+    unrotated: dict[Extent, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    encoder_pace: Pace | None = None
     other_tasks: dict[str, Sample] = field(default_factory=dict)
     other_models: dict[str, Floats] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -76,31 +83,45 @@ class Evidence:
         return float(without_zeros(reported)[-1])
 
 
-def read_rows(
-    tasks: Sequence[Task],
-    collector: Collector,
-    orders: Orders,
-    wants: Wants = "logits",
-    states: StatesWanted = "never",
-) -> list[Collected]:
-    lists = [task.items(orders, wants) for task in tasks]
-    return collector.collect_each(lists, tasks[0].name, states)
+def read_rows(tasks: Sequence[Task], collector: Collector, orders: Orders) -> list[Collected]:
+    return collector.collect_each([task.items(orders) for task in tasks], tasks[0].name)
 
 
 def from_model(
-    tasks: Mapping[str, Task], collector: Collector, orders: Orders, head: HeadSetting
+    tasks: Mapping[str, Task],
+    collector: Collector,
+    orders: Orders,
+    head: HeadSetting,
+    effort: Effort = "full",
 ) -> dict[str, Evidence]:
     wants: Wants = "states" if head == "only" else "logits"
-    gathered = {}
+    lists = {name: task.items(orders, wants) for name, task in tasks.items()}
+    has_states = "states" in collector.gives
+    partials = {
+        name: _partial_stops(task, lists[name][0])
+        if has_states and effort == "auto" and head != "never"
+        else []
+        for name, task in tasks.items()
+    }
+    # Beside the full reading of a row, its first rotation costs nothing.
+    beside = [
+        _stopped(list(compress(lists[name], collector.unstored(lists[name]))), extent)
+        for name in tasks
+        for extent in partials[name]
+    ]
+    faster = shortcuts(list(tasks.values()), list(lists.values()), has_states=has_states)
+    gathered, what = {}, next(iter(tasks.values())).name
     try:
-        parts = read_rows(list(tasks.values()), collector, orders, wants, _STATES[head])
+        parts = collector.collect_each(
+            [*lists.values(), *beside], what, _STATES[head], faster=faster
+        )
     except NoStatesError:
         if head != "auto":
             raise
         _log.warning("The hidden states of %s cannot be read, so it gets no head.", collector.title)
         return from_model(tasks, collector, orders, "never")
-    for (name, task), collected in zip(tasks.items(), parts, strict=True):
-        first = task.examples[0].item(orders)._replace(wants=wants, preface=task.preface)
+    for (name, task), collected in zip(tasks.items(), parts[: len(tasks)], strict=True):
+        first = lists[name][0]
         evidence = gathered[name] = Evidence.of(task, first, Answered.by(collector, collected))
         if evidence.has_logits:
             _add_content_free(evidence, collector)
@@ -113,9 +134,43 @@ def from_model(
                 dtype=collector.identity.dtype,
             )
             evidence.dataset = replace(evidence.dataset, states=used)
-        elif "states" in collector.gives and head == "auto":
+            for extent in partials[name]:
+                _add_unrotated(evidence, _stopped(lists[name], extent), collector)
+        elif has_states and head == "auto":
             evidence.rows_without_states = collected.rows_without_states
     return gathered
+
+
+def _partial_stops(task: Task, first: Item) -> list[Extent]:
+    """Those whose states are not the full reading's, which sums over a choice's rotations."""
+    question = task.only_question
+    rotates = isinstance(question, Choice) and not is_long_list(question)
+    if not (rotates and first.orders == "balanced" and first.wants != "states"):
+        return []
+    return [extent for extent in EARLY_STOPS if extent.reading == "partial"]
+
+
+def _stopped(items: Sequence[Item], extent: Extent) -> list[Item]:
+    return [item._replace(wants="both", extent=extent) for item in items]
+
+
+def _add_unrotated(evidence: Evidence, items: list[Item], collector: Collector) -> None:
+    names = _option_items(items[0])
+    rows = collector.collect(items, evidence.task.name).states
+    options = collector.collect(names, _OPTIONS, progress=False).states
+    assert rows is not None
+    assert options is not None
+    evidence.unrotated[items[0].extent] = rows, options
+    evidence.answered = evidence.answered._replace(pace=collector.pace)
+
+
+def _option_items(asked: Item) -> list[Item]:
+    """Each option's name as a document."""
+    assert isinstance(asked.question, Choice)
+    return [
+        asked._replace(document=line, name=f"the option {line!r}")
+        for line in option_lines(asked.question)
+    ]
 
 
 def _add_content_free(evidence: Evidence, collector: Collector) -> None:
@@ -139,11 +194,8 @@ def _add_vectors(
 ) -> None:
     rows, of_options = evidence.dataset, dict(evidence.dataset.option_features)
     if isinstance(rows.question, Choice):
-        items = [
-            evidence.first._replace(document=line, name=f"the option {line!r}")
-            for line in option_lines(rows.question)
-        ]
-        states = collector.collect(items, "the options' names", "always", progress=False).states
+        items = _option_items(evidence.first)
+        states = collector.collect(items, _OPTIONS, "always", progress=False).states
         assert states is not None
         of_options[name] = states
     features = {**rows.features, name: vectors}
@@ -155,6 +207,7 @@ def _add_embeddings(evidence: Evidence, collected: Collected, collector: Collect
     _add_vectors(evidence, "encoder", collected.states, collector)
     used = EncoderUsed(**collector.identity.model_dump(include={"name", "revision", "weights"}))
     evidence.dataset = replace(evidence.dataset, encoder=used)
+    evidence.encoder_pace = collector.pace
 
 
 def add_encoder(gathered: Sequence[Evidence], collector: Collector) -> None:

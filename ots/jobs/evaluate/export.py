@@ -6,6 +6,7 @@ from ots.arrays import Floats, Indices
 from ots.jobs.evaluate.describe import document_tokens
 from ots.jobs.evaluate.evidence import Evidence
 from ots.questions import as_text
+from ots.reading.extent import Extent
 from ots.reading.prompt import PROMPT_VERSION, is_long_list, wording_digest
 from ots.rules.file import Calibration
 from ots.rules.merging import apart
@@ -26,7 +27,13 @@ def as_calibration(evidence: Evidence, rules: list[Rule]) -> Calibration:
     )
 
 
-def as_rule(evidence: Evidence, scorer: Scorer, fit_rows: Indices, origin: Origin | None) -> Rule:
+def as_rule(
+    evidence: Evidence,
+    scorer: Scorer,
+    fit_rows: Indices,
+    origin: Origin | None,
+    extent: Extent | None = None,
+) -> Rule:
     """It makes no promise yet."""
     task, fields = evidence.task, dict(scorer)
     fields["long_list"] = is_long_list(task.examples[fit_rows[0]].question)
@@ -38,6 +45,7 @@ def as_rule(evidence: Evidence, scorer: Scorer, fit_rows: Indices, origin: Origi
         preface=task.preface or None,
         log_zero=evidence.log_zero,
         origin=origin,
+        extent=extent,
         fitted_on=FittedOn(
             task=task.name,
             rows=len(fit_rows),

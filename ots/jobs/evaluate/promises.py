@@ -6,10 +6,14 @@ from ots.certify import curves
 from ots.certify.counting import Outcomes
 from ots.certify.shortlists import shortlist_outcomes
 from ots.jobs.evaluate.classes import count_by_option, errors_by_answer
+from ots.jobs.evaluate.evidence import Evidence
+from ots.jobs.evaluate.readings import model_work, seconds_a_row
 from ots.jobs.evaluate.scores import accuracy_and_loss
 from ots.jobs.evaluate.shipping import Shipment, Shipper
 from ots.learn.dataset import Sample
-from ots.results.calibration import Shipped, ShortlistResult, ThresholdResult
+from ots.reading.extent import FULL
+from ots.results.calibration import ReadingResult, Shipped, ShortlistResult, ThresholdResult
+from ots.sources.kinds import kind_of
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap
 from ots.tables.examples import Task
@@ -87,13 +91,34 @@ def describe_shortlist(task: Task, shipment: Shipment, seed: int) -> ShortlistRe
     )
 
 
-def describe_shipped(task: Task, shipment: Shipment, unseen: Sample, seed: int) -> Shipped:
+def describe_readings(
+    evidence: Evidence, shipper: Shipper, shipment: Shipment, seed: int
+) -> list[ReadingResult]:
+    """Each reading that competed, cheapest first."""
+    if len(shipper.readings) == 1:
+        return []
+    return [
+        ReadingResult(
+            **dict(extent),
+            **accuracy_and_loss(shipper.rows.answered(fitted.held_out), seed),
+            automated=shipper.automated(extent, shipper.promise.risk),
+            model_work=model_work(evidence, extent) / model_work(evidence, FULL),
+            seconds_a_row=seconds_a_row(evidence, extent),
+            shipped=extent == shipment.extent,
+        )
+        for extent, fitted in shipper.readings.items()
+    ]
+
+
+def describe_shipped(evidence: Evidence, shipment: Shipment, unseen: Sample, seed: int) -> Shipped:
+    task, is_encoder = evidence.task, kind_of(evidence.answered.identity) == "encoder"
     bootstrap, forecasts = (
         Bootstrap(unseen.groups, seed),
         metrics.forecasts(unseen.logprobs, unseen.labels, task.type),
     )
     return Shipped(
         method=shipment.method,
+        reading="encoder" if is_encoder else shipment.extent.reading,
         scale=shipment.rules[0].scale,
         scored_on="certifying rows" if shipment.is_split else "cross-fitted rows",
         rows=len(unseen.labels),

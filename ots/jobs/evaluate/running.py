@@ -80,7 +80,7 @@ def _gather(job: Job, tasks: Mapping[str, Task]) -> dict[str, Evidence]:
     if callable(job.model):
         with Collector(job.model(), cache_dir) as collector:
             checks.check_head(job, has_states="states" in collector.gives)
-            gathered = from_model(tasks, collector, orders, head)
+            gathered = from_model(tasks, collector, orders, head, job.settings.effort)
             for evidence in _with_logits(gathered):
                 add_other_tasks(evidence, job.transfer_tasks, collector)
     elif encoder and job.model == "none":

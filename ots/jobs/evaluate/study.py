@@ -50,7 +50,7 @@ def study(evidence: Evidence, job: Job) -> Finished:
     if threshold.min_probability is None:
         threshold = explain_refusal(threshold, task, shipper, shipment, table)
     shortlist = promises.describe_shortlist(task, shipment, seed)
-    cross_fitted = unseen = rows.answered(held_out[shipment.method])
+    cross_fitted = unseen = rows.answered(shipment.cross_fitted)
     if shipment.is_split:
         unseen = rows.answered(shipment.answers).take(shipment.held_rows)
 
@@ -80,7 +80,8 @@ def study(evidence: Evidence, job: Job) -> Finished:
         recommended_on_all_rows=shipper.best,
         fitted_rows=sum(rule.fitted_on.rows for rule in shipment.rules),
         threshold=threshold,
-        shipped=promises.describe_shipped(task, shipment, unseen, seed),
+        shipped=promises.describe_shipped(evidence, shipment, unseen, seed),
+        readings=promises.describe_readings(evidence, shipper, shipment, seed),
         shortlist=shortlist,
         head=_head_use(evidence, job.settings, shipper.fits, answers),
         by_tag=scores.score_tags([row.tag for row in task.examples], cross_fitted, seed),

@@ -1,0 +1,75 @@
+"""The cheaper readings of a question: their features, and what each would cost."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ots.arrays import FeatureName, Features
+from ots.jobs.evaluate.evidence import Evidence
+from ots.jobs.settings import Settings
+from ots.learn.dataset import Dataset
+from ots.reading.extent import EARLY_STOPS, ENCODER_ALONE, FULL, Extent
+from ots.reading.readout import Item
+from ots.sources.kinds import kind_of
+from ots.sources.work import work
+
+_COSTED_ROWS = 1000
+
+
+def cheaper_readings(
+    evidence: Evidence, rows: Dataset, settings: Settings
+) -> dict[Extent, Dataset]:
+    """The rows as each reading would give them, cheapest first."""
+    has_model = kind_of(evidence.answered.identity) in ("local", "server")
+    if settings.effort == "full" or not (has_model and rows.question):
+        return {}
+    extents = [ENCODER_ALONE] if rows.encoder else []
+    if rows.states and rows.features["states"].shape[1] == len(FULL.blocks):
+        extents += sorted(EARLY_STOPS, key=lambda extent: model_work(evidence, extent))
+    return {extent: _as_read(rows, extent, evidence.unrotated) for extent in extents}
+
+
+def _as_read(
+    rows: Dataset, extent: Extent, unrotated: Mapping[Extent, tuple[np.ndarray, np.ndarray]]
+) -> Dataset:
+    features, of_options = (
+        features_of(rows.features, extent),
+        features_of(rows.option_features, extent),
+    )
+    if extent in unrotated:
+        features["states"], of_options["states"] = unrotated[extent]
+    states = rows.states if extent.stops_early else None
+    return replace(rows, features=features, option_features=of_options, states=states)
+
+
+def features_of(features: Features, extent: Extent) -> dict[FeatureName, np.ndarray]:
+    """What a cheaper reading keeps of the full one's."""
+    kept: dict[FeatureName, np.ndarray] = {}
+    if extent.stops_early and "states" in features:
+        kept["states"] = features["states"][:, extent.blocks]
+    if "encoder" in features:
+        kept["encoder"] = features["encoder"]
+    return kept
+
+
+def model_work(evidence: Evidence, extent: Extent) -> float:
+    """For one row, if this were the only question."""
+    return _mean_work(evidence, evidence.first._replace(extent=extent))
+
+
+def seconds_a_row(evidence: Evidence, extent: Extent) -> float | None:
+    """At the pace at which the labelled rows were read. None if that was not timed."""
+    parts = []
+    if extent != ENCODER_ALONE:
+        parts.append(evidence.answered.pace.seconds_for(model_work(evidence, extent)))
+    if evidence.encoder_pace:
+        embedding = evidence.first._replace(wants="states")
+        parts.append(evidence.encoder_pace.seconds_for(_mean_work(evidence, embedding)))
+    return None if None in parts else sum(filter(None, parts))
+
+
+def _mean_work(evidence: Evidence, asked: Item) -> float:
+    rows = evidence.task.examples
+    some = rows[:: max(len(rows) // _COSTED_ROWS, 1)]
+    return float(np.mean([work([asked._replace(document=row.document)]) for row in some]))

@@ -1,0 +1,48 @@
+"""How much of a model's work is done for a row.
+
+The full pass holds the features of every cheaper reading, so one pass over the labelled rows shows
+which reading a question needs.
+"""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from ots.backends.states import EIGHTHS, blocks_up_to
+from ots.records import Record
+
+# `encoder` runs no language model. `document` leaves the question out, and `partial` has it once,
+# with no rotations. Both stop part-way up the layers, and read no logits.
+ReadingName = Literal["encoder", "document", "partial", "full"]
+
+
+class Extent(Record):
+    reading: ReadingName
+    eighths: int  # Of the model's layers.
+
+    @property
+    def stops_early(self) -> bool:
+        return self.reading in ("document", "partial")
+
+    @property
+    def blocks(self) -> list[int]:
+        """Those of the full pass's blocks of states that this one gives."""
+        at_answer, over_document = blocks_up_to(self.eighths)
+        return over_document if self.reading == "document" else at_answer + over_document
+
+    @model_validator(mode="after")
+    def _stops_where_states_are_kept(self) -> Self:
+        allowed = {"encoder": (0,), "full": EIGHTHS[-1:]}.get(self.reading, EIGHTHS[:-1])
+        if self.eighths not in allowed:
+            raise ValueError(f"the {self.reading} reading has no depth of {self.eighths} eighths")
+        return self
+
+
+ENCODER_ALONE = Extent(reading="encoder", eighths=0)
+FULL = Extent(reading="full", eighths=8)
+# Each one costs a fit, and is another chance to be misled by luck, so there are few.
+EARLY_STOPS = (
+    Extent(reading="document", eighths=4),
+    Extent(reading="document", eighths=7),
+    Extent(reading="partial", eighths=6),
+)

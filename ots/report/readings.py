@@ -1,0 +1,102 @@
+"""The trade between a reading's cost and what it automates, as a table and a plot."""
+
+from ots.report.canvas import BLUE, GREY, new_axes, plot
+from ots.report.document import Block, Heading, Paragraph, Plot, Plots, Table
+from ots.report.words import interval
+from ots.results.calibration import CalibrationResults, ReadingResult
+from ots.sources.progress import duration
+
+_ROWS = 10_000
+_NAMES = {
+    "encoder": "Sentence encoder alone",
+    "document": "Document, {} of the layers",
+    "partial": "Question, {} of the layers",
+    "full": "The whole model",
+}
+_MEANINGS = {
+    "encoder": "only the sentence encoder, and no language model",
+    "document": "{} of the model's layers on the document, without the question",
+    "partial": "{} of the model's layers on the document and the question",
+    "full": "the whole model, because no cheaper reading did about as well",
+}
+_MARKERS = {"encoder": "s", "document": "v^", "partial": "D", "full": "o"}
+
+
+def reading_sentence(results: CalibrationResults) -> str:
+    """What answering new rows will run. It is empty where there was no choice."""
+    if not (shipped := next((each for each in results.readings if each.shipped), None)):
+        return ""
+    text = (
+        f"To answer new rows, the rule runs {_MEANINGS[shipped.reading].format(_depth(shipped))}."
+    )
+    if shipped.seconds_a_row is None:
+        return text
+    return f"{text} At the pace of this run, {_ROWS:,} rows take about {_time(shipped)}."
+
+
+def readings_section(results: CalibrationResults) -> list[Block]:
+    if not (readings := results.readings):
+        return []
+    is_timed = all(each.seconds_a_row for each in readings)
+    rows = [
+        [
+            _name(each),
+            interval(each.accuracy),
+            f"{each.automated:.0%}",
+            f"{each.model_work:.0%}",
+            _time(each),
+        ]
+        for each in readings
+    ]
+    caption = (
+        "Accuracy is cross-validated, and the automated share is what each reading certifies. "
+        "The work is estimated from the length of the text. The times follow from that and from "
+        "the pace at which the labelled rows were read, and are for this question alone: questions "
+        "that are answered together share the document."
+    )
+    if not is_timed:
+        caption += " A reading is not timed if its rows came from a store that holds no timing."
+    header = ["Reading", "Accuracy", "Automated", "Model's work", f"Time for {_ROWS:,} rows"]
+    shipped = [each.shipped for each in readings].index(True)
+    return [
+        Heading("What answering new rows costs"),
+        Paragraph(
+            "A reading is how much of the model is run on a row. The rule takes the cheapest one "
+            "that automates within about three points of the best, and is about as accurate. "
+            + reading_sentence(results)
+        ),
+        Table(header, rows, caption, shipped),
+        Plots([_trade(readings, is_timed)]),
+    ]
+
+
+def _trade(readings: list[ReadingResult], is_timed: bool) -> Plot:
+    cost = f"Minutes for {_ROWS:,} rows" if is_timed else "Model's work (% of the whole)"
+    axes = new_axes("What each reading costs", cost, "Automated (%)")
+    markers = {name: iter(own) for name, own in _MARKERS.items()}
+    for each in readings:
+        x = (each.seconds_a_row or 0) * _ROWS / 60 if is_timed else 100 * each.model_work
+        axes.plot(
+            x,
+            100 * each.automated,
+            next(markers[each.reading], "o"),
+            color=BLUE if each.shipped else GREY,
+            markersize=8,
+            clip_on=False,
+            label=_name(each),
+        )
+    axes.set(xlim=(0, None), ylim=(0, 100))
+    axes.legend(loc="lower right", fontsize=9)
+    return plot(axes, "readings", "The blue mark is the reading that the saved rule uses.")
+
+
+def _depth(reading: ReadingResult) -> str:
+    return f"{reading.eighths}/8"
+
+
+def _name(reading: ReadingResult) -> str:
+    return _NAMES[reading.reading].format(_depth(reading))
+
+
+def _time(reading: ReadingResult) -> str:
+    return "not timed" if reading.seconds_a_row is None else duration(reading.seconds_a_row * _ROWS)

@@ -138,7 +138,7 @@ def forward_pass_states(folder, probes, depths):
         if hasattr(model.base_model, name):
             setattr(model.base_model, name, torch.nn.Identity())
     found = []
-    for prefix, suffixes, document in probes:
+    for prefix, suffixes, document, _ in probes:
         with torch.no_grad():
             passes = [
                 model(torch.tensor([prefix + suffix]), output_hidden_states=True).hidden_states

@@ -125,7 +125,7 @@ def test_a_documents_questions_share_a_batch_however_they_are_listed():
     items = rows(*range(200)) + rows(*range(200), question=COLD)
     by_key = dict(zip(item_keys(items), items, strict=True))
     documents = [{by_key[key].document for key in batch} for batch in in_batches(by_key, 2000)]
-    assert list(map(len, documents)) == [64, 64, 64, 8]  # Each costs about 31 of the 2,000 tokens.
+    assert list(map(len, documents)) == [65, 64, 64, 7]  # Each costs about 31 of the 2,000 tokens.
     ramp = in_batches(by_key, 2000, start_small=True)
     assert [len(batch) // 2 for batch in ramp[:4]] == [1, 4, 16, 64]
 

@@ -15,6 +15,7 @@ from ots.rules.promises import Promise
 # recall, which is what shows a rare class being given up.
 AUTOMATED_SLACK, _ACCURACY_SLACK, _RECALL_SLACK = 0.03, 0.03, 0.05
 _FORECAST_SLACK = 0.045  # The forecast of the share moves in steps of two points.
+_DOUBT = 0.005  # That a head has learnt anything. Several are tried, so the usual bar is too low.
 
 
 def about_as_good(
@@ -27,7 +28,7 @@ def about_as_good(
     return [
         extent
         for extent, near in zip(held_out, is_near, strict=True)
-        if near and (extent == FULL or has_learnt(held_out[extent], rows, seed))
+        if near and (extent == FULL or has_learnt(held_out[extent], rows, seed, _DOUBT))
     ]
 
 

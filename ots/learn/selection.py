@@ -42,7 +42,7 @@ def recommend(
     return next(name for name in draws if np.mean(draws[name] <= best) > doubt)
 
 
-def has_learnt(held_out: Floats, rows: Dataset, seed: int, doubt: float = _DOUBT) -> bool:
+def has_learnt(held_out: Floats, rows: Dataset, seed: int, doubt: float) -> bool:
     """Whether these answers clearly beat guessing from the labels' shares, in log loss."""
     guessing = -np.log(np.bincount(rows.labels)[rows.labels] / len(rows.labels))
     bootstrap = Bootstrap(rows.groups, seed)

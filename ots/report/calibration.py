@@ -7,6 +7,7 @@ from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
 from ots.report.decision import decide
 from ots.report.document import Block, Document, Heading, Paragraph, Plots, Table, Verdict
+from ots.report.readings import readings_section
 from ots.report.scope import predicted_columns, scope
 from ots.report.tables import (
     brier_table,
@@ -34,6 +35,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         *scope(results),
         *_section("What automating costs each class", class_table(results)),
         *predicted_columns(results),
+        *readings_section(results),
         Heading("The evidence"),
         Verdict(calibration_findings(results)),
         Heading("Every method, on the same rows"),

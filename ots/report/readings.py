@@ -22,10 +22,7 @@ _MEANINGS = {
 _MARKERS = {"encoder": "s", "document": "v^", "partial": "D", "full": "o"}
 
 
-def reading_sentence(results: CalibrationResults) -> str:
-    """What answering new rows will run. It is empty where there was no choice."""
-    if not (shipped := next((each for each in results.readings if each.shipped), None)):
-        return ""
+def _shipped_sentence(shipped: ReadingResult) -> str:
     text = (
         f"To answer new rows, the rule runs {_MEANINGS[shipped.reading].format(_depth(shipped))}."
     )
@@ -63,7 +60,7 @@ def readings_section(results: CalibrationResults) -> list[Block]:
         Paragraph(
             "A reading is how much of the model is run on a row. The rule takes the cheapest one "
             "that automates within about three points of the best, and is about as accurate. "
-            + reading_sentence(results)
+            + _shipped_sentence(readings[shipped])
         ),
         Table(header, rows, caption, shipped),
         Plots([_trade(readings, is_timed)]),

@@ -242,7 +242,9 @@ def _shipped(results: CalibrationResults) -> Finding:
         )
     elif shipped:
         detail += f" Its cross-validated accuracy is {interval(shipped.accuracy)}."
-    if results.recommended != results.recommended_on_all_rows:
+    if results.readings and shipped and shipped.reading != "full":
+        detail += " It uses a cheaper reading than the head of the tables below."
+    elif results.recommended != results.recommended_on_all_rows:
         detail += (
             " The rows that test the promise had no say in choosing it. All the rows together "
             f"would choose {method_phrase(results.recommended_on_all_rows)}."

@@ -136,13 +136,17 @@ def test_a_rule_that_reads_the_encoder_alone_never_looks_for_the_model(
     new = weather(20, 1)
     answers = predict(new[["text"]], result.calibration, cache_dir=tmp_path)
     assert (answers.label_answer == new.label).mean() > 0.9
+    assert answers.label_needs_person.mean() < 0.5
+    named = result.calibration.model.model_copy(update={"name": "not/fetched"})
+    with Engine("not/fetched", calibration=result.calibration.model_copy(update={"model": named})):
+        pass
     other = {"other": Noul(instructions="Windy?")}
     with Engine(calibration=result.calibration) as engine, pytest.raises(OtsError, match="no rule"):
         engine.ask("sun", other)
-    with Engine(folder, calibration=result.calibration) as engine:
+    with Engine(tmp_path / "away", calibration=result.calibration) as engine:
         response = engine.ask(new.text[0], ASKED)
         assert response.answers["label"].raw_mass is None and not response.x_warnings
-        (tmp_path / "away").rename(folder)
+        assert not engine._model.loaded
         assert engine.ask("sun", other).answers["other"].raw_mass is not None
 
 

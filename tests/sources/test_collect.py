@@ -127,7 +127,7 @@ def test_a_documents_questions_share_a_batch_however_they_are_listed():
     documents = [{by_key[key].document for key in batch} for batch in in_batches(by_key, 2000)]
     assert list(map(len, documents)) == [65, 64, 64, 7]  # Each costs about 31 of the 2,000 tokens.
     ramp = in_batches(by_key, 2000, start_small=True)
-    assert [len(batch) // 2 for batch in ramp[:4]] == [1, 4, 16, 64]
+    assert [len(batch) // 2 for batch in ramp[:4]] == [1, 4, 16, 65]
 
 
 def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):

@@ -98,7 +98,9 @@ def test_predicting_and_serving_run_and_store_only_the_shipped_reading(model, la
 
     layers_run.clear()
     new = weather(30, 1)
-    answers = predict(new[["text"]], result.calibration, cache_dir=tmp_path / "backlog")
+    answers = predict(
+        new[["text"]], result.calibration, model=model, cache_dir=tmp_path / "backlog"
+    )
     assert (answers.label_answer == new.label).mean() > 0.9
     low, *_, preamble = counts = list(layers_run.values())
     assert counts[:4] == [low] * 4 and counts[4:7] == [counts[4]] * 3 and preamble <= counts[4]

@@ -82,7 +82,7 @@ def test_auto_never_reads_a_stored_row_again_and_relabelling_needs_no_model(engi
     assert run("never")[:2] == (False, 60)
     *without, result = run("auto")
     assert without == [False, 0]
-    assert "head=always will read them again" in result.save("out").read_text()
+    assert "head=always reads them again" in result.save("out").read_text()
     assert result.calibration.format_version == 1
     assert run("always")[:2] == (True, 60)
     monkeypatch.setattr(Reader, "read", None)
@@ -133,7 +133,7 @@ def test_an_encoder_feeds_a_head_beside_a_model_or_beside_columns(engine, tiny_m
     with pytest.raises(OtsError, match="Pass documents="):
         result.calibration.apply(frame)
 
-    result = evaluate(frame, asked, model=engine, encoder=encoder, certify="split")
+    result = evaluate(frame, asked, model=engine, encoder=encoder, certify="split", effort="full")
     assert set(result.calibration.corrections[0].head.probes) == {"states", "encoder"}
     answer = (
         Engine(tiny_model, dtype="float32", calibration=result.calibration)

@@ -55,6 +55,7 @@ SETTINGS: dict[str, Names] = {
     "limit": _when_fitting("task.limit"),
     "labels_are": _when_fitting("task.labels_are"),
     "type": Names("task.type"),
+    "multi": Names("task.type=multi", "type=multi (ots.Multi)"),
     "questions": Names("task.questions", "questions"),
     "question": Names("task.question", None, "--question", "question="),
     "question_column": Names("task.question_column"),

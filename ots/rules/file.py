@@ -95,7 +95,7 @@ class Calibration(Record):
 
 def _version_needed(rule: Rule) -> int:
     threshold = rule.threshold
-    if rule.extent not in (None, FULL):
+    if rule.extent not in (None, FULL) or (rule.origin and rule.origin.multi):
         return 3
     if rule.gate or (
         threshold

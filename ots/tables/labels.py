@@ -102,7 +102,7 @@ def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
         "answer.",
         "These may be several people's labels: then settle on one for each row, such as the "
         "majority's, or blank the rows where they disagree.",
-        "If they all apply, set {type=multi}.",
+        "If they all apply, use {multi}.",
         *remedies,
     )
 

@@ -92,7 +92,7 @@ class Scheme:
             return index
         remedies = ["Correct the label.", *self._ways_to_accept(label)]
         if _JOINT.search(label):
-            remedies.append("If a row can have several labels, set {type=multi}.")
+            remedies.append("If a row can have several labels, use {multi}.")
         raise OtsError(
             f"{place}: the label {quoted(label)} is not one of {listed(self.names)}.", *remedies
         )

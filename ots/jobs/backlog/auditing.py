@@ -15,7 +15,7 @@ from ots.errors import OtsError, worded_for
 from ots.jobs.backlog.answering import CACHE_DIR, Answerer, ModelOptions, needs_documents
 from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.checking import Checker, promise_count
-from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of, with_documents
+from ots.jobs.backlog.subjects import GivenOptions, Subject, by_column, subjects_of, with_documents
 from ots.jobs.picks import with_remembered_picks
 from ots.questions import as_text
 from ots.results.audit import FORMAT_VERSION, AuditResults, Check, CountedOn, Outcome, QuestionAudit
@@ -27,6 +27,7 @@ from ots.tables.columns import Column
 from ots.tables.examples import Example, Task
 from ots.tables.fields import Fields, Names
 from ots.tables.load import open_labelled, read_tasks
+from ots.tables.multi import new_labels
 from ots.tables.rows import Rows
 
 _log = logging.getLogger(__name__)
@@ -82,7 +83,8 @@ def audit_rows(
     need_state, warnings = needs_documents(fitted, subjects), []
     rows = _open(data, subjects, fields, need_state)
     present = [each for each in subjects if rows.has(each.asked.label_at)]
-    if absent := [each.name for each in subjects if not rows.has(each.asked.label_at)]:
+    lacking = (each.column for each in subjects if not rows.has(each.asked.label_at))
+    if absent := list(dict.fromkeys(lacking)):
         warnings.append(f"{rows.name} has no labels for {listed(absent)}, so that is not audited.")
     if rows.fields.group and not rows.has(rows.fields.group_at):
         # audit.json keeps the text, so it names no one front end's setting.
@@ -92,6 +94,13 @@ def audit_rows(
         )
     asked = {each.name: each.asked for each in present}
     tasks = read_tasks(rows, asked, need_state=need_state, auditing=True)
+    for first, *_ in by_column(present):
+        if first.part and (new := new_labels(first.asked, rows)):
+            warnings.append(
+                f"The column {first.column!r} has labels that the calibration lacks: "
+                f"{listed(list(new))}. They are never answered, and no promise covers them. Fit "
+                "again to include them."
+            )
     for name, task in tasks.items():
         tasks[name], notes = with_remembered_picks(task, reading.get("cache_dir", CACHE_DIR))
         warnings += [note for note in notes if note not in warnings]
@@ -137,7 +146,7 @@ def _open(data: Any, subjects: Sequence[Subject], fields: Fields, need_state: bo
     columns = [column for each in subjects for column in each.asked.columns]
     if len(subjects) > 1:
         optional += [each.asked.label_at for each in subjects]
-        columns.append(Column("label", tuple(each.name for each in subjects)))
+        columns.append(Column("label", tuple(dict.fromkeys(each.column for each in subjects))))
     return open_labelled(data, fields, columns, optional)
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from ots.jobs.backlog.added import AnswerColumns
 from ots.jobs.backlog.answering import Answerer, needs_documents
-from ots.jobs.backlog.subjects import Subject, with_documents
+from ots.jobs.backlog.lists import ListColumns
+from ots.jobs.backlog.subjects import Subject, by_column, with_documents
 from ots.questions import as_text
 from ots.rules.file import Calibration
 from ots.rules.predictor import BLANK, Cases, Prediction
@@ -19,6 +20,7 @@ from ots.tables.source import in_blocks
 
 # Large enough to keep Ray's workers busy, and small enough that hidden states take little memory.
 _CHUNK_ROWS = 2048
+_CHUNK_ANSWERS = 4 * _CHUNK_ROWS  # Each question has its own states, and a multi has many.
 _CHARACTERS_A_ROW = 4000  # A longer document counts as several rows.
 
 
@@ -45,13 +47,17 @@ class Backlog:
         self.has_documents = bool(fields.document) and all(map(self.rows.has, fields.document_at))
 
     @cached_property
-    def added(self) -> list[AnswerColumns]:
+    def added(self) -> list[AnswerColumns | ListColumns]:
         """What predicting adds for each label column."""
-        return [AnswerColumns(each, self.rows) for each in self.subjects]
+        return [
+            ListColumns(own, self.rows) if own[0].part else AnswerColumns(own[0], self.rows)
+            for own in by_column(self.subjects)
+        ]
 
     def answered(self, answerer: Answerer) -> Iterator[Chunk]:
         with answerer.progress([self.rows.count] * len(self.subjects), self.rows.name) as progress:
-            for rows in in_blocks(self.rows, _weight, _CHUNK_ROWS):
+            size = min(_CHUNK_ROWS, _CHUNK_ANSWERS // len(self.subjects))
+            for rows in in_blocks(self.rows, _weight, size):
                 cases, places = zip(
                     *(self._cases(rows, each) for each in self.subjects), strict=True
                 )

@@ -13,7 +13,7 @@ from ots.jobs.evaluate.job import Job, OpenSource
 from ots.jobs.evaluate.result import Evaluation
 from ots.jobs.evaluate.running import run
 from ots.jobs.settings import Effort, HeadSetting, Settings
-from ots.questions import Orders, parse_questions
+from ots.questions import Orders, parse_labelled_questions
 from ots.reading.budget import Budget
 from ots.rules.promises import Certify
 from ots.sources.choosing import Checkpoint, Server, check_model
@@ -135,7 +135,8 @@ def evaluate(job: Job) -> Evaluation:
     """Measure the answers to each question, learn from the labels, and certify a threshold.
 
     `data` is a DataFrame, a file's path or a `datasets.Dataset`. `questions` maps each label column
-    to a `Noul`, `Choice` or `Score`. The answers come from one of these:
+    to a `Noul`, `Choice` or `Score`, or to a `Multi` if a row can have several labels. The answers
+    come from one of these:
 
     - `model`, which reads the column `state`: a hub id, a folder, an `Engine` or a `Server`;
     - `probabilities`, which maps each label column to a noul's P(yes) column, to each option's
@@ -169,7 +170,7 @@ def _asked(
     options: Mapping[str, Sequence[object]],
     labels_are: LabelsAre,
 ) -> dict[str, Asked]:
-    parsed = parse_questions(questions)
+    parsed = parse_labelled_questions(questions)
     if len(parsed) == 1 and not isinstance(probabilities, Mapping):
         probabilities = dict.fromkeys(parsed, probabilities)  # A lone question needs no naming.
     if labels_are not in get_args(LabelsAre):

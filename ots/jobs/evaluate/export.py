@@ -88,6 +88,7 @@ def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
         label_type=task.label_type,
         group=group,
         probability=task.probability_columns,
+        multi=task.part,
         answer_shares=(picks / picks.sum()).tolist(),
         median_characters=characters,
         row_marks=marks,

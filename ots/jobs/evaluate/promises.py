@@ -22,7 +22,10 @@ from ots.tables.examples import Task
 _OFFERS = {"cross": [step / 100 for step in range(1, 16)], "split": [0.1, 0.15]}
 
 
-def describe_threshold(task: Task, shipper: Shipper, shipment: Shipment) -> ThresholdResult:
+def describe_threshold(
+    task: Task, shipper: Shipper, shipment: Shipment, *, offer: bool = True
+) -> ThresholdResult:
+    """With `offer`, a refusal says which higher risk would certify."""
     certificate, decided = shipment.certificate, shipment.rules[0].decide(shipment.answers)
     rows = shipment.held_rows if len(shipment.held_rows) else np.arange(len(task.examples))
     nobody = np.zeros(len(task.examples), bool)
@@ -57,7 +60,7 @@ def describe_threshold(task: Task, shipper: Shipper, shipment: Shipment) -> Thre
             "held_back": rule.threshold.held_back or {},
             "unfamiliar": rule.gate.share if rule.gate else None,
         }
-    else:
+    elif offer:
         found |= _offer(shipper)
     return refused.model_copy(update=found)
 

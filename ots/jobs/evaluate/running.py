@@ -10,6 +10,7 @@ from ots.jobs.evaluate import checks
 from ots.jobs.evaluate.evidence import Evidence, add_encoder, from_columns, from_encoder, from_model
 from ots.jobs.evaluate.export import as_calibration
 from ots.jobs.evaluate.job import Job
+from ots.jobs.evaluate.multi import parts_of, study_labels
 from ots.jobs.evaluate.prefaces import with_examples
 from ots.jobs.evaluate.result import Evaluation
 from ots.jobs.evaluate.study import study
@@ -19,7 +20,6 @@ from ots.jobs.settings import AUTO_ENCODER
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
 from ots.sources.kinds import kind_of
-from ots.tables.asked import Asked
 from ots.tables.examples import Task
 from ots.tables.load import load_tasks
 
@@ -31,7 +31,12 @@ def run(job: Job) -> Evaluation:
     gathered = gather(job, tasks)
     for key, evidence in gathered.items():
         evidence.notes += notes[key]
-    finished = {key: study(evidence, job) for key, evidence in gathered.items()}
+    finished = {}
+    for key, asked in job.asked.items():
+        if asked.is_multi:
+            finished[key] = study_labels(parts_of(asked, gathered.values()), asked, job)
+        else:
+            finished[key] = study(gathered[key], job)
     rules = [rule for each in finished.values() for rule in each.rules]
     return Evaluation(
         finished,
@@ -87,9 +92,7 @@ def _gather(job: Job, tasks: Mapping[str, Task]) -> dict[str, Evidence]:
         with Collector(encoder, cache_dir) as collector:
             return from_encoder(tasks, collector, orders)
     else:
-        gathered = {
-            key: from_columns(task, _title(job.asked[key]), orders) for key, task in tasks.items()
-        }
+        gathered = {key: from_columns(task, _title(task), orders) for key, task in tasks.items()}
     for other in others:
         with Collector(other, cache_dir) as collector:
             add_other_model(_with_logits(gathered), collector)
@@ -126,5 +129,6 @@ def _with_logits(gathered: Mapping[str, Evidence]) -> list[Evidence]:
     return [each for each in gathered.values() if each.has_logits]
 
 
-def _title(asked: Asked) -> str:
-    return f"column {asked.probability}" if isinstance(asked.probability, str) else "columns"
+def _title(task: Task) -> str:
+    column = task.probability_columns
+    return f"column {column}" if isinstance(column, str) and not task.part else "columns"

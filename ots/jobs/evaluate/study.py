@@ -28,13 +28,14 @@ from ots.questions import as_text
 from ots.reading.prompt import is_long_list
 from ots.results.calibration import CalibrationResults, HeadUse, LearningCurve, row_name
 from ots.results.files import predictions_table
+from ots.results.multi import QuestionResults
 from ots.rules.rule import Rule
 from ots.stats import metrics
 from ots.tables.examples import Task
 
 
 class Finished(NamedTuple):
-    results: CalibrationResults
+    results: QuestionResults
     predictions: pa.Table
     rules: list[Rule]
 
@@ -109,9 +110,9 @@ def study(evidence: Evidence, job: Job) -> Finished:
         classes=classes.describe_classes(task, cross_fitted),
         confident_errors=errors,
         to_relabel=to_relabel,
-        notes=evidence.notes + _duplicates_note(task) + _tag_note(task) + _picked_note(task),
+        notes=task_notes(evidence),
     )
-    return Finished(results, _predictions(evidence, answers, shipment), shipment.rules)
+    return Finished(results, predictions_of(evidence, answers, shipment), shipment.rules)
 
 
 def _head_use(
@@ -159,6 +160,11 @@ def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dic
     return answers
 
 
+def task_notes(evidence: Evidence) -> list[str]:
+    task = evidence.task
+    return evidence.notes + _duplicates_note(task) + _tag_note(task) + _picked_note(task)
+
+
 def _duplicates_note(task: Task) -> list[str]:
     if not task.near_duplicates:
         return []
@@ -185,7 +191,9 @@ def _picked_note(task: Task) -> list[str]:
     ]
 
 
-def _predictions(evidence: Evidence, answers: Mapping[str, Floats], shipment: Shipment) -> pa.Table:
+def predictions_of(
+    evidence: Evidence, answers: Mapping[str, Floats], shipment: Shipment
+) -> pa.Table:
     task, certificate = evidence.task, shipment.certificate
     decided = shipment.rules[0].decide(
         shipment.answers, certificate.withheld if certificate else None

@@ -1,0 +1,179 @@
+"""Certify each label of a multi as the yes/no question that it is, and sum them up."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from tqdm import tqdm
+
+from ots.arrays import Flags, Indices
+from ots.jobs.evaluate import promises, scores
+from ots.jobs.evaluate.describe import describe_run
+from ots.jobs.evaluate.evidence import Evidence
+from ots.jobs.evaluate.job import Job
+from ots.jobs.evaluate.refusal import explain_refusal
+from ots.jobs.evaluate.shipping import Shipper
+from ots.jobs.evaluate.study import Finished, predictions_of, task_notes
+from ots.learn import calibrators
+from ots.learn.selection import HEAD
+from ots.results.calibration import ThresholdResult, row_name
+from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
+from ots.rules.rule import Rule
+from ots.stats.bootstrap import Bootstrap, Statistic
+from ots.stats.records import Estimate
+from ots.tables.asked import Asked
+
+_UNDEFINED = Estimate(value=None, low=None, high=None)
+
+
+class _Marks(NamedTuple):
+    """What became of each row. For several labels, each is rows x labels."""
+
+    applies: Flags
+    found: Flags  # By a fit that did not see the row.
+    tested: Flags  # The next two mean something only on these rows.
+    automated: Flags
+    wrong: Flags
+
+
+class _Label(NamedTuple):
+    result: LabelResult
+    marks: _Marks
+    positions: Indices  # Of its rows, in the input.
+    rules: list[Rule]
+    predictions: pa.Table
+
+
+def parts_of(asked: Asked, gathered: Iterable[Evidence]) -> list[Evidence]:
+    """The labels of one multi."""
+    return [each for each in gathered if each.task.part and each.task.part.column in asked.label]
+
+
+def study_labels(parts: Sequence[Evidence], asked: Asked, job: Job) -> Finished:
+    first, seed = parts[0], job.settings.seed
+    assert first.task.part
+    column, names = first.task.part.column, list(first.task.part.written)
+    fitting = tqdm(parts, f"Fitting the labels of {column}", unit="label", delay=5, mininterval=5)
+    labels = dict(zip(names, (_study_label(each, job) for each in fitting), strict=True))
+
+    # A row may be left out for one label alone, as when its probability is missing.
+    shared = reduce(np.intersect1d, (each.positions for each in labels.values()))
+    own = [np.array(each.marks)[:, np.isin(each.positions, shared)] for each in labels.values()]
+    marks = _Marks(*np.stack(own, axis=2))
+    kept = np.isin(labels[names[0]].positions, shared)
+    groups, tags = first.task.groups[kept], np.array([row.tag for row in first.task.examples])[kept]
+
+    common = describe_run(
+        "multi",
+        first.task,
+        first.answered,
+        first.first,
+        seed=seed,
+        with_text=job.settings.text,
+        invocation=job.invocation,
+    )
+    digests = "".join(each.task.digest for each in parts)
+    whole = {
+        "label": column,
+        "labels": None,
+        "question": asked.question,
+        "data_sha256": hashlib.sha256(digests.encode()).hexdigest(),
+    }
+    results = MultiResults(
+        **common | {"task": common["task"].model_copy(update=whole)},
+        labels={name: each.result for name, each in labels.items()},
+        all_labels=_all_labels(marks, groups, seed),
+        by_tag=_by_tag(marks, groups, tags, seed),
+        notes=list(dict.fromkeys(note for each in parts for note in task_notes(each))),
+    )
+    tables = [
+        each.predictions.add_column(0, "multi_label", pa.repeat(name, len(each.predictions)))
+        for name, each in labels.items()
+    ]
+    rules = [rule for each in labels.values() for rule in each.rules]
+    return Finished(results, pa.concat_tables(tables), rules)
+
+
+def _study_label(evidence: Evidence, job: Job) -> _Label:
+    """All that `study` certifies. Its other methods and its curves would take far longer."""
+    task, seed = evidence.task, job.settings.seed
+    shipper = Shipper(evidence, job.settings, job.fields.group)
+    shipment = shipper.ship()
+    # Trying higher risks is slow, and seldom helps a label that fails for being rare.
+    threshold = promises.describe_threshold(task, shipper, shipment, offer=not shipper.promise.miss)
+    if threshold.min_probability is None:
+        answers = {"majority": calibrators.majority(shipper.rows.offered, task.labels)}
+        for name in shipper.fits.keys() & {"none", HEAD, shipment.method}:
+            answers[row_name(name)] = shipper.fits[name].held_out
+        table = scores.score_methods(answers, shipper.rows, seed, row_name(shipment.method))
+        threshold = explain_refusal(threshold, task, shipper, shipment, table)
+
+    predictions = predictions_of(evidence, {}, shipment)
+    rule = shipment.rules[0]
+    tested = np.isin(np.arange(len(task.labels)), shipment.held_rows) | (not threshold.exported)
+    marks = _Marks(
+        applies=task.labels == 1,
+        found=rule.decide(shipment.cross_fitted).picks == 1,
+        tested=tested,
+        automated=predictions["automated"].to_numpy(),
+        wrong=rule.decide(shipment.answers).picks != task.labels,
+    )
+    result = _describe(marks, task.groups, shipment.method, threshold, seed)
+    positions = predictions["row"].to_numpy()
+    return _Label(result, marks, positions, shipment.rules, predictions)
+
+
+def _describe(
+    marks: _Marks, groups: Indices, method: str, threshold: ThresholdResult, seed: int
+) -> LabelResult:
+    bootstrap = Bootstrap(groups, seed)
+    statistics = _finding(bootstrap, marks.applies[:, None], marks.found[:, None])
+    statistics["automated"] = bootstrap.mean(marks.automated.astype(float), marks.tested)
+    return LabelResult(
+        **bootstrap.estimates(statistics),
+        rows=int(marks.applies.sum()),
+        method=method,
+        threshold=threshold,
+    )
+
+
+def _finding(bootstrap: Bootstrap, applies: Flags, found: Flags) -> dict[str, Statistic]:
+    """Precision, recall and F1, of all the labels in these rows x labels together."""
+    right, wanted, given = (each.sum(axis=1) for each in (applies & found, applies, found))
+    return {
+        "precision": bootstrap.ratio(right, given),
+        "recall": bootstrap.ratio(right, wanted),
+        "f1": bootstrap.ratio(2 * right, wanted + given),
+    }
+
+
+def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
+    if not len(groups):
+        return AllLabels(**dict.fromkeys(AllLabels.model_fields, _UNDEFINED))
+    bootstrap = Bootstrap(groups, seed)
+    each_f1 = [
+        _finding(bootstrap, marks.applies[:, [at]], marks.found[:, [at]])["f1"]
+        for at in np.flatnonzero(marks.applies.any(axis=0))
+    ]
+    tested, automated = marks.tested.all(axis=1), marks.automated.all(axis=1)
+    statistics = _finding(bootstrap, marks.applies, marks.found)
+    # A resample that lacks a rare label counts its F1 as 0, as scikit-learn does.
+    statistics["macro_f1"] = lambda weights: np.nan_to_num([f1(weights) for f1 in each_f1]).mean(0)
+    statistics["automated"] = bootstrap.mean(automated.astype(float), tested)
+    any_wrong = marks.wrong.any(axis=1).astype(float)
+    statistics["automated_wrong"] = bootstrap.mean(any_wrong, tested & automated)
+    return AllLabels(**bootstrap.estimates(statistics))
+
+
+def _by_tag(marks: _Marks, groups: Indices, tags: np.ndarray, seed: int) -> dict[str, TagResult]:
+    found = {}
+    for tag, rows in sorted(Counter(filter(None, tags.tolist())).most_common(scores.MOST_TAGS)):
+        own = tags == tag
+        bootstrap = Bootstrap(groups[own], seed)
+        statistics = _finding(bootstrap, marks.applies[own], marks.found[own])
+        found[tag] = TagResult(rows=rows, **bootstrap.estimates(statistics))
+    return found

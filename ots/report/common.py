@@ -94,9 +94,9 @@ def _provenance(results: Results, title: str) -> Table:
         "Option orders": _was_prompted(results) and origin.orders,
         "Data": f"{task.source}, fingerprint {task.data_sha256[:16]}",
         "Credit": task.credit,
-        "Rows read": kind_of(model) != "columns"
+        "Readings": kind_of(model) != "columns"
         and f"{run.rows_computed:,} computed in {run.readout_seconds:.1f} s, and "
-        f"{run.rows_cached:,} taken from the store of earlier readings",
+        f"{run.rows_cached:,} taken from the store of earlier ones",
         "Command": origin.overrides is not None and rerun(results),
         "Seed": str(origin.seed),
         "Machine": origin.hardware,

@@ -131,6 +131,13 @@ def _stability(parts: dict[str, OrderPart]) -> Table:
 
 
 def _quality(parts: dict[str, OrderPart]) -> list[Block]:
+    # A tag that holds every labelled row would only repeat the figures of all the rows.
+    overall = parts["All"].written.accuracy, parts["All"].written.log_loss
+    parts = {
+        name: part
+        for name, part in parts.items()
+        if name == "All" or (part.written.accuracy, part.written.log_loss) != overall
+    }
     rows = [
         [
             f"{name}: {title}",

@@ -65,12 +65,14 @@ def overview_page(questions: Mapping[Path, QuestionResults], folder: Path) -> Do
         title = f"{len(named)} questions about {first.task.name}"
     sources = " and ".join(dict.fromkeys(whose_answers(each.model) for each in named.values()))
     subtitle = [f"Calibration report on {sources}, for the rows of {first.task.source}.", BRACKETS]
+    if first.task.credit:
+        subtitle.append(f"About the data: {first.task.credit}")
     tidy = [
         {"question": each.task.label} | row for each in named.values() for row in tidy_rows(each)
     ]
     return Document(
         title,
-        " ".join(filter(None, [*subtitle, first.task.credit])),
+        " ".join(subtitle),
         [*blocks, *glossary(blocks)],
         {"table.csv": as_csv(tidy)},
         printed=len(blocks),
@@ -81,7 +83,7 @@ def _question(results: CalibrationResults, *, with_scope: bool) -> list[Block]:
     blocks: list[Block] = [outcome(results)]
     if with_scope:
         blocks += scope(results)
-    blocks += class_table(results)
+    blocks += class_table(results, explained=False)
     if columns := column_meanings(results):
         blocks.append(Paragraph(f"ots-predict adds the columns {', '.join(columns)}."))
     return [*blocks, *map(Paragraph, results.shipped.notes if results.shipped else [])]

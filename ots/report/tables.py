@@ -99,23 +99,23 @@ def fates(count: ClassCount) -> list[str]:
     return [f"{part:,} ({share(part / count.rows)})" if count.rows else "0" for part in parts]
 
 
-def class_table(results: CalibrationResults) -> list[Block]:
+def class_table(results: CalibrationResults, *, explained: bool = True) -> list[Block]:
     """What automating costs each class or, where there are many, those that fare worst."""
     threshold, (options, others) = results.threshold, _first_and_other_classes(results)
     if not options:
         return []
-    caption = "Each row was answered by a fit that did not see its label."
+    told = []
     if others:
-        caption = (
-            f"These are the {len(options)} classes that fare worst, of "
-            f"{len(options) + len(others)}. {caption}"
-        )
-    if not threshold.miss:
-        caption += (
-            " The promise is about all automated answers together, so one class can fare worse. "
+        count = len(threshold.by_class)
+        told.append(f"These are the {len(options)} classes that fare worst, of {count}.")
+    if explained:
+        told.append("Each row was answered by a fit that did not see its label.")
+    if explained and not threshold.miss:
+        told.append(
+            "The promise is about all automated answers together, so one class can fare worse. "
             "The setting miss adds a promise for each class."
         )
-    return [_fates_table(results, options, caption)]
+    return [_fates_table(results, options, " ".join(told))]
 
 
 def other_classes(results: CalibrationResults) -> list[Block]:

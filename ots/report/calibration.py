@@ -106,6 +106,7 @@ def _reliability(results: CalibrationResults) -> list[Block]:
     return [
         Heading("Do the probabilities mean what they say?"),
         Plots(figures),
+        Heading("The parts of the Brier score"),
         brier_table(results),
     ]
 
@@ -117,16 +118,20 @@ def _signal(results: CalibrationResults) -> list[Block]:
         if is_noul
         else "ROC, all options pooled"
     )
-    whose = "the raw scores" if method == "raw" else "the head's held-out scores"
+    whose = "the scores before any fitting" if method == "raw" else "the head's held-out scores"
     figures = [
-        plot(plots.roc(results.separation, title), "roc", f"How well {whose} rank the rows."),
+        plot(
+            plots.roc(results.separation, title),
+            "roc",
+            "The diagonal is chance, and the top left corner is perfect.",
+        ),
         plot(
             plots.scores(results.separation, *_no_and_yes(results)),
             "scores",
             "The less the two distributions overlap, the better the scores separate the classes.",
         ),
     ]
-    return [Heading("How well do the scores separate the classes?"), Plots(figures)]
+    return [Heading(f"How well do {whose} separate the classes?"), Plots(figures)]
 
 
 def _decision(results: CalibrationResults) -> list[Block]:
@@ -209,10 +214,10 @@ def _to_relabel(results: CalibrationResults) -> list[Block]:
     return [
         Heading("Rows to label again"),
         Paragraph(
-            "About half of these are the rows where the model most surely disagrees with the "
+            "About half of these are the rows whose answer most confidently differs from the "
             "label, and the others are drawn at random. To check your labels, have somebody label "
-            "them all afresh, without seeing the old labels or the model's answers. Changing "
-            "labels to agree with the model makes the promise false."
+            "them all afresh, without seeing the old labels or the answers. Changing "
+            "labels to agree with the answers would make a promise false."
         ),
         _with_texts(["Where"], [[row.place] for row in rows], [row.text for row in rows]),
     ]

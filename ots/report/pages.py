@@ -12,7 +12,13 @@ from ots.report.document import Block, Code, Document, Heading, Links, Paragraph
 from ots.report.glossary import glossary
 from ots.report.next_step import Step, next_step
 from ots.report.scope import column_meanings, scope
-from ots.report.tables import AUTOMATION, AUTOMATION_CAPTION, automation, class_table
+from ots.report.tables import (
+    AUTOMATION,
+    AUTOMATION_CAPTION,
+    automation,
+    class_table,
+    saves_cheaper_reading,
+)
 from ots.report.words import BRACKETS, in_words, interval, method_name, whose_answers
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
@@ -118,7 +124,11 @@ def _accuracies(named: Mapping[str, CalibrationResults]) -> Table:
             name,
             f"{each.task.rows:,}",
             method_name(each.chosen),
-            interval(each.estimate(each.chosen, "accuracy")),
+            interval(
+                each.shipped.accuracy
+                if each.shipped and saves_cheaper_reading(each)
+                else each.estimate(each.chosen, "accuracy")
+            ),
             *(
                 f"{each.estimate(method, 'accuracy').point:.3f}"
                 if method in each.methods

@@ -74,4 +74,10 @@ def predicted_columns(results: CalibrationResults) -> list[Block]:
     parts = [f"{column} {meaning}" for column, meaning in column_meanings(results).items()]
     if not parts:
         return []
-    return [Paragraph(f"ots-predict copies your file and adds these columns: {'; '.join(parts)}.")]
+    name = results.task.label
+    text = (
+        f"ots-predict copies your file and adds these columns: {'; '.join(parts)}. If the file has "
+        f"the column {name}, then {name}_final holds the person's label where there is one, and "
+        "otherwise the automated answer."
+    )
+    return [Paragraph(text)]

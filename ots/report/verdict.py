@@ -4,6 +4,7 @@ from ots.learn.learning import HeadCurve
 from ots.reading.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
 from ots.report.next_step import may_still_learn
+from ots.report.tables import saves_cheaper_reading
 from ots.report.words import (
     class_name,
     interval,
@@ -11,6 +12,7 @@ from ots.report.words import (
     method_phrase,
     rows_of,
     sentence_case,
+    share,
 )
 from ots.results.calibration import CalibrationResults, Fault
 from ots.results.common import Results
@@ -242,7 +244,7 @@ def _shipped(results: CalibrationResults) -> Finding:
         )
     elif shipped:
         detail += f" Its cross-validated accuracy is {interval(shipped.accuracy)}."
-    if results.readings and shipped and shipped.reading != "full":
+    if saves_cheaper_reading(results):
         detail += " It uses a cheaper reading than the head of the tables below."
     elif results.recommended != results.recommended_on_all_rows:
         detail += (
@@ -271,11 +273,13 @@ def _test(results: CalibrationResults) -> Finding | None:
             f"the probability that it is within {levels_of(threshold.tolerance)} of the label"
         )
     tested = "rows" if results.task.rows == results.task.groups else "rows, one from each group"
+    coverage = threshold.automated / (threshold.tested_groups or 1)
     told = [
         f"An answer is automated if {sureness} is at least "
         f"{repr(least) if least >= 0.9999 else f'{least:.4g}'}, and otherwise the rule abstains. "
-        f"The test had {threshold.tested_groups:,} {tested}: {threshold.automated:,} were "
-        f"automated, and {threshold.errors:,} of those answers were wrong."
+        f"The test had {threshold.tested_groups:,} {tested}. Of those, {threshold.automated:,} "
+        f"were automated, which is a coverage of {share(coverage)}, and {threshold.errors:,} of "
+        "these answers were wrong."
     ]
     if results.task.rows > results.task.groups:
         told.append(f"Counting every row, {threshold.error_by_row:.1%} were wrong.")

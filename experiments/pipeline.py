@@ -8,6 +8,7 @@ from experiments.settings import RunSettings
 from experiments.studies import length, order
 from ots.cli.printing import print_report
 from ots.errors import OtsError
+from ots.jobs.estimate.api import run_shares
 from ots.jobs.evaluate.describe import Answered, Invocation, describe_run
 from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.running import run
@@ -31,14 +32,14 @@ def run_study(
     force: bool = False,
 ) -> None:
     invocation = Invocation(list(map(_relative, flags)), list(map(_relative, overrides)))
-    study = _research if settings.study.name in _RESEARCH else _calibration
+    study = _research if settings.study.name in _RESEARCH else _evaluation
     print_report(study(settings, folder, invocation, force), folder)
 
 
 def check_folder(settings: RunSettings, folder: Path, *, force: bool) -> None:
     """Refuse now what saving would refuse once the model has worked."""
     study = settings.study.name
-    several = None if study in _RESEARCH else settings.task.questions
+    several = settings.task.questions if study == "calibration" else None
     outputs = run_outputs(folder, force=force, inputs=_inputs(settings))
     outputs.check(planned_files(folder, study, several or ()))
 
@@ -48,7 +49,7 @@ def _inputs(settings: RunSettings) -> list[Path]:
     return [each for each in data if isinstance(each, Path)]
 
 
-def _calibration(
+def _evaluation(
     settings: RunSettings, folder: Path, invocation: Invocation, force: bool
 ) -> Document:
     task, asked, kind = settings.task, settings.task.asked(), settings.model.kind
@@ -70,6 +71,8 @@ def _calibration(
         invocation=invocation,
         as_several=bool(task.questions),
     )
+    if settings.study.name == "shares":
+        return run_shares(job).publish(folder, force=force)
     if job.has_model:
         others = [
             each

@@ -15,7 +15,7 @@ from ots.sources.cluster import Cluster
 
 
 class StudySettings(Section):
-    name: Literal["calibration", "order", "length"]
+    name: Literal["calibration", "shares", "order", "length"]
     samples: int = Field(24, ge=2, le=1000)
     lengths: list[Annotated[int, Field(ge=1, le=1_000_000)]] = Field(default_factory=list)
 

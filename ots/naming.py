@@ -87,6 +87,11 @@ SETTINGS: dict[str, Names] = {
     # Settings of the run that made a calibration, as a message of a later command names them.
     "refit_effort": Names("readout.effort", "effort=", "readout.effort", "effort="),
     "refit_model": Names("model", "model=", "model", "model="),
+    "pick": Names(None, None, "--pick", "pick="),
+    "random_share": Names(None, None, "--random-share", "random_share="),
+    "first_sample": Names(
+        "ots-predict FILE --pick 300 --label NAME", 'predict(data, pick=300, label="NAME")'
+    ),
     "seed": _everywhere("seed"),
     "force": Names("--force", "force=True", "--force", "force=True"),
     "max_state_tokens": _limit("max_state_tokens"),

@@ -3,10 +3,23 @@
 from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.auditing import audit
 from ots.jobs.backlog.predicting import predict
+from ots.jobs.estimate.api import estimate
+from ots.jobs.estimate.result import Estimation
 from ots.jobs.evaluate.api import evaluate
 from ots.jobs.evaluate.result import Evaluation
 from ots.reading.budget import Budget
 from ots.sources.choosing import Server
 from ots.sources.cluster import Cluster
 
-__all__ = ["Audit", "Budget", "Cluster", "Evaluation", "Server", "audit", "evaluate", "predict"]
+__all__ = [
+    "Audit",
+    "Budget",
+    "Cluster",
+    "Estimation",
+    "Evaluation",
+    "Server",
+    "audit",
+    "estimate",
+    "evaluate",
+    "predict",
+]

@@ -7,6 +7,7 @@ from ots.errors import OtsError
 from ots.tables.cells import cell_text, header_key, is_blank, listed, quoted
 
 HEADER_SEARCH_ROWS = 50
+FIRST_SAMPLE_REMEDY = "If you have no labels yet, draw some rows to label with {first_sample}."
 LABEL_STUDIO_REMEDY = (
     "If this is Label Studio's full JSON export, export as JSON-MIN or CSV instead: those give "
     "the text and the label a column each."
@@ -46,6 +47,8 @@ def _missing(column: Column, header: Sequence[object], name: str) -> OtsError:
     remedies = ["Add or rename the column.", f"Or choose one of those with {{{column.setting}}}."]
     if {"data", "annotations"} <= set(found):
         remedies.append(LABEL_STUDIO_REMEDY)
+    elif column.setting == "label":
+        remedies.append(FIRST_SAMPLE_REMEDY)
     return OtsError(
         f"{name} has no column {' or '.join(map(quoted, column.names))}. Its columns are: "
         f"{listed(found) or 'none'}.",

@@ -15,7 +15,7 @@ from ots.questions import as_text
 from ots.tables.answers import read_answers
 from ots.tables.asked import Asked
 from ots.tables.cells import cell_text, header_key, label_key, label_text
-from ots.tables.columns import Column
+from ots.tables.columns import FIRST_SAMPLE_REMEDY, Column
 from ots.tables.examples import BEYOND_LIMIT, Example, Task
 from ots.tables.fields import Fields
 from ots.tables.groups import link_rows, originals, same_text
@@ -262,10 +262,11 @@ def _add_array(rows: Sequence[Row], asked: Asked) -> None:
 
 
 def _no_rows(source: str, left_out: Counter[str]) -> OtsError:
+    remedies = ["Check that it is the right data.", "Check {state} and {label} too."]
+    if left_out["without a label"]:
+        remedies.append(FIRST_SAMPLE_REMEDY)
     return OtsError(
-        f"{source} has no usable rows ({describe_left_out(+left_out) or 'it is empty'}).",
-        "Check that it is the right data.",
-        "Check {state} and {label} too.",
+        f"{source} has no usable rows ({describe_left_out(+left_out) or 'it is empty'}).", *remedies
     )
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from ots import OtsError
 from ots.cli.predict import main
-from ots.evaluation import predict
+from ots.evaluation import evaluate, predict
 from ots.tables.fields import Fields
 from ots.tables.rows import Rows
-from tests.evaluation.made_up import TEAMS, choices, evaluated
+from tests.evaluation.made_up import REFUND, TEAMS, choices, evaluated
 
 ROWS = pd.DataFrame({"text": [f"message {at}" for at in range(400)]}, index=range(1000, 1400))
 
@@ -45,10 +45,10 @@ def test_labelled_and_blank_rows_are_not_drawn(caplog):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({}, "takes a calibration.*pick some rows"),
+        ({}, "takes a calibration.*pick=300"),
         ({"pick": 5}, 'label="NAME"'),
         ({"pick": 0, "label": "refund"}, "1 or more"),
-        ({"pick": 5, "label": "refund", "random_share": 0.5}, "Leave out the random share"),
+        ({"pick": 5, "label": "refund", "random_share": 0.5}, "Leave out random_share="),
         ({"pick": 5, "label": "text"}, "no row to draw"),
         ({"pick": 5, "label": "refund", "state": "body"}, "no column 'body'"),
         ({"pick": 5, "label": "refund", "options": {"team": ["a"]}}, "list of options"),
@@ -83,3 +83,9 @@ def test_a_calibration_supplies_the_options(cli):
     cli(main, "rows.csv", "--calibration", "team.json", "--output", "some.xlsx", "--pick", 10)
     assert drop_downs("all.xlsx") == {"E2:E31": TEAMS}
     assert drop_downs("some.xlsx") == {"E2:E11": TEAMS}
+
+
+@pytest.mark.parametrize("rows", [ROWS, ROWS.assign(refund=None)], ids=["no column", "blank"])
+def test_a_run_with_no_labels_points_to_the_first_sample(rows):
+    with pytest.raises(OtsError, match=r"predict\(data, pick=300"):
+        evaluate(rows.assign(p=0.5), REFUND, probabilities="p")

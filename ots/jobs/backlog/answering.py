@@ -1,7 +1,7 @@
 """Documents, or another system's probabilities -> each question's decisions."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import compress
@@ -53,8 +53,13 @@ class Answerer:
     """A predictor with the calibration's model, which stays up from one `answer` to the next."""
 
     def __init__(
-        self, calibration: Calibration, subjects: Sequence[Subject], options: ModelOptions
+        self,
+        calibration: Calibration,
+        subjects: Sequence[Subject],
+        options: ModelOptions,
+        open_source: Callable[[], Source] | None = None,
     ) -> None:
+        """`open_source` gives the model that has just been fitted, so none is looked for."""
         if unknown := options.keys() - ModelOptions.__annotations__.keys():
             raise OtsError(f"There is no keyword {min(unknown)!r}. See docs/backlog.md.")
         self._open = ExitStack()
@@ -63,7 +68,8 @@ class Answerer:
         self._rules = rules = [each.rule for each in subjects]
         self._faster = _shortcuts(calibration, rules)
         needs_model = any(rule.reads_model for rule in rules)
-        if needs_model and (source := _model_source(calibration, options)):
+        find_source = open_source or partial(_model_source, calibration, options)
+        if needs_model and (source := find_source()):
             check_compatible(calibration, source.identity, calibration.orders)
             for text in {head_warning(each.rule.head, source.identity) for each in subjects}:
                 if text:

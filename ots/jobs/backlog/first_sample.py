@@ -40,13 +40,13 @@ class FirstSample:
             raise OtsError(
                 "Answering rows takes a calibration, and none was given.",
                 "Give the calibration.json that a run wrote.",
-                "If you have no labels yet, pick some rows, and name a column with {label}.",
+                "If you have no labels yet, draw rows to label with {pick=300} and {label}.",
             )
         check_draw(count, random_share, seed)
         if random_share != 1:
             raise OtsError(
                 "Without a calibration, no row is known to be uncertain.",
-                "Leave out the random share, and all the rows are drawn at random.",
+                "Leave out {random_share}, and all the rows are drawn at random.",
             )
         labels = _options_by_label(as_list(label), options)
         usual = Fields().document_at if fields.document is None else []

@@ -1,9 +1,9 @@
 """A table's rows, answered a chunk at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ots.jobs.backlog.added import AnswerColumns
 from ots.jobs.backlog.answering import Answerer, needs_documents
@@ -12,6 +12,7 @@ from ots.jobs.backlog.subjects import Subject, by_column, with_documents
 from ots.questions import as_text
 from ots.rules.file import Calibration
 from ots.rules.predictor import BLANK, Cases, Prediction
+from ots.tables.examples import Example
 from ots.tables.fields import Fields
 from ots.tables.probabilities import read_probabilities
 from ots.tables.rows import NOT_TEXT, Row, Rows
@@ -22,6 +23,7 @@ from ots.tables.source import in_blocks
 _CHUNK_ROWS = 2048
 _CHUNK_ANSWERS = 4 * _CHUNK_ROWS  # Each question has its own states, and a multi has many.
 _CHARACTERS_A_ROW = 4000  # A longer document counts as several rows.
+_Row = TypeVar("_Row", Row, Example)
 
 
 class Chunk(NamedTuple):
@@ -56,8 +58,7 @@ class Backlog:
 
     def answered(self, answerer: Answerer) -> Iterator[Chunk]:
         with answerer.progress([self.rows.count] * len(self.subjects), self.rows.name) as progress:
-            size = min(_CHUNK_ROWS, _CHUNK_ANSWERS // len(self.subjects))
-            for rows in in_blocks(self.rows, _weight, size):
+            for rows in in_chunks(self.rows, len(self.subjects)):
                 cases, places = zip(
                     *(self._cases(rows, each) for each in self.subjects), strict=True
                 )
@@ -86,5 +87,9 @@ class Backlog:
         return None
 
 
-def _weight(row: Row) -> int:
+def in_chunks(rows: Iterable[_Row], questions: int) -> Iterator[list[_Row]]:
+    return in_blocks(rows, _weight, min(_CHUNK_ROWS, _CHUNK_ANSWERS // questions))
+
+
+def _weight(row: Row | Example) -> int:
     return 1 + len(as_text(row.document)) // _CHARACTERS_A_ROW

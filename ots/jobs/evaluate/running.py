@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 
 from ots.errors import Message, OtsError
@@ -42,12 +41,12 @@ def run(job: Job) -> Evaluation:
         finished,
         as_calibration(next(iter(gathered.values())), rules),
         index=job.data.index if hasattr(job.data, "iloc") else None,
-        source=Path(job.data).expanduser() if isinstance(job.data, str | PathLike) else None,
+        source=job.path,
         as_several=job.as_several or len(finished) > 1,
     )
 
 
-def load(job: Job, *, need_labels: bool = True) -> tuple[dict[str, Task], dict[str, list[str]]]:
+def load(job: Job) -> tuple[dict[str, Task], dict[str, list[str]]]:
     """Each question's rows, and notes on them for its report."""
     checks.check_job(job)
     tasks = load_tasks(
@@ -58,7 +57,7 @@ def load(job: Job, *, need_labels: bool = True) -> tuple[dict[str, Task], dict[s
         seed=job.settings.seed,
         name=job.name,
         credit=job.credit,
-        need_labels=need_labels,
+        every_row=job.for_shares,
         need_state=job.has_model or job.encoder is not None,
     )
     notes = {}

@@ -130,6 +130,14 @@ class Shipper:
                 answers[own] = fitted.scorer.logprobs(rows.take(own).features)
         return Shipment(rules, answers, certificate, extent, self.readings[extent].held_out)
 
+    def unpromised(self) -> tuple[Rule, Floats]:
+        """One question's fit on every row, with no promise, and each row's held-out answer."""
+        extent = self._extent_at(self.promise.risk)
+        fitted, everything = self.readings[extent], np.arange(len(self.rows.labels))
+        origin = origin_of(self._evidence.task, fitted.held_out, self._group)
+        rule = as_rule(self._evidence, fitted.scorer, everything, origin, self._recorded(extent))
+        return rule, fitted.held_out
+
     def certificate_at(self, risk: float) -> Certificate | None:
         """What a run with this risk certifies. None where too few rows could test anything."""
         return self.certificate_of(self._extent_at(risk), risk)

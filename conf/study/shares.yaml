@@ -1,0 +1,2 @@
+# Each option's share of all the rows, from labels on a random part of them.
+name: shares

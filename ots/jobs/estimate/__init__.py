@@ -1,0 +1,1 @@
+"""Shares of all the rows, from labels on a random part of them."""

@@ -1,0 +1,136 @@
+"""Refuse labelled rows that are plainly no random sample of all the rows."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import rankdata
+
+from ots.arrays import Flags, Floats
+from ots.errors import OtsError
+from ots.jobs.estimate.census import Census
+from ots.jobs.evaluate.scores import MOST_TAGS
+from ots.questions import as_text
+from ots.stats.shares import surprise
+from ots.tables.samples import PICKED, RANDOM, SAMPLE_COLUMN
+
+_FALSE_REFUSALS = 0.001  # Shared among all the comparisons of a run.
+_LEAST_GAP = 0.02
+# Held-out answers come from other fits than the rest do, so they differ a little anyway.
+_LEAST_FITTED_GAP = 0.05
+_FEWEST_IN_ORDER = 3  # Groups of a second class. Fewer may come last by chance.
+
+_REMEDIES = (
+    "Shares can be estimated only from a random sample. Draw one with {first_sample}.",
+    f"Write {PICKED} in a column {SAMPLE_COLUMN} beside the labels that you have, and they still "
+    f"help the model to learn. If you did draw them at random from all the rows, write {RANDOM}.",
+)
+
+
+class _Trait(NamedTuple):
+    """Something that is known of every row, labelled or not."""
+
+    name: str
+    values: Floats  # From 0 to 1.
+    least_gap: float = _LEAST_GAP
+
+
+def check_random(censuses: Mapping[str, Census]) -> list[str]:
+    """Returns notes on doubts that are no ground to refuse."""
+    notes = []
+    is_one_class = all(
+        len(set(each.task.labels[each.is_random])) == 1 for each in censuses.values()
+    )
+    for name, census in censuses.items():
+        is_vouched_for, in_a_block = _is_vouched_for(census), _in_a_block(census.is_random)
+        subject = "The labelled rows" if len(censuses) == 1 else f"The rows labelled for {name!r}"
+        why = _how_unlike(census, _FALSE_REFUSALS / len(censuses))
+        if is_vouched_for:
+            if why:
+                notes.append(
+                    f"{subject} are marked as random, but {why}. If they are not random, the "
+                    "shares are wrong."
+                )
+            continue
+        if in_a_block and (is_one_class or _is_sorted(census)):
+            why = "they stand together in the file, in the order of their labels"
+        if why:
+            raise OtsError(f"{subject} are not a random sample of the file: {why}.", *_REMEDIES)
+        if in_a_block:
+            notes.append(
+                "The labelled rows stand together in the file. Nothing else sets them apart, but "
+                "the shares are right only if they were drawn at random, or the file was shuffled."
+            )
+    return notes
+
+
+def _is_vouched_for(census: Census) -> bool:
+    """Whether the rows that are marked as random are exactly those that correct."""
+    drawn = np.array([row.drawn for row in census.task.examples])
+    return bool(drawn[census.is_random].all() and (census.task.labels[drawn] >= 0).all())
+
+
+def _in_a_block(is_random: Flags) -> bool:
+    rows = np.flatnonzero(is_random)
+    return bool(rows[-1] - rows[0] + 1 == len(rows) < len(is_random))
+
+
+def _is_sorted(census: Census) -> bool:
+    labels, groups = census.task.labels[census.is_random], census.groups[census.is_random]
+    sizes = [len(np.unique(groups[labels == label])) for label in np.unique(labels)]
+    changes = np.count_nonzero(np.diff(labels))
+    return changes < len(sizes) and sum(sizes) - max(sizes) >= _FEWEST_IN_ORDER
+
+
+def _how_unlike(census: Census, chance: float) -> str | None:
+    traits = list(_traits(census))
+    # A sample that was drawn after a round of picks is one of the rows that were not picked.
+    pools = [np.arange(len(census.groups)), np.flatnonzero(~census.task.picked)]
+    designs = [census.design(pool, census.is_random) for pool in pools]
+    for trait in traits:
+        labelled, usual = trait.values[census.is_random].mean(), trait.values.mean()
+        if abs(labelled - usual) >= trait.least_gap and all(
+            surprise(design, trait.values[pool]) > np.log(len(traits) / chance)
+            for design, pool in zip(designs, pools, strict=True)
+        ):
+            return f"{trait.name} is {labelled:.0%} among them, and {usual:.0%} among all the rows"
+    return None
+
+
+def _traits(census: Census) -> Iterator[_Trait]:
+    """Those that are easiest to understand come first."""
+    task = census.task
+    for tag, rows in islice(census.tags.items(), MOST_TAGS):
+        has_tag = np.isin(np.arange(len(task.examples)), rows)
+        yield _Trait(f"the share with the tag {tag!r}", has_tag.astype(float))
+    yield _Trait("the share with no answer", (census.picks < 0).astype(float))
+    if task.has_documents:
+        lengths = np.array([len(as_text(row.document)) for row in task.examples], float)
+        yield _Trait("the mean percentile of the document's length", _percentiles(lengths))
+    yield from _given_traits(census)
+    for option, shares in zip(census.options, census.expected.T, strict=True):
+        yield _Trait(f"the model's mean probability of {option!r}", shares, _LEAST_FITTED_GAP)
+    yield _Trait("the model's mean confidence", census.expected.max(axis=1), _LEAST_FITTED_GAP)
+
+
+def _given_traits(census: Census) -> Iterator[_Trait]:
+    """What other systems said owes nothing to the labels."""
+    task, options = census.task, census.options
+    if task.probability_columns:
+        blank = (1 / len(options),) * len(options)
+        given = np.array([row.probabilities or blank for row in task.examples])
+        for option, shares in zip(options, given.T, strict=True):
+            yield _Trait(f"the mean given probability of {option!r}", shares)
+        yield _Trait("the mean percentile of the given confidence", _percentiles(given.max(axis=1)))
+    for at, system in enumerate(task.systems.columns if task.systems else []):
+        picks, confidences = np.array([row.said[at] for row in task.examples]).T
+        for index, option in enumerate(options):
+            said = (picks == index).astype(float)
+            yield _Trait(f"the share where {system.answer!r} says {option!r}", said)
+        ranks = _percentiles(np.nan_to_num(confidences))
+        yield _Trait(f"the mean percentile of {system.confidence!r}", ranks)
+
+
+def _percentiles(values: Floats) -> Floats:
+    return np.asarray((rankdata(values) - 0.5) / len(values))

@@ -5,6 +5,8 @@ import gc
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ots.backends.models import ModelIdentity
 
@@ -36,6 +38,18 @@ def limit_kernel_caches() -> None:
     """PyTorch and oneDNN each keep a kernel for every input length, which adds up to 400 MB."""
     for variable in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "64")
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Around a large import, a quarter of which would go to searching objects that all last."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def release_memory(backend: str, device: str) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from ots.backends.allocator import release_memory
+from ots.backends.allocator import release_memory, without_garbage_collection
 from ots.backends.files import digest, locate
 from ots.backends.quiet import without_load_report, without_progress_bars
 from ots.backends.states import unit_scale
@@ -106,7 +106,8 @@ class SentenceEncoder:
 
     def _load(self) -> Any:
         try:
-            from sentence_transformers import SentenceTransformer
+            with without_garbage_collection():
+                from sentence_transformers import SentenceTransformer
 
             with without_progress_bars(), without_load_report():
                 model = SentenceTransformer(

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ots.backends.allocator import without_garbage_collection
 from ots.backends.quiet import without_torch_notice
 from ots.backends.tree import Tokens
 from ots.errors import OtsError, first_line
@@ -26,7 +27,7 @@ class Chat:
     """One user turn and the opening of the reply: `head + message + tail`."""
 
     def __init__(self, folder: Path) -> None:
-        with without_torch_notice():
+        with without_torch_notice(), without_garbage_collection():
             from transformers import AutoTokenizer
 
         try:

@@ -86,6 +86,7 @@ def ollama(gguf, folder, context, **modelfiles):
 def mlx_server(model, folder):
     """It calls the model `default_model`."""
     program = (
+        "import sys; sys.modules['torch'] = None  # Or transformers would import it for nothing.\n"
         "from ots.backends.openblas import preload_openblas; preload_openblas()\n"
         "from mlx_lm.server import main; main()"
     )

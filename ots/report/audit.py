@@ -7,6 +7,7 @@ from ots.report.glossary import glossary
 from ots.report.tables import CLASSES_AT_FIRST, FATES, fates, worst_first
 from ots.report.words import (
     BRACKETS,
+    OWN_COLUMNS,
     class_scores,
     in_words,
     levels_of,
@@ -19,6 +20,7 @@ from ots.report.words import (
 )
 from ots.results.audit import AuditResults, Check, Outcome, QuestionAudit
 from ots.rules.promises import ClassCount
+from ots.sources.kinds import kind_of
 from ots.tables.load import describe_left_out
 
 _HEADLINES: dict[Outcome, tuple[str, Tone]] = {
@@ -50,10 +52,10 @@ def build(results: AuditResults) -> Document:
     if warnings := results.all_warnings:  # A terminal has shown these already.
         blocks += [Heading("Notes on this audit"), *map(Paragraph, warnings)]
     for name, each in audits.items():
-        whose = f"{name}: " if len(audits) > 1 else ""
+        prefix = f"{name}: " if len(audits) > 1 else ""
         if each.checks:
-            blocks += [Heading(f"{whose}The test of each promise"), _promises(each)]
-        blocks += [Heading(f"{whose}Now, and when the promise was made")]
+            blocks += [Heading(f"{prefix}The test of each promise"), _promises(each)]
+        blocks += [Heading(f"{prefix}Now, and when the promise was made")]
         blocks += [_figures(each), _classes(each)]
     blocks += [Heading("How the audit works"), *map(Paragraph, _METHOD), *glossary(blocks)]
 
@@ -61,10 +63,13 @@ def build(results: AuditResults) -> Document:
     if len(audits) == 1:
         ((name, only),) = audits.items()
         title = question_title(only.question, f"The column {name!r} of {results.source}")
+    whose = whose_answers(results.model)
+    if len(audits) > 1 and kind_of(results.model) == "columns":  # The name is the first one's.
+        whose = OWN_COLUMNS
     is_losing = any(each.lost_classes for each in audits.values())
     subtitle = (
         f"Audit of {results.source}: {_in_brief(results.verdict, is_losing)}. It tested "
-        f"{whose_answers(results.model)}, on {results.date[:10]}. {BRACKETS}"
+        f"{whose}, on {results.date[:10]}. {BRACKETS}"
     )
     return Document(title, subtitle, blocks, printed=printed)
 

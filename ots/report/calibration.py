@@ -34,7 +34,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         decide(results, folder),
         *scope(results),
         *_section("What automating costs each class", class_table(results)),
-        *predicted_columns(results),
+        *(predicted_columns(results) if results.threshold.exported else []),
         *readings_section(results),
         Heading("The evidence"),
         Verdict(calibration_findings(results)),
@@ -82,7 +82,9 @@ def _shortlist(results: CalibrationResults) -> list[Block]:
     )
     if not shortlist.exported:
         text += " The rows ask different questions, so it is not saved."
-    return [Heading("Shortlists"), Paragraph(text)]
+    # Where there is a threshold too, the first screen has named the columns.
+    columns = [] if results.threshold.exported else predicted_columns(results)
+    return [Heading("Shortlists"), Paragraph(text), *columns]
 
 
 def _reliability(results: CalibrationResults) -> list[Block]:

@@ -76,8 +76,8 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
         return _after_refusal(results, folder)
     if not threshold.exported:
         return (
-            "Each row asks its own question, so no threshold is saved, but you can use the "
-            "recalibrated probabilities next.",
+            "No threshold is saved, because each row asks its own question. Next, put the "
+            "recalibrated probabilities to use.",
             _serve(results, folder),
         )
     if costly_class(results) and not threshold.miss:
@@ -122,9 +122,11 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
         and near >= _MOSTLY_NEAR
         and len(threshold.by_class) > 3
     ):
-        return f"{near:.0%} of answers are within one level, so count those as right next.", rerun(
-            results, tolerance=1
+        advice = (
+            f"Since {near:.0%} of answers are within one level of the label, the next step is to "
+            "count those as right."
         )
+        return advice, rerun(results, tolerance=1)
     if can_learn and head and promising and not head.encoder:
         return (
             "Next, train a small classifier on a sentence encoder's embeddings of the text.",

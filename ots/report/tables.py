@@ -16,7 +16,7 @@ from ots.report.words import (
     share,
     shorten,
 )
-from ots.results.calibration import CalibrationResults
+from ots.results.calibration import CalibrationResults, MethodScores
 from ots.rules.promises import CONFIDENCE, ClassCount
 
 CLASSES_AT_FIRST = 10
@@ -34,11 +34,18 @@ def saves_cheaper_reading(results: CalibrationResults) -> bool:
     return any(each.shipped and each.reading != "full" for each in results.readings or ())
 
 
+def _methods(results: CalibrationResults) -> dict[str, MethodScores]:
+    """A head with one source is the same as that source alone, which then needs no row."""
+    sources = results.head.sources if results.head and "head" in results.methods else []
+    repeated = sources if len(sources) == 1 else []
+    return {name: row for name, row in results.methods.items() if name not in repeated}
+
+
 def main_table(results: CalibrationResults) -> Table:
     header = ["Method", *map(metric_name, results.metric_names)]
     header.insert(4, "ECE floor")
     rows = []
-    for name, row in results.methods.items():
+    for name, row in _methods(results).items():
         rows.append([method_name(name), *map(interval, row.metrics.values())])
         rows[-1].insert(4, f"{row.ece_floor.mean:.3f}")
     saved = "a cheaper version of the row" if saves_cheaper_reading(results) else "the row"
@@ -50,7 +57,7 @@ def main_table(results: CalibrationResults) -> Table:
     )
     if any("_from_" in name for name in results.methods):
         caption += " A method that is from another task or model was fitted on that one's answers."
-    return Table(header, rows, caption, highlight=list(results.methods).index(results.chosen))
+    return Table(header, rows, caption, highlight=list(_methods(results)).index(results.chosen))
 
 
 def csv_rows(results: CalibrationResults) -> list[dict[str, object]]:
@@ -78,7 +85,7 @@ def differences(results: CalibrationResults) -> Table:
                     for metric, each in (row.minus_raw or row.minus_recommended).items()
                 ),
             ]
-            for name, row in results.methods.items()
+            for name, row in _methods(results).items()
             if name != base
         ],
         f"Each method's figure minus that of the row {method_name(base)}. The differences are "
@@ -114,6 +121,8 @@ def class_table(results: CalibrationResults, *, explained: bool = True) -> list[
     if others:
         count = len(threshold.by_class)
         told.append(f"These are the {len(options)} classes that fare worst, of {count}.")
+    if (tested := sum(each.rows for each in threshold.by_class.values())) < results.task.rows:
+        told.append(f"The table counts the {tested:,} rows on which the promise was tested.")
     if explained:
         told.append("Each row was answered by a fit that did not see its label.")
     if explained and not threshold.miss:
@@ -134,7 +143,7 @@ def other_classes(results: CalibrationResults) -> list[Block]:
 
 def _first_and_other_classes(results: CalibrationResults) -> tuple[list[str], list[str]]:
     counts = results.threshold.by_class
-    if results.threshold.min_probability is None:  # Every row goes to a person.
+    if results.threshold.min_probability is None or not has_classes(results):
         return [], []
     options = worst_first(counts) if len(counts) > CLASSES_AT_FIRST else list(counts)
     return options[:CLASSES_AT_FIRST], options[CLASSES_AT_FIRST:]
@@ -228,7 +237,7 @@ def brier_table(results: CalibrationResults) -> Table:
                 method_name(name),
                 *(f"{value:z.3f}" for value in (*row.brier_parts.values(), row.ece_debiased)),
             ]
-            for name, row in results.methods.items()
+            for name, row in _methods(results).items()
         ],
         "The Brier score is miscalibration, minus discrimination, plus uncertainty. Recalibration "
         "removes miscalibration, but only a trained classifier or a better model adds much "

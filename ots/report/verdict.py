@@ -179,6 +179,10 @@ def _head(results: CalibrationResults) -> Finding | None:
         )
     if "head" not in results.methods:
         return Finding(question, "None was trained", " ".join(hints)) if hints else None
+    if "raw" not in results.methods:  # Then the head has no rival but the commonest label.
+        if not head.curve:
+            return None
+        return Finding("Would more labels help?", *_more_labels(head.curve))
     rival = best_without_head(results)
     sources = " and ".join(
         "the model's hidden states" if each == "states" else "a sentence encoder's embeddings"
@@ -192,7 +196,7 @@ def _head(results: CalibrationResults) -> Finding | None:
     ]
     better = head.gain is not None and head.gain.side() < 0
     if better and head.curve:
-        told.append(_more_labels(head.curve))
+        told.append(_more_labels(head.curve)[1])
     if results.task.question is None:
         told.append("The rows ask different questions, so it is measured and not saved.")
     detail = " ".join(told + hints)
@@ -201,17 +205,18 @@ def _head(results: CalibrationResults) -> Finding | None:
     return Finding(question, "Not by more than noise", detail)
 
 
-def _more_labels(curve: HeadCurve) -> str:
+def _more_labels(curve: HeadCurve) -> tuple[str, str]:
+    """Whether they would help, and why."""
     before, last = curve.points[-2:]
     gain = curve.last_doubling.accuracy
     if gain.side() > 0:
-        outlook = "doubling them again would probably add a little less than that"
+        answer, outlook = "Probably", "doubling them again would probably add a little less"
     elif may_still_learn(curve):
-        outlook = "these rows cannot tell whether more labels would help"
+        answer, outlook = "Perhaps", "these rows cannot tell whether more labels would help"
     else:
-        outlook = "more labels would add little accuracy"
-    return (
-        f"Going from {before.labels:,} to {last.labels:,} labels changed its accuracy by "
+        answer, outlook = "Not much", "more labels would add little accuracy"
+    return answer, (
+        f"Going from {before.labels:,} to {last.labels:,} labels changed the head's accuracy by "
         f"{interval(gain, '+.3f')}, so {outlook}."
     )
 

@@ -44,6 +44,7 @@ _METHOD_PHRASES = {
     "head": "a classifier trained on the labels (the head)",
 }
 BRACKETS = "Brackets hold 95% confidence intervals."
+OWN_COLUMNS = "the answers in the file's own columns"
 _TITLE_CHARACTERS = 200
 
 
@@ -63,7 +64,7 @@ def question_title(question: str | None, otherwise: str) -> str:
 def whose_answers(model: ModelIdentity) -> str:
     match kind_of(model):
         case "columns" if model.name == COLUMNS:
-            return "the answers in the file's own columns"
+            return OWN_COLUMNS
         case "columns":
             return f"the answers in the {model.name}"
         case "encoder":

@@ -26,6 +26,11 @@ def build(results: MultiResults, folder: Path | None) -> Document:
     blocks: list[Block] = [
         decision._replace(detail=f"{decision.detail} {step}", command=command),
         table,
+        Paragraph(
+            "A label is answered yes only where it is likelier to apply than not, so a rare or "
+            "hard label can have a recall near 0. It may still be automated on many rows: those "
+            "where it clearly does not apply."
+        ),
         Plots([_scores_plot(results), _automated_plot(results)]),
         *_refusals(results),
         *_promises(results),
@@ -50,8 +55,8 @@ def outcome(results: MultiResults) -> Decision:
         detail = "Each label has its own promise, and none could be certified."
         return Decision(headline, f"{detail} {_scores(results)}", "", "bad")
     headline = (
-        f"{count - len(refused)} of {count} labels can be automated, which settles "
-        f"{share(_answers_automated(results))} of all the yes/no answers."
+        f"{share(_answers_automated(results))} of the yes/no answers can be automated, with a "
+        f"promise for {count - len(refused)} of the {count} labels."
     )
     sentences = [
         "Each label has its own promise, and no promise covers a row's whole list of labels.",
@@ -157,9 +162,16 @@ def _risk(results: MultiResults) -> str:
         f"With {threshold.confidence:.0%} confidence, at most {rate(threshold.risk)} of a label's "
         "automated answers are wrong."
     )
+    if any(_yes_limit(each.threshold) < 1 for each in results.labels.values()):
+        text += " Some labels also promise that few of the rows that have them are missed."
     if costly := _costly(results):
-        text += f" That still misses most of the rows that have {in_words(costly, 'or')}."
+        text += f" The rules still miss most of the rows that have {in_words(costly, 'or')}."
     return text
+
+
+def _yes_limit(threshold: ThresholdResult) -> float:
+    """The share of the rows that have the label which may be automated as no."""
+    return float(threshold.miss_limits(["no", "yes"])[1])
 
 
 def _costly(results: MultiResults) -> list[str]:
@@ -193,7 +205,16 @@ def _refusals(results: MultiResults) -> list[Block]:
 def _why(label: LabelResult) -> str:
     if not label.rows:
         return "No labelled row has it, so nothing could be learnt about it."
-    return label.threshold.reason or ""
+    threshold = label.threshold
+    if more := threshold.more_of_class.get("yes"):
+        return (
+            f"Too few rows have it to show that at most {rate(_yes_limit(threshold))} of them "
+            f"would be missed. That needs about {more:,} more with this label."
+        )
+    if (risk := threshold.attainable_risk) and threshold.cause != "no_signal":
+        offer = f"At {rate(risk)} error, {share(threshold.attainable_coverage or 0)} of its answers"
+        return f"{threshold.reason} {offer} could be automated."
+    return threshold.reason or ""
 
 
 def _promises(results: MultiResults) -> list[Block]:
@@ -201,7 +222,7 @@ def _promises(results: MultiResults) -> list[Block]:
     for name, each in _commonest_first(results).items():
         if not (threshold := each.threshold).exported:
             continue
-        yes_limit = threshold.miss_limits(["no", "yes"])[1]
+        yes_limit = _yes_limit(threshold)
         rows.append(
             [
                 name,

@@ -97,6 +97,7 @@ def test_a_rare_label_neither_stops_the_run_nor_vanishes(with_rare, caplog):
     assert {name: each.rows for name, each in results.labels.items()} == {
         name: 500 * share for name, share in SHARES.items()
     }
+    assert results.labels["fraud"].recall.high > 0.5  # Two rows say little, whatever their answers.
     assert results.uncertified == ["fraud", "never"]
     assert "a person must still check 'fraud' and 'never'" in with_rare.verdict
     sure = pd.DataFrame({f"p_{name}": [0.001] for name in SHARES})
@@ -110,7 +111,7 @@ def test_miss_names_a_label_that_may_be_lost_or_must_be_kept():
     labels = result.results["tags"].labels
     assert [each.threshold.miss for each in labels.values()] == [{"yes": 0.02}, None, None]
     assert not result.results["tags"].uncertified
-    assert "misses most of the rows that have 'fraud' or 'never'" in result.verdict
+    assert "miss most of the rows that have 'fraud' or 'never'" in result.verdict
 
 
 def test_picking_skips_labelled_rows_and_adds_one_column(common):

@@ -23,7 +23,7 @@ from ots.learn.selection import HEAD
 from ots.results.calibration import ThresholdResult, row_name
 from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
 from ots.rules.rule import Rule
-from ots.stats.bootstrap import Bootstrap, Statistic
+from ots.stats.bootstrap import Bootstrap, Statistic, wilson
 from ots.stats.records import Estimate
 from ots.tables.asked import Asked
 
@@ -134,7 +134,7 @@ def _describe(
     statistics = _finding(bootstrap, marks.applies[:, None], marks.found[:, None])
     statistics["automated"] = bootstrap.mean(marks.automated.astype(float), marks.tested)
     return LabelResult(
-        **bootstrap.estimates(statistics),
+        **_widened(bootstrap.estimates(statistics), marks.applies, marks.found),
         rows=int(marks.applies.sum()),
         method=method,
         threshold=threshold,
@@ -149,6 +149,21 @@ def _finding(bootstrap: Bootstrap, applies: Flags, found: Flags) -> dict[str, St
         "recall": bootstrap.ratio(right, wanted),
         "f1": bootstrap.ratio(2 * right, wanted + given),
     }
+
+
+def _widened(estimates: dict[str, Estimate], applies: Flags, found: Flags) -> dict[str, Estimate]:
+    """To Wilson's intervals at least. The bootstrap alone takes 2 right of 2 for a certainty."""
+    right, widened = int((applies & found).sum()), dict(estimates)
+    for name, among in (("precision", found), ("recall", applies), ("f1", applies | found)):
+        if not (count := among.sum()):
+            continue
+        bounds = np.array(wilson(right / count, count))
+        if name == "f1":  # The share is then the Jaccard index, which F1 is a function of.
+            bounds = 2 * bounds / (1 + bounds)
+        own = estimates[name]
+        low, high = min(own.low, bounds[0]), max(own.high, bounds[1])
+        widened[name] = Estimate(value=own.value, low=float(low), high=float(high))
+    return widened
 
 
 def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
@@ -166,7 +181,7 @@ def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
     statistics["automated"] = bootstrap.mean(automated.astype(float), tested)
     any_wrong = marks.wrong.any(axis=1).astype(float)
     statistics["automated_wrong"] = bootstrap.mean(any_wrong, tested & automated)
-    return AllLabels(**bootstrap.estimates(statistics))
+    return AllLabels(**_widened(bootstrap.estimates(statistics), marks.applies, marks.found))
 
 
 def _by_tag(marks: _Marks, groups: Indices, tags: np.ndarray, seed: int) -> dict[str, TagResult]:
@@ -175,5 +190,6 @@ def _by_tag(marks: _Marks, groups: Indices, tags: np.ndarray, seed: int) -> dict
         own = tags == tag
         bootstrap = Bootstrap(groups[own], seed)
         statistics = _finding(bootstrap, marks.applies[own], marks.found[own])
-        found[tag] = TagResult(rows=rows, **bootstrap.estimates(statistics))
+        estimates = _widened(bootstrap.estimates(statistics), marks.applies[own], marks.found[own])
+        found[tag] = TagResult(rows=rows, **estimates)
     return found

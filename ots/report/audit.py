@@ -41,6 +41,7 @@ _METHOD = [
     f"({rate(round(FALSE_ALARMS + FALSE_ALARMS_ON_SEEN_ROWS, 6))} if the file has rows that the "
     "rule was fitted on).",
 ]
+_QUESTIONS_PRINTED = 5
 _CHECKS_TOLD = 2
 _CLASSES_TOLD = 4
 _NEW_CLASSES_LISTED = 10
@@ -48,7 +49,8 @@ _NEW_CLASSES_LISTED = 10
 
 def build(results: AuditResults) -> Document:
     audits, blocks = results.questions, _opening(results)
-    printed = len(blocks)
+    # Of many questions, such as a multi's labels, a terminal shows only the opening table.
+    printed = 1 if len(audits) > _QUESTIONS_PRINTED else len(blocks)
     if warnings := results.all_warnings:  # A terminal has shown these already.
         blocks += [Heading("Notes on this audit"), *map(Paragraph, warnings)]
     for name, each in audits.items():

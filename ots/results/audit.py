@@ -10,6 +10,7 @@ from ots.stats.records import Estimate
 
 AUDIT_FILE = "audit.json"
 FORMAT_VERSION = 1
+_MOST_NAMED = 5  # Questions, in a warning that they all share.
 
 Outcome = Verdict | Literal["no promise"]
 CountedOn = Literal["new rows", "seen rows", "all rows"]
@@ -94,4 +95,8 @@ class AuditResults(Record):
         for name, question in self.questions.items():
             for text in question.warnings:
                 names.setdefault(text, []).append(repr(name))
-        return self.warnings + [f"For {', '.join(own)}: {text}" for text, own in names.items()]
+        told = list(self.warnings)
+        for text, own in names.items():
+            is_general = len(own) == len(self.questions) > _MOST_NAMED
+            told.append(text if is_general else f"For {', '.join(own)}: {text}")
+        return told

@@ -125,10 +125,8 @@ def findings(results: AuditResults) -> list[Finding]:
 
 def _detail(audit: QuestionAudit) -> str:
     if audit.verdict == "no promise":
-        return (
-            "The calibration has no threshold or shortlist for it, so every row goes to a person. "
-            f"Accuracy is {percent(audit.accuracy)}."
-        )
+        told = "The calibration has no threshold or shortlist, so every row goes to a person."
+        return f"{told} The accuracy is {percent(audit.accuracy)}." if audit.groups else told
     deciding = [each for each in audit.all_checks if each.verdict == audit.verdict]
     # The risk first, and then whichever comes closest to its limit or goes furthest past it.
     deciding.sort(key=lambda each: (each.promise != "risk", -(each.rate.high or 1) / each.limit))

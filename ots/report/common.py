@@ -5,7 +5,7 @@ from ots.report.glossary import glossary
 from ots.report.next_step import rerun
 from ots.report.words import BRACKETS, question_title, whose_answers
 from ots.results.common import Results, TaskSummary
-from ots.sources.kinds import kind_of
+from ots.sources.kinds import COLUMNS, kind_of
 from ots.tables.load import describe_left_out
 
 
@@ -24,6 +24,8 @@ def study_document(
     ]
     printed = min(tables)[1] + 1
     if notes := [*results.notes, *_caveats(results)]:
+        while printed < len(blocks) and not isinstance(blocks[printed], Heading):
+            printed += 1
         blocks[printed:printed] = [Heading("Notes on this run"), *map(Paragraph, notes)]
         printed += 1 + len(notes)
     if results.prompt and _was_prompted(results):
@@ -84,7 +86,7 @@ def _provenance(results: Results, title: str) -> Table:
     rows = {
         "Question": task.question != title and task.question,
         "Label that means yes": yes != "yes" and yes,
-        source: model.repo,
+        source: model.repo != COLUMNS and model.repo,
         "Answered as": model.answered_by,
         "Revision": model.revision,
         "Weights": local

@@ -164,8 +164,9 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
                 wanted += ", and more of other classes"
             total = f", which is about {needed:,} rows in all at today's rate" if needed else ""
             return (
-                f"Too few rows are of a rare class to show that at most {miss} of it would be "
-                f"lost: that needs {'about' if needed else 'at least'} {wanted}{total}."
+                f"A rare class has too few rows to promise that at most {miss} of them are "
+                f"automated wrongly: that needs {'about' if needed else 'at least'} "
+                f"{wanted}{total}."
             )
         case "too_few_rows" if (threshold.tested_groups or 0) < fewest_rows(threshold.risk):
             return (

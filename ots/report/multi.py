@@ -31,6 +31,10 @@ def build(results: MultiResults, folder: Path | None) -> Document:
             "hard label can have a recall near 0. It may still be automated on many rows: those "
             "where it clearly does not apply."
         ),
+        Paragraph(
+            "The promises cover new rows like the labelled ones. To check them later, label a "
+            "random sample of new rows and run ots-audit."
+        ),
         Plots([_scores_plot(results), _automated_plot(results)]),
         *_refusals(results),
         *_promises(results),
@@ -38,9 +42,10 @@ def build(results: MultiResults, folder: Path | None) -> Document:
         Heading("What ots-predict adds to your file"),
         Paragraph(
             f"{name}_answer is the list of labels that apply. {name}_unsure lists the labels that "
-            f"a person should check, and {name}_needs_person is true if there is any. The promises "
-            "cover new rows like the labelled ones. To check them later, label a random sample of "
-            "new rows and run ots-audit."
+            f"a person should check, and {name}_needs_person is true if there is any. "
+            f"{name}_reason says why, and {name}_probability is the probability of the row's least "
+            f"certain yes or no. If the file has the column {name}, then {name}_final holds the "
+            "person's labels where there are some, and otherwise a fully automated answer."
         ),
     ]
     files = {"table.csv": as_csv(tidy_rows(results)), "table.tex": as_latex(table)}

@@ -76,7 +76,7 @@ def outcome(results: MultiResults) -> Decision:
         )
     else:
         sentences.append("On no row was every label automated.")
-    detail = " ".join(filter(None, [*sentences, _scores(results)]))
+    detail = " ".join([*sentences, _scores(results)])
     return Decision(headline, detail, "", "warn" if refused or _costly(results) else "good")
 
 
@@ -162,7 +162,7 @@ def _scores(results: MultiResults) -> str:
 def _risk(results: MultiResults) -> str:
     threshold = next(iter(results.labels.values())).threshold
     if threshold.risk == 1:
-        return ""
+        return "Each promise limits only how many of the rows that have the label are missed."
     text = (
         f"With {threshold.confidence:.0%} confidence, at most {rate(threshold.risk)} of a label's "
         "automated answers are wrong."

@@ -166,6 +166,11 @@ def _name(column: object, label: str) -> str:
 
 def _as_columns(given: Any, label: str, options: list[str]) -> tuple[Probability, np.ndarray]:
     """A calibration remembers columns, so an array's get names that no table is likely to have."""
+    if not options:
+        raise OtsError(
+            f"The probabilities of {label!r} are an array, and nothing names its columns.",
+            "List the labels in {options}, in the order of those columns.",
+        )
     try:
         array = np.asarray(given, dtype=float)
     except (TypeError, ValueError):

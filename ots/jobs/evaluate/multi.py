@@ -181,7 +181,11 @@ def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
     statistics["automated"] = bootstrap.mean(automated.astype(float), tested)
     any_wrong = marks.wrong.any(axis=1).astype(float)
     statistics["automated_wrong"] = bootstrap.mean(any_wrong, tested & automated)
-    return AllLabels(**_widened(bootstrap.estimates(statistics), marks.applies, marks.found))
+    estimates = _widened(bootstrap.estimates(statistics), marks.applies, marks.found)
+    for name in ("macro_f1", "automated_wrong"):
+        if estimates[name].low == estimates[name].high:  # No error was seen, which is no certainty.
+            estimates[name] = estimates[name].without_interval()
+    return AllLabels(**estimates)
 
 
 def _by_tag(marks: _Marks, groups: Indices, tags: np.ndarray, seed: int) -> dict[str, TagResult]:

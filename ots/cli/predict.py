@@ -28,7 +28,8 @@ def _draw_first_sample(given: argparse.Namespace) -> None:
     drawn = len(sample.handout.write(sample.choose, output))
     print(
         f"{drawn:,} rows were drawn at random. Fill in {listed(given.label)} from the top, without "
-        "skipping the hard rows, and then give this file to ots-run."
+        "skipping the hard rows, and then give this file to ots-run. For study=shares, add the "
+        "unlabelled rows to it first."
     )
     print(sample.outlook(drawn))
 

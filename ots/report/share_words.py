@@ -7,7 +7,6 @@ from ots.report.words import in_words, interval, percent, whose_answers
 from ots.results.shares import MEAN_LEVEL, QuestionShares, SharesResults
 from ots.sources.kinds import kind_of
 
-_MOST_QUOTED = 5  # Options in a sentence.
 _MOST_FINDINGS = 3  # Questions. More are summed up together.
 
 _FITS = {
@@ -40,11 +39,12 @@ def findings(results: SharesResults) -> list[Finding]:
 
 def _shares(name: str, question: QuestionShares) -> Finding:
     options = [each for each in shown_options(question) if each != MEAN_LEVEL]
-    largest = sorted(options, key=lambda each: -question.options[each].corrected.point)
-    quoted = [each for each in options if each in largest[:_MOST_QUOTED]]
-    answer = ", ".join(f"{each!r} {percent(question.options[each].corrected)}" for each in quoted)
-    if len(quoted) < len(options):
-        answer += f", and {len(options) - len(quoted)} more in the table"
+    largest = max(options, key=lambda each: question.options[each].corrected.point)
+    share = percent(question.options[largest].corrected)
+    if question.type == "noul":
+        asked, answer = f"In what share of the rows is {name!r} {largest!r}?", share
+    else:
+        asked, answer = f"Which option of {name!r} has the largest share?", f"{largest!r}, {share}"
     details = []
     if question.first_level is not None:
         mean, top = question.options[MEAN_LEVEL].corrected, question.first_level + len(options) - 1
@@ -60,13 +60,14 @@ def _shares(name: str, question: QuestionShares) -> Finding:
             f"Counting the model's answers would give {counted[worst].answers.point:.1%} for "
             f"{worst!r}, with no allowance for its errors."
         )
-    return Finding(f"What are the shares of {name!r}?", answer, " ".join(details))
+    return Finding(asked, answer, " ".join(details))
 
 
 def _worth(question: QuestionShares) -> Finding:
     asked, gain = "What was the model worth?", question.worth - question.labelled
     if question.labelled == question.rows:
-        return Finding(asked, "Nothing", "Every row has a label, so no answer was needed.")
+        detail = "Every row has a label. If you have unlabelled rows too, add them to the file."
+        return Finding(asked, "Nothing", detail)
     if gain < 0.05 * question.labelled:
         detail = f"The intervals are about those of your {question.labelled:,} random labels alone."
         return Finding(asked, "Little or nothing", detail)
@@ -82,9 +83,9 @@ def _halving(question: QuestionShares) -> Finding:
     if question.more_to_halve is None:
         detail = (
             f"Labelling all of these {question.rows:,} rows would not be enough, because they are "
-            f"a sample too. It takes about {4 * question.rows:,} rows in all."
+            f"a sample too. It takes about four times the rows, and four times the labels."
         )
-        return Finding(asked, f"About {3 * question.labelled:,}, with more rows", detail)
+        return Finding(asked, f"About {3 * question.labelled:,}, in a larger file", detail)
     detail = "Draw them at random from this file. It takes fewer if the model improves with them."
     return Finding(asked, f"About {question.more_to_halve:,}", detail)
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from ots.report.canvas import BLUE, GREY, ORANGE, plot, values_of
 from ots.report.common import study_document
 from ots.report.document import Block, Document, Heading, Paragraph, Plot, Plots, Table, Verdict
 from ots.report.share_words import findings, methods_paragraph, shown_options
-from ots.report.words import interval, percent, shorten
+from ots.report.words import interval, percent, rate, shorten
 from ots.report.writing import as_csv, as_latex
 from ots.results.shares import MEAN_LEVEL, QuestionShares, SharesResults, ThreeWays
 
@@ -210,7 +209,7 @@ def _draw(axes: Axes, rows: Mapping[str, ThreeWays], *, as_percent: bool = True)
     axes.grid(axis="x", alpha=0.25)
     if as_percent:
         axes.set_xlim(left=0)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(lambda share, _: rate(share))
         axes.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
 
 

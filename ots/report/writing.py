@@ -108,6 +108,8 @@ def as_latex(table: Table) -> str:
     header, *rows = (
         " & ".join(map(latex_text, row)) + r" \\" for row in [table.header, *table.rows]
     )
+    # After a line break, LaTeX would read a bracket or a star as that command's argument.
+    rows = ["{}" + row if row.startswith(("[", "*")) else row for row in rows]
     lines = [
         r"% Needs \usepackage{booktabs}.",
         rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",

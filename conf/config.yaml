@@ -41,9 +41,12 @@ task:
   options_column: null # The column that holds the options, if each row has its own.
   state: text # The column that holds the document, which is the text that the model reads.
   label: label # The column that holds the right answer.
+  raters: null # Columns of several people's labels. The right answer is then their majority.
   labels_are: auto # names, indices (options counted from 0) or positions (counted from 1).
   questions: null # Several questions at once, by label column. task/tickets.yaml is an example.
   probability: null # For model=columns, the columns that hold another system's probabilities.
+  answer: null # For model=columns, a column of another system's answers, or a list of such columns.
+  confidence: null # The column of that system's confidence, or a list with one for each system.
   group: null # A column that links rows that are not independent, such as a customer's id.
   id: null # A column that identifies each row.
   tag: null # A column by whose values the results are also broken down.

@@ -15,8 +15,9 @@ Singles = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 # What is known of some rows. `logits` are rows x options. A model's hidden `states` and an
-# `encoder`'s vectors are rows x blocks x width. Any of them may be absent.
-FeatureName = Literal["logits", "states", "encoder"]
+# `encoder`'s vectors are rows x blocks x width. Other systems' `answers` are rows x systems. Any of
+# them may be absent.
+FeatureName = Literal["logits", "states", "encoder", "answers"]
 Features = Mapping[FeatureName, np.ndarray]
 
 

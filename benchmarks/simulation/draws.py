@@ -22,8 +22,10 @@ from ots.reading.readout import Readout
 from ots.results.common import RunSummary
 from ots.rules.file import Calibration
 from ots.rules.head import EncoderUsed, StatesUsed
+from ots.rules.panel import System, Systems
 from ots.rules.predictor import UNFAMILIAR, Cases, Prediction, predict_from
 from ots.rules.rule import Rule
+from ots.sources.columns import columns_identity
 from ots.tables.examples import Example, Task
 from ots.tables.groups import link_rows, originals
 
@@ -105,8 +107,12 @@ def evidence_of(pool: Pool) -> Evidence:
         for row, (text, label) in enumerate(zip(pool.texts, pool.labels, strict=True))
     ]
     summary = RunSummary(rows_computed=0, rows_cached=0, readout_seconds=0, rows_rounded=0)
-    answered = Answered(_MODEL.name, _MODEL, {}, [Readout([])] * len(examples), summary)
-    task = Task("simulated", pool.question.type, examples)
+    model, systems = _MODEL, None
+    if "answers" in pool.features:
+        columns = [System(answer=str(at)) for at in range(pool.features["answers"].shape[1])]
+        model, systems = columns_identity("simulated"), Systems(columns=columns, spellings={"": 0})
+    answered = Answered(model.name, model, {}, [Readout([])] * len(examples), summary)
+    task = Task("simulated", pool.question.type, examples, systems=systems)
     evidence = Evidence.of(task, examples[0].item("balanced"), answered)
     states = StatesUsed(wants="both", digest="", backend="torch", dtype="float32")
     encoder = EncoderUsed(name="", revision=None, weights="")

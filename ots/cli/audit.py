@@ -19,9 +19,11 @@ def _audit(given: argparse.Namespace) -> str:
     from ots.cli.printing import print_report
     from ots.jobs.backlog.audit_result import check_folder
     from ots.jobs.backlog.auditing import audit_rows
+    from ots.jobs.backlog.raters import with_raters
     from ots.tables.fields import Fields
 
     fitted, subjects, reading = chosen(given)
+    subjects = with_raters(subjects, given.raters)
     folder = given.output.expanduser()
     inputs = [Path(each).expanduser() for each in [given.file, *given.calibration]]
     check_folder(folder, force=given.force, inputs=inputs)
@@ -52,6 +54,14 @@ def main() -> None:
         default=0,
         metavar="N",
         help="the seed that chooses which row stands for each group (default: 0)",
+    )
+    parser.add_argument(
+        "--raters",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="columns of several people's labels, whose majority is the label (default: those that "
+        "the calibration was fitted on, if the file has them)",
     )
     given = parser.parse_args()
     with command(), stopping_tidily():

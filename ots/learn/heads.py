@@ -11,6 +11,7 @@ from ots.learn.dataset import Dataset
 from ots.learn.folds import cross_fit, folds
 from ots.learn.learner import Fitted
 from ots.learn.linear import LINEAR
+from ots.learn.panels import PanelLearner
 from ots.learn.stacking import fit_stack
 from ots.rules.head import Head, VectorName
 from ots.rules.scorer import Scorer
@@ -77,6 +78,10 @@ def _fit(
     scores = {str(name): each.held_out for name, each in sources.items()}
     if "logits" in rows.features:
         scores["logits"] = rows.features["logits"][None]
+    panel = None
+    if "answers" in rows.features:  # What is learnt from other systems' answers serves as logits.
+        trusted = PanelLearner().fit(rows, seed)
+        scores["logits"], panel = trusted.held_out[None], trusted.scorer.panel
 
     def stacked(names: list[str]) -> Floats:
         parts = np.concatenate([scores[name] for name in names]).swapaxes(0, 1)
@@ -99,6 +104,7 @@ def _fit(
         type=rows.type,
         question=rows.question,
         method="head",
+        panel=panel,
         scale=float(scales[-1].sum()),  # The logits', if there are any.
         bias=dict(zip(rows.options, bias.tolist(), strict=True)),
         head=Head(states=rows.states, encoder=rows.encoder, probes=probes),

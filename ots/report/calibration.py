@@ -7,8 +7,10 @@ from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
 from ots.report.decision import decide
 from ots.report.document import Block, Document, Heading, Paragraph, Plots, Table, Verdict
+from ots.report.raters import raters_section
 from ots.report.readings import readings_section
 from ots.report.scope import predicted_columns, scope
+from ots.report.systems import systems_section
 from ots.report.tables import (
     brier_table,
     class_table,
@@ -36,6 +38,8 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         *_section("What automating costs each class", class_table(results)),
         *(predicted_columns(results) if results.threshold.exported else []),
         *readings_section(results),
+        *systems_section(results),
+        *raters_section(results),
         Heading("The evidence"),
         Verdict(calibration_findings(results)),
         Heading("Every method, on the same rows"),
@@ -114,13 +118,13 @@ def _reliability(results: CalibrationResults) -> list[Block]:
 
 
 def _signal(results: CalibrationResults) -> list[Block]:
-    is_noul, method = results.task.type == "noul", "raw" if "raw" in results.methods else "head"
+    is_noul, method = results.task.type == "noul", results.first_method
     title = (
         f"ROC (AUC {interval(results.estimate(method, 'auc'))})"
         if is_noul
         else "ROC, all options pooled"
     )
-    whose = "the scores before any fitting" if method == "raw" else "the head's held-out scores"
+    whose = "the scores before any fitting" if method == "raw" else "the held-out scores"
     figures = [
         plot(
             plots.roc(results.separation, title),

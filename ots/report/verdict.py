@@ -54,10 +54,9 @@ def format_landed(results: Results) -> Finding:
 
 
 def _signal(results: CalibrationResults) -> Finding:
-    if "raw" in results.methods:
-        method, question = "raw", "Before any fitting, do the answers tell the classes apart?"
-    else:
-        method, question = "head", "Do the answers tell the classes apart?"
+    method, question = results.first_method, "Do the answers tell the classes apart?"
+    if method == "raw":
+        question = "Before any fitting, do the answers tell the classes apart?"
     auc, accuracy = (results.estimate(method, metric) for metric in ("auc", "accuracy"))
     detail = (
         f"Their AUC is {interval(auc)}, where 0.5 is chance. Their accuracy is "
@@ -153,7 +152,9 @@ def _helped(results: CalibrationResults) -> Finding | None:
 
 
 def best_without_head(results: CalibrationResults) -> str:
-    rivals = (name for name in results.methods if name in ("majority", "raw", *_CORRECTIONS))
+    rivals = (
+        name for name in results.methods if name in ("majority", "raw", "answers", *_CORRECTIONS)
+    )
     return min(rivals, key=lambda name: results.estimate(name, "log_loss").point)
 
 

@@ -28,6 +28,7 @@ _METHODS = {
     "isotonic": "Isotonic",
     "states": "Hidden states alone",
     "encoder": "Encoder alone",
+    "answers": "Combination",
     "head": "Head",
     "tfidf": "TF-IDF",
 }
@@ -41,6 +42,7 @@ _METHOD_PHRASES = {
     "platt": "Platt scaling",
     "bias": "temperature scaling with a bias for each option",
     "isotonic": "isotonic regression",
+    "answers": "a combination of the answers that was learnt from the labels",
     "head": "a classifier trained on the labels (the head)",
 }
 BRACKETS = "Brackets hold 95% confidence intervals."

@@ -7,8 +7,9 @@ from pydantic import ConfigDict, Field
 from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
 from ots.learn.learning import CurvePoint, HeadCurve
 from ots.reading.extent import ReadingName
-from ots.records import Record
+from ots.records import Record, added
 from ots.results.common import Results
+from ots.results.judges import RatersResult, SystemsResult
 from ots.rules.promises import Certify, ClassCount, Promise
 from ots.stats.records import Estimate, NoiseFloor, Share
 
@@ -169,6 +170,8 @@ class CalibrationResults(Results):
     shortlist: ShortlistResult | None = None
     head: HeadUse | None = None
     by_tag: dict[str, TagScores] = Field(default_factory=dict)
+    systems: SystemsResult | None = added()
+    raters: RatersResult | None = added()
     thin_classes: dict[str, int] = Field(default_factory=dict)  # Too few groups for AUC's interval.
     fault: Fault | None
     reliability: dict[str, Reliability]
@@ -183,6 +186,11 @@ class CalibrationResults(Results):
     def chosen(self) -> str:
         """The recommended method's row of the table."""
         return row_name(self.recommended)
+
+    @property
+    def first_method(self) -> str:
+        """The row of the table that is nearest to the source as it came."""
+        return next(name for name in ("raw", "answers", "head") if name in self.methods)
 
     @property
     def metric_names(self) -> list[str]:

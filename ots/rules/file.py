@@ -44,7 +44,10 @@ class Calibration(Record):
             raise ValueError(f"model.backend must be one of {', '.join(KINDS)}")
         kind = kind_of(self.model)
         for rule in self.corrections:
-            if rule.origin and (kind == "columns") != bool(rule.origin.probability):
+            if rule.panel and kind != "columns":
+                raise ValueError("a panel goes with model=columns, and with no other")
+            reads_probabilities = kind == "columns" and not rule.panel
+            if rule.origin and reads_probabilities != bool(rule.origin.probability):
                 raise ValueError("origin.probability goes with model=columns, and with no other")
             if "states" in rule.needs and kind != "local":
                 raise ValueError("only a local model gives the states that this rule needs")
@@ -95,7 +98,7 @@ class Calibration(Record):
 
 def _version_needed(rule: Rule) -> int:
     threshold = rule.threshold
-    if rule.extent not in (None, FULL) or (rule.origin and rule.origin.multi):
+    if rule.panel or rule.extent not in (None, FULL) or (rule.origin and rule.origin.multi):
         return 3
     if rule.gate or (
         threshold

@@ -17,6 +17,11 @@ def decide_given(
     rules: list[Rule], probabilities: Any, name: str | None, documents: Sequence[Content] | None
 ) -> Decisions:
     rule = _chosen(rules, name)
+    if rule.panel:
+        raise OtsError(
+            "This calibration reads other systems' answers, and not probabilities. "
+            "Pass a table with their columns to predict, or to ots-predict."
+        )
     shares, question = _as_matrix(probabilities, rule), rule.own_question
     if question or rule.type == "noul":
         options = option_names(question) if question else ["no", "yes"]

@@ -19,6 +19,7 @@ from ots.sources.progress import Progress
 
 BLANK = "the document is blank"
 UNFAMILIAR = "unlike the labelled rows"
+UNTESTED = "an answer or a confidence is missing, as in no labelled row"
 
 # From each question's items to what a language model made of them.
 ReadModel = Callable[[list[list[Item]]], list[Collected]]
@@ -32,6 +33,7 @@ class Cases(NamedTuple):
     places: Sequence[str]  # What a message calls each row.
     documents: Sequence[Content] | None
     probabilities: Floats | None = None  # Another system's, in the order of `question`.
+    answers: np.ndarray | None = None  # Other systems', as `as_answers` gives them.
 
 
 class Prediction(NamedTuple):
@@ -142,7 +144,9 @@ def _model_features(
     cases: Cases, read: Collected | None, readable: list[int]
 ) -> dict[FeatureName, np.ndarray]:
     features: dict[FeatureName, np.ndarray] = {}
-    if cases.probabilities is not None:
+    if cases.answers is not None:
+        features["answers"] = cases.answers
+    elif cases.probabilities is not None:
         features["logits"] = as_logits(cases.probabilities)
     elif read and readable:
         read = read.take(readable) if read.unreadable else read
@@ -167,13 +171,16 @@ def predict_from(
     """`features` are those of the `readable` rows."""
     rule, rows = cases.rule, len(cases.places)
     withheld = {}
-    if cases.documents is not None and (read or rule.needs != ["logits"]):
+    if cases.documents is not None and (read or rule.needs_vectors):
         if rule.gate and readable:
             texts = [as_text(cases.documents[row]) for row in readable]
             strangers = np.array(readable)[rule.gate.strangers(features, texts)]
             withheld = dict.fromkeys(strangers.tolist(), UNFAMILIAR)
         blank = (row for row, each in enumerate(cases.documents) if is_blank_document(each))
         withheld |= dict.fromkeys(blank, BLANK)
+    if rule.panel and readable:
+        untested = np.flatnonzero(rule.panel.untested(features["answers"]))
+        withheld |= dict.fromkeys(untested.tolist(), UNTESTED)
     unread = read.unreadable if read else {}
     for row, error in unread.items():
         withheld[row] = f"the document is too long ({error.excess or error.cause})"

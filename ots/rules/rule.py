@@ -100,6 +100,10 @@ class Rule(Scorer):
         return super().needs
 
     @property
+    def needs_vectors(self) -> bool:
+        return "states" in self.needs or "encoder" in self.needs
+
+    @property
     def reads_model(self) -> bool:
         """Whether it asks the calibration's language model, if that has one."""
         return self.extent != ENCODER_ALONE
@@ -183,6 +187,17 @@ class Rule(Scorer):
             states = self.head.probes.get("states") if self.head else None
             if states and states.centre.shape[0] != len(self.extent.blocks):
                 raise ValueError("its head was fitted on another reading")
+        return self
+
+    @model_validator(mode="after")
+    def _panel_fits_its_systems(self) -> Self:
+        panel, systems = self.panel, self.origin.systems if self.origin else None
+        if self.method != "head" and (self.method == "answers") != bool(panel):
+            raise ValueError("a panel goes with the method answers, or with a head")
+        if systems and not (panel and len(panel.curves) == len(systems.columns)):
+            raise ValueError("origin.systems must name the columns of each system in the panel")
+        if panel and self.origin and not (systems and panel.options == len(self.origin.answers)):
+            raise ValueError("a panel needs origin.systems, and the options of its question")
         return self
 
     @model_validator(mode="after")

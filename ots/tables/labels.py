@@ -100,8 +100,8 @@ def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
     return OtsError(
         f"{place}: the row has several labels ({listed(labels, 5)}), and a question has one right "
         "answer.",
-        "These may be several people's labels: then settle on one for each row, such as the "
-        "majority's, or blank the rows where they disagree.",
+        "These may be several people's labels: then name the column in {raters}, which takes "
+        "their majority.",
         "If they all apply, use {multi}.",
         *remedies,
     )

@@ -15,6 +15,7 @@ from ots.errors import OtsError, worded_for
 from ots.jobs.backlog.answering import CACHE_DIR, Answerer, ModelOptions, needs_documents
 from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.checking import Checker, promise_count
+from ots.jobs.backlog.raters import GivenRaters, remembered_raters, with_raters, with_raters_found
 from ots.jobs.backlog.subjects import GivenOptions, Subject, by_column, subjects_of, with_documents
 from ots.jobs.picks import with_remembered_picks
 from ots.questions import as_text
@@ -40,6 +41,7 @@ def audit(
     *,
     state: Names = None,
     label: Names = None,
+    raters: GivenRaters = None,
     group: str | None = None,
     question: object = None,
     options: GivenOptions = None,
@@ -52,7 +54,8 @@ def audit(
 
     The arguments are `predict`'s. `group` is a column that links rows which are not independent,
     and `seed` chooses the one row of each group that counts. `options` names a noul's two labels,
-    the one for no first, if they are unlike those that it was fitted on.
+    the one for no first, if they are unlike those that it was fitted on. `raters` names the
+    columns of several people's labels, whose majority is then the label.
 
     >>> import pandas as pd
     >>> from ots import Noul
@@ -65,7 +68,7 @@ def audit(
     'holds'
     """
     fitted = load_calibrations(calibration)
-    subjects = subjects_of(fitted, label, question, options)
+    subjects = with_raters(subjects_of(fitted, label, question, options), raters)
     fields = Fields(state, group, sheet=sheet, encoding=encoding)
     return audit_rows(data, fitted, subjects, fields, seed, reading)
 
@@ -82,6 +85,7 @@ def audit_rows(
         raise OtsError(f"The seed is {seed}.", "Give 0 or more.")
     need_state, warnings = needs_documents(fitted, subjects), []
     rows = _open(data, subjects, fields, need_state)
+    subjects = [with_raters_found(each, rows) for each in subjects]
     present = [each for each in subjects if rows.has(each.asked.label_at)]
     lacking = (each.column for each in subjects if not rows.has(each.asked.label_at))
     if absent := list(dict.fromkeys(lacking)):
@@ -105,10 +109,7 @@ def audit_rows(
         tasks[name], notes = with_remembered_picks(task, reading.get("cache_dir", CACHE_DIR))
         warnings += [note for note in notes if note not in warnings]
     kept = [[row for row in task.examples if not row.picked] for task in tasks.values()]
-    cases = [
-        each.cases(own, (row.probabilities for row in own))
-        for each, own in zip(present, kept, strict=True)
-    ]
+    cases = [each.cases_of(own) for each, own in zip(present, kept, strict=True)]
     with (
         Answerer(fitted, present, reading) as answerer,
         answerer.progress(list(map(len, kept)), rows.name) as progress,
@@ -144,9 +145,12 @@ def _open(data: Any, subjects: Sequence[Subject], fields: Fields, need_state: bo
         fields = fields._replace(group=next(filter(None, groups), None))
         optional.append(fields.group_at)
     columns = [column for each in subjects for column in each.asked.columns]
-    if len(subjects) > 1:
-        optional += [each.asked.label_at for each in subjects]
-        columns.append(Column("label", tuple(dict.fromkeys(each.column for each in subjects))))
+    remembered = [column for each in subjects for column in remembered_raters(each)]
+    labels = [*(each.asked.label_at for each in subjects), *remembered]
+    if len(labels) > 1:
+        given = {column for each in subjects for column in each.asked.raters_at}
+        optional += [column for column in labels if column not in given]
+        columns += [*remembered, Column("label", tuple(dict.fromkeys(c.names[0] for c in labels)))]
     return open_labelled(data, fields, columns, optional)
 
 

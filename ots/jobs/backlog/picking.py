@@ -32,7 +32,11 @@ _log = logging.getLogger(__name__)
 
 def label_options(backlog: Backlog) -> dict[str, list[str]]:
     """What a person may write in each label column. A drop-down list takes only one label."""
-    return {each.column: [] if each.part else each.answers for each in backlog.subjects}
+    return {
+        column: [] if each.part else each.answers
+        for each in backlog.subjects
+        for column in each.label_columns
+    }
 
 
 def random_count(count: int, share: float) -> int:
@@ -117,7 +121,7 @@ class Picker:
         ):
             name = "" if has_text else self._name(row)
             labelled = all(
-                seen[at] or self._has_label(row, each.column)
+                seen[at] or any(self._has_label(row, column) for column in each.label_columns)
                 for each, seen in zip(subjects, known, strict=True)
             )
             places = [
@@ -173,7 +177,7 @@ def _stops_junk(rule: Rule) -> bool:
     """Junk that could be automated belongs in a random sample, to be tested with the rest."""
     if rule.gate:
         return rule.gate.stops_junk
-    return not rule.threshold and rule.needs != ["logits"]  # Its threshold will come with a gate.
+    return not rule.threshold and rule.needs_vectors  # Its threshold will come with a gate.
 
 
 def _identity(candidate: _Candidate) -> str | int:

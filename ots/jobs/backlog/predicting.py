@@ -1,6 +1,7 @@
 """Answer every row of a backlog, as a file or as a DataFrame."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -13,7 +14,7 @@ from ots.jobs.backlog.reading import Backlog
 from ots.jobs.backlog.subjects import GivenOptions, Subject, subjects_of
 from ots.questions import as_text
 from ots.rules.merging import Calibrations, load_calibrations
-from ots.rules.predictor import UNFAMILIAR
+from ots.rules.predictor import UNFAMILIAR, Cases
 from ots.tables.asides import EMPTY
 from ots.tables.cells import listed
 from ots.tables.fields import Fields, Names
@@ -138,7 +139,9 @@ def label_rows(
     for each in backlog.added:
         _warn_of_rules(each.name, each.subjects)
     nothing = [None] * len(added_columns(backlog))
+    silences = Counter[str]()
     for chunk in backlog.answered(answerer):
+        silences += _silences(chunk.cases)
         for at, row in enumerate(chunk.rows):
             if row.aside == EMPTY:
                 take(row, nothing)
@@ -156,6 +159,11 @@ def label_rows(
                 tally.add(own, characters)
                 cells += columns.cells(row, own)
             take(row, cells)
+    if silences:
+        _log.warning(
+            "Some systems' answers are blank, or are no option: %s. Those rows are kept.",
+            ", ".join(f"{count:,} in {column!r}" for column, count in silences.items()),
+        )
     for tally in tallies:
         name = tally.name
         if tally.unanswered:
@@ -184,6 +192,16 @@ def label_rows(
                 "; ".join(moved.differences()),
             )
     return tallies
+
+
+def _silences(asked: Sequence[Cases]) -> Counter[str]:
+    """For each column of another system's answers, the rows where it gave none."""
+    counts = Counter[str]()
+    for cases in asked:
+        if cases.answers is not None and cases.rule.origin and cases.rule.origin.systems:
+            missing = (cases.answers["pick"] < 0).sum(axis=0).tolist()
+            counts.update(dict(zip(cases.rule.origin.systems.names, missing, strict=True)))
+    return counts
 
 
 def _warn_of_rules(name: str, subjects: Sequence[Subject]) -> None:

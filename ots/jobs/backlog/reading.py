@@ -18,6 +18,7 @@ from ots.tables.probabilities import read_probabilities
 from ots.tables.rows import NOT_TEXT, Row, Rows
 from ots.tables.scheme import Options, Scheme
 from ots.tables.source import in_blocks
+from ots.tables.systems import read_systems
 
 # Large enough to keep Ray's workers busy, and small enough that hidden states take little memory.
 _CHUNK_ROWS = 2048
@@ -44,6 +45,7 @@ class Backlog:
         self.subjects, self.needs_documents = subjects, needs_documents(calibration, subjects)
         fields, optional = with_documents(fields, subjects, needed=self.needs_documents)
         columns = [column for each in subjects for column in each.asked.probabilities_at]
+        columns += [column for each in subjects for column in each.asked.systems_at]
         labels = [each.asked.label_at for each in subjects]
         self.rows = Rows(data, fields, [*columns, *labels], [*optional, *labels], whole=True)
         self.has_documents = bool(fields.document) and all(map(self.rows.has, fields.document_at))
@@ -77,7 +79,9 @@ class Backlog:
                 reasons[row.position] = "a probability is blank"
         usable, numbers = [row for row in usable if row.position not in reasons], count()
         places = [reasons.get(row.position) or next(numbers) for row in rows]
-        return subject.cases(usable, given), places
+        systems = subject.asked.systems
+        said = read_systems(usable, systems, [scheme] * len(usable))[0] if systems else []
+        return subject.cases(usable, given, said), places
 
     def _why_unanswerable(self, row: Row) -> str | None:
         if row.aside:

@@ -11,6 +11,7 @@ from ots.questions import Question, Score, as_text, option_names, parse_question
 from ots.rules.file import Calibration
 from ots.rules.matching import Rules
 from ots.rules.origin import MultiPart, Origin
+from ots.rules.panel import Said, as_answers
 from ots.rules.predictor import Cases
 from ots.rules.rule import Rule
 from ots.sources.kinds import kind_of
@@ -37,6 +38,7 @@ class Subject:
     rule: Rule
     answers: list[str]
     origin: Origin | None
+    raters: tuple[str, ...] = ()  # In an audit, the columns whose majority is the label.
 
     @property
     def part(self) -> MultiPart | None:
@@ -46,6 +48,11 @@ class Subject:
     @property
     def column(self) -> str:
         return self.part.column if self.part else self.name
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Where people write their labels: one column for each rater, if it was fitted so."""
+        return (self.origin and self.origin.raters) or [self.column]
 
     def in_column(self, column: str) -> "Subject":
         if not (self.origin and self.part):
@@ -65,19 +72,32 @@ class Subject:
             (self.column,),
             options=None if is_usual else dict.fromkeys(self.answers),
             probability=probability,
+            systems=self.origin.systems if self.origin else None,
+            raters=self.raters,
             ready=self.question,
             part=self.part,
         )
 
     def cases(
-        self, rows: Sequence[Row | Example], probabilities: Iterable[tuple[float, ...] | None]
+        self,
+        rows: Sequence[Row | Example],
+        probabilities: Iterable[tuple[float, ...] | None],
+        said: Sequence[tuple[Said, ...]],
     ) -> Cases:
         """`probabilities` are the rows' own, if there are any. A None among them is skipped."""
         given = [shares for shares in probabilities if shares]
         places, documents = [row.place for row in rows], [row.document or "" for row in rows]
         return Cases(
-            self.rule, self.question, places, documents, np.array(given) if given else None
+            self.rule,
+            self.question,
+            places,
+            documents,
+            np.array(given) if given else None,
+            as_answers(said) if any(said) else None,
         )
+
+    def cases_of(self, rows: Sequence[Example]) -> Cases:
+        return self.cases(rows, (row.probabilities for row in rows), [row.said for row in rows])
 
 
 def subjects_of(

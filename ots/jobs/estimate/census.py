@@ -168,7 +168,7 @@ def _answer_the_rest(questions: list[tuple[Census, Subject]], answerer: Answerer
             for (census, subject), own in zip(questions, waiting, strict=True):
                 if places := [own[row.row] for row in chunk if row.row in own]:
                     examples = [census.task.examples[at] for at in places]
-                    cases = subject.cases(examples, (row.probabilities for row in examples))
+                    cases = subject.cases_of(examples)
                     asked.append((census, np.array(places), cases))
             answers = answerer.answer([cases for *_, cases in asked], name, progress)
             for (census, indices, _), answer in zip(asked, answers, strict=True):

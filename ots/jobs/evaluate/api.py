@@ -1,6 +1,7 @@
 """`evaluate`: Python's keywords to a job."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from inspect import signature
 from os import PathLike, fspath
@@ -21,9 +22,12 @@ from ots.sources.cluster import Cluster
 from ots.sources.kinds import NO_MODEL
 from ots.sources.local import DEFAULT_BUDGET
 from ots.tables.asked import Asked, LabelsAre
-from ots.tables.fields import Fields
+from ots.tables.fields import Fields, as_list
+from ots.tables.systems import systems_of
 
 Folder = str | PathLike[str]
+Columns = str | Sequence[str | None] | None
+ByLabel = Mapping[str, Columns] | Columns  # A lone question needs no naming.
 _Keywords = ParamSpec("_Keywords")
 _Result = TypeVar("_Result")
 
@@ -35,6 +39,9 @@ def job_of(
     state: str | Sequence[str] | None = "text",
     model: Folder | Engine | Server | None = None,
     probabilities: Any = None,
+    answers: ByLabel = None,
+    confidence: ByLabel = None,
+    raters: ByLabel = None,
     options: Mapping[str, Sequence[object]] | None = None,
     group: str | None = None,
     id: str | None = None,
@@ -86,7 +93,8 @@ def job_of(
     check_custom("metric", metrics or {})
     source: OpenSource | Literal["columns", "none"]
     if model is None or model == NO_MODEL:
-        source = "columns" if probabilities is not None and model is None else "none"
+        in_columns = probabilities is not None or answers is not None
+        source = "columns" if in_columns and model is None else "none"
     elif isinstance(model, Engine):
         source = model.as_source
     elif isinstance(model, Server):
@@ -94,11 +102,12 @@ def job_of(
     else:
         check_model(model)
         source = Checkpoint(model, None, revision, backend, dtype, budget, cluster).source
+    asked = _asked(
+        questions, {} if probabilities is None else probabilities, options or {}, labels_are
+    )
     return Job(
         data,
-        _asked(
-            questions, {} if probabilities is None else probabilities, options or {}, labels_are
-        ),
+        _with_judges(asked, answers, confidence, raters),
         Fields(state, group, id, tag, sheet, encoding),
         source,
         settings,
@@ -141,8 +150,11 @@ def evaluate(job: Job) -> Evaluation:
     - `model`, which reads the column `state`: a hub id, a folder, an `Engine` or a `Server`;
     - `probabilities`, which maps each label column to a noul's P(yes) column, to each option's
       column, or to an array;
-    - with neither, the sentence encoder `encoder` alone.
+    - `answers`, which maps each label column to the column of another system's answers, or to a
+      list of such columns, and `confidence`, which does the same for their confidences;
+    - with none of these, the sentence encoder `encoder` alone.
 
+    `raters` maps a question to the columns of several people's labels, whose majority is its label.
     `options` names a noul's two labels where they are not yes and no: `{"refund": ["nein", "ja"]}`.
     The other keywords are the config keys of the same names. Only the store in `cache_dir` is
     written. Whatever the caller can put right raises `OtsError`.
@@ -162,6 +174,37 @@ def _usual_orders(model: object) -> Orders:
         return model.orders
     # A System One server is measured as it serves.
     return "written" if isinstance(model, Server) and model.protocol == "http" else "balanced"
+
+
+def _with_judges(
+    asked: Mapping[str, Asked], answers: ByLabel, confidence: ByLabel, raters: ByLabel
+) -> dict[str, Asked]:
+    def by_label(keyword: str, given: ByLabel) -> Mapping[str, Any]:
+        if given is None or (len(asked) == 1 and not isinstance(given, Mapping)):
+            given = dict.fromkeys(asked, given)
+        if not isinstance(given, Mapping) or given.keys() - asked.keys():
+            raise OtsError(
+                f"{keyword} maps the label columns {list(asked)} to a column, or a list of columns."
+            )
+        for columns in given.values():
+            names = columns if isinstance(columns, list | tuple) else [columns]
+            if not all(isinstance(name, str | int | None) for name in names):
+                raise OtsError(
+                    f"{keyword} holds a {type(columns).__name__} in place of columns' names.",
+                    "Put the values in the table, and give the names of their columns.",
+                )
+        return given
+
+    said, sure = by_label("answers", answers), by_label("confidence", confidence)
+    people = by_label("raters", raters)
+    return {
+        name: replace(
+            one,
+            systems=systems_of(name, said.get(name), sure.get(name)),
+            raters=tuple(as_list(people.get(name))),
+        )
+        for name, one in asked.items()
+    }
 
 
 def _asked(

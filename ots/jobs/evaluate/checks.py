@@ -9,6 +9,9 @@ from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.promising import check_promises
 from ots.learn.folds import FOLDS
 from ots.questions import question_fingerprint
+from ots.rules.panel import Systems
+from ots.tables.asked import Asked
+from ots.tables.cells import header_key
 from ots.tables.examples import Task
 
 
@@ -23,15 +26,18 @@ def check_job(job: Job) -> None:
                 "a calibrator or a metric of your own.",
                 "Leave those out, or ask about one label with a noul.",
             )
-        if job.model != "columns" and asked.probability:
+        if asked.systems:
+            _check_systems(job, name, asked, asked.systems)
+        elif job.model != "columns" and asked.probability:
             raise OtsError(
                 f"{name!r} has both a model and probabilities to answer it.",
                 "Leave out {probability}, or {columns_alone}.",
             )
-        if not (job.has_model or asked.probability or (job.model == "none" and job.encoder)):
+        elif not (job.has_model or asked.probability or (job.model == "none" and job.encoder)):
             raise OtsError(
                 f"Nothing answers {name!r}.",
-                "Give {model}, or name the columns with its probabilities in {probability}.",
+                "Give {model}, or name the columns with its probabilities in {probability}, or "
+                "with its answers in {answer}.",
             )
     if job.encoder and settings.head == "never":
         raise OtsError("An encoder only feeds the head, and head is never. Leave one of them out.")
@@ -44,6 +50,31 @@ def check_job(job: Job) -> None:
         )
     if job.model == "columns":
         check_head(job, has_states=False)
+
+
+def _check_systems(job: Job, name: str, asked: Asked, systems: Systems) -> None:
+    if job.model != "columns":
+        raise OtsError(
+            f"{name!r} has both a model and other systems' answers to answer it.",
+            "Leave out {answer}, or {columns_alone}.",
+        )
+    if asked.probability:
+        raise OtsError(
+            f"{name!r} has both probabilities and answers from other systems.",
+            "Leave out {probability} or {answer}.",
+        )
+    if job.calibrators:
+        raise OtsError(
+            f"The answers to {name!r} are no probabilities for a calibrator to correct.",
+            "Leave the calibrators out.",
+        )
+    labels = set(map(header_key, asked.raters or asked.label))
+    if shared := [column for column in systems.names if header_key(column) in labels]:
+        raise OtsError(
+            f"The column {shared[0]!r} holds both the labels and a system's answers, so that "
+            "system would be marked against itself.",
+            "Name another column with {answer}.",
+        )
 
 
 def check_head(job: Job, *, has_states: bool) -> None:
@@ -86,6 +117,12 @@ def _check_task(job: Job, name: str, task: Task) -> None:
         )
     if task.only_question:
         return
+    if task.systems and len(set(map(len, task.options))) > 1:
+        raise OtsError(
+            f"The rows of {name!r} have different numbers of options, and learning from other "
+            "systems' answers needs the same number in every row.",
+            "Run the rows with each number of options apart.",
+        )
     if job.model == "none":
         raise OtsError(
             "An encoder alone learns one question for all rows, and these each have their own.",

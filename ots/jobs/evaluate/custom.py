@@ -22,6 +22,7 @@ _TAKEN = {
         "majority",
         "raw",
         "head",
+        "answers",
         "states",
         "encoder",
         "tfidf",

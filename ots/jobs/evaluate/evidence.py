@@ -20,6 +20,7 @@ from ots.reading.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, s
 from ots.reading.readout import Item, Readout, Wants
 from ots.results.common import RunSummary
 from ots.rules.head import EncoderUsed, StatesUsed, VectorName
+from ots.rules.panel import as_answers
 from ots.sources.collect import Collected, Collector, StatesWanted
 from ots.sources.collected import logprob_matrix
 from ots.sources.columns import as_logits, columns_identity
@@ -60,6 +61,8 @@ class Evidence:
         features: Features = {}
         if answered.readouts[0].logprobs:
             features = {"logits": logprob_matrix(answered.readouts)}
+        elif task.systems:
+            features = {"answers": as_answers([row.said for row in task.examples])}
         widths = np.array([len(names) for names in task.options])
         offered = np.arange(widths.max()) < widths[:, None]
         rows = Dataset(task.type, task.only_question, features, task.labels, task.groups, offered)
@@ -77,7 +80,7 @@ class Evidence:
     @property
     def log_zero(self) -> float | None:
         """What a 0 from this source counts as. A local model never gives one."""
-        if kind_of(self.answered.identity) not in ("server", "columns"):
+        if kind_of(self.answered.identity) not in ("server", "columns") or self.task.systems:
             return None
         reported = np.concatenate([*(each.logprobs for each in self.answered.readouts), [-np.inf]])
         return float(without_zeros(reported)[-1])
@@ -230,8 +233,9 @@ def from_encoder(
 
 
 def from_columns(task: Task, title: str, orders: Orders) -> Evidence:
-    """Another system's probabilities, which the task's own rows hold."""
-    readouts = [Readout(as_logits(np.array(row.probabilities)).tolist()) for row in task.examples]
+    """Other systems' probabilities or answers, which the task's own rows hold."""
+    given = (np.array(row.probabilities or ()) for row in task.examples)
+    readouts = [Readout(as_logits(shares).tolist()) for shares in given]
     rounded = sum(-np.inf in each.logprobs for each in readouts)
     summary = RunSummary(rows_computed=0, rows_cached=0, readout_seconds=0, rows_rounded=rounded)
     answered = Answered(title, columns_identity(title), {}, readouts, summary)

@@ -88,6 +88,8 @@ def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
         label_type=task.label_type,
         group=group,
         probability=task.probability_columns,
+        systems=task.systems,
+        raters=list(task.raters) or None,
         multi=task.part,
         answer_shares=(picks / picks.sum()).tolist(),
         median_characters=characters,

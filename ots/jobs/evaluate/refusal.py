@@ -94,7 +94,7 @@ def _cause(
     forecast: Callable[[Promise], int | None],
 ) -> tuple[Cause, int | None]:
     """`fewest` groups could pass at all. The rarest class with a limit has `rarest` of them."""
-    own = {name: table[name].metrics for name in ("raw", HEAD) if name in table}
+    own = {name: table[name].metrics for name in ("raw", "answers", HEAD) if name in table}
     # Reversed labels are signal too. A cross-fitted head falls under 0.5 by having none.
     signal = any(
         each["auc"].side(0.5) in ((1, -1) if name == "raw" else (1,)) for name, each in own.items()

@@ -19,6 +19,7 @@ from ots.jobs.settings import AUTO_ENCODER
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
 from ots.sources.kinds import kind_of
+from ots.tables.cells import listed
 from ots.tables.examples import Task
 from ots.tables.load import load_tasks
 
@@ -63,9 +64,21 @@ def load(job: Job) -> tuple[dict[str, Task], dict[str, list[str]]]:
     notes = {}
     for key, loaded in tasks.items():
         tasks[key], notes[key] = with_remembered_picks(loaded, job.settings.cache_dir)
+        notes[key] += _label_note(loaded)
     for note in dict.fromkeys(note for own in notes.values() for note in own):
         _log.warning("%s", note)
     return tasks, notes
+
+
+def _label_note(task: Task) -> list[str]:
+    if not task.unused_labels:
+        return []
+    note = Message(
+        f"The labels were read from the column {task.label_column!r} alone, which is the first of "
+        f"those named that the table has. It also has {listed(list(task.unused_labels))}.",
+        "If these are several people's labels, list them in {raters} to use their majority.",
+    )
+    return [note.worded("key")]  # Only the configuration can list several label columns.
 
 
 def gather(job: Job, labelled: Mapping[str, Task]) -> dict[str, Evidence]:
@@ -129,5 +142,8 @@ def _with_logits(gathered: Mapping[str, Evidence]) -> list[Evidence]:
 
 
 def _title(task: Task) -> str:
+    if task.systems:
+        names = task.systems.names
+        return f"column {names[0]}" if len(names) == 1 else f"columns {', '.join(names)}"
     column = task.probability_columns
     return f"column {column}" if isinstance(column, str) and not task.part else "columns"

@@ -56,6 +56,13 @@ class Shipment:
         return certificate is not None and certificate.trial.certify == "split"
 
     @property
+    def automated(self) -> Flags:
+        """The rows whose unseen answers pass the certified threshold."""
+        if self.certificate and self.certificate.outcomes:
+            return self.certificate.outcomes.automated
+        return np.zeros(len(self.answers), bool)
+
+    @property
     def held_rows(self) -> Indices:
         """Those whose `answers` certified the rule, or would have."""
         if self.certificate and (self.keeps_promises or self.certificate.trial.certify == "cross"):
@@ -221,9 +228,12 @@ class Shipper:
         task, rows, settings = self._evidence.task, self._rows_as_read[extent], self._settings
         origin = origin_of(task, trial.unseen[trial.held_rows], self._group)
         rule = as_rule(self._evidence, trial.scorer, trial.fit_rows, origin, self._recorded(extent))
+        untested = np.zeros(len(rows.labels), bool)
+        if rule.panel:
+            untested = rule.panel.untested(rows.features["answers"])
         enough = len(np.unique(rows.groups[ordinary])) >= FOLDS
         if not (settings.unfamiliar and rows.question and rows.vectors and enough):
-            return _Tried(rule, trial, np.zeros(len(rows.labels), bool))
+            return _Tried(rule, trial, untested)
         texts = [as_text(row.document) for row in task.examples]
         gate, withheld = fit_gate(rows, texts, ordinary, settings.unfamiliar, settings.seed)
-        return _Tried(rule.model_copy(update={"gate": gate}), trial, withheld)
+        return _Tried(rule.model_copy(update={"gate": gate}), trial, withheld | untested)

@@ -13,8 +13,11 @@ from ots.jobs.evaluate.custom import as_fitter
 from ots.jobs.evaluate.describe import describe_run, shareable
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
+from ots.jobs.evaluate.raters import describe_raters
 from ots.jobs.evaluate.refusal import explain_refusal
 from ots.jobs.evaluate.shipping import Shipment, Shipper
+from ots.jobs.evaluate.systems import describe_systems
+from ots.jobs.evaluate.ties import answer_ties
 from ots.jobs.evaluate.transfer import transferred
 from ots.jobs.settings import Settings
 from ots.learn import calibrators
@@ -65,6 +68,7 @@ def study(evidence: Evidence, job: Job) -> Finished:
         to_relabel = classes.rows_to_relabel(task, cross_fitted, seed, with_text=with_text)
     else:
         errors = classes.confident_errors(task, cross_fitted, with_text=with_text)
+    picks, tied = cross_fitted.logprobs.argmax(axis=1), answer_ties(task, shipment.rules, job)
     results = CalibrationResults(
         **describe_run(
             "calibration",
@@ -86,6 +90,8 @@ def study(evidence: Evidence, job: Job) -> Finished:
         shortlist=shortlist,
         head=_head_use(evidence, job.settings, shipper.fits, answers),
         by_tag=scores.score_tags([row.tag for row in task.examples], cross_fitted, seed),
+        systems=describe_systems(evidence, picks, shipment.automated, shipper.promise, seed),
+        raters=describe_raters(task, np.append(picks, tied), seed),
         thin_classes=classes.thin_classes(task),
         fault=scores.diagnose(evidence.raw, held_out, task.type, seed)
         if evidence.has_logits

@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from benchmarks.simulation.draws import Pool, World
 from benchmarks.simulation.made_up import LEVELS, RARE, TEAMS, Rows
+from ots.arrays import FeatureName
 from ots.rules.panel import BLANK, Said, as_answers
 
 _BACKLOG_ROWS, _BACKLOG_SEED = 20_000, 10**6
@@ -25,6 +26,7 @@ class Judges:
     blank: float = 0
     confident: bool = False  # Whether they state a confidence, in steps of 0.05.
     ordered: bool = False
+    width: int = 0  # Of an encoder's vectors, which know a little of the label.
 
     def draw(self, rows: int, seed: int) -> Pool:
         random, options = np.random.default_rng(seed), len(self.shares)
@@ -46,7 +48,11 @@ class Judges:
         said = [list(map(Said, *row)) for row in zip(picks, confidences, strict=True)]
         question = Rows(self.shares, 0, self.ordered).question
         texts = [f"row{row:07}" for row in range(rows)]
-        return Pool(question, texts, labels[:, 0], {"answers": as_answers(said)})
+        features: dict[FeatureName, np.ndarray] = {"answers": as_answers(said)}
+        if self.width:
+            vectors = random.standard_normal((rows, 1, self.width), np.float32)
+            features["encoder"] = vectors + 0.7 * (labels[:, None] == np.arange(self.width))
+        return Pool(question, texts, labels[:, 0], features)
 
 
 @cache
@@ -74,5 +80,6 @@ WORLDS = {
     "judges: two, 5 levels, 20% error": _world(
         Judges(LEVELS, (0.7, 0.65), ordered=True), 100, risk=0.2
     ),
+    "judges: two, with an encoder": _world(Judges(_EVEN, (0.86, 0.86), width=20), 300),
     "judges: two, a 3% class": _world(Judges(RARE, (0.95, 0.9)), 1500),
 }

@@ -5,7 +5,6 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
 from ots.arrays import Flags, Floats
 from ots.errors import OtsError
@@ -133,4 +132,6 @@ def _given_traits(census: Census) -> Iterator[_Trait]:
 
 
 def _percentiles(values: Floats) -> Floats:
-    return np.asarray((rankdata(values) - 0.5) / len(values))
+    """Equal values share their middle rank. scipy.stats would add most of a second to every run."""
+    _, level_of, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - counts / 2)[level_of] / len(values))

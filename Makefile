@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 install: .venv/.installed
 
 run: .venv/.installed
-	$(BIN)/python -m experiments.run model=granite-350m task=tickets $(ARGS)
+	$(BIN)/python -m experiments.run model=granite-350m task=refunds $(ARGS)
 
 # Side by side, since mypy uses only one core.
 test: .venv/.installed-test

@@ -66,7 +66,7 @@ class Data:
 
     def banking77(self, part: str = "train", sources: Sources = ENCODER) -> Pool:
         rows = pd.read_csv(self.folder / f"banking77/{part}.csv")
-        return self.pool(_intents(rows["category"]), rows["text"], rows["category"], sources)
+        return self.pool(intents_of(rows["category"]), rows["text"], rows["category"], sources)
 
     def banking77_cards(self) -> Pool:
         rows = pd.read_csv(self.folder / "banking77/train.csv")
@@ -76,7 +76,7 @@ class Data:
     def clinc150(self, domains: list[str], among: list[str] | None = None) -> Pool:
         """The rows of `among`, asked about the intents of `domains`."""
         rows = pd.read_csv(self.folder / "clinc150/intents.csv")
-        question = _intents(rows["intent"][rows["domain"].isin(domains)])
+        question = intents_of(rows["intent"][rows["domain"].isin(domains)])
         rows = rows[rows["domain"].isin(among or domains)]
         return self.pool(question, rows["text"], rows["intent"], ENCODER)
 
@@ -90,7 +90,7 @@ class Data:
         return self.pool(Noul(instructions=NLUPP[column]), rows["text"], rows[column], sources)
 
 
-def _intents(labels: pd.Series) -> Choice:
+def intents_of(labels: pd.Series) -> Choice:
     return Choice(instructions=_INTENT, criteria=dict.fromkeys(sorted(set(labels))))
 
 

@@ -34,7 +34,20 @@ def _shipped_sentence(shipped: ReadingResult) -> str:
 def readings_section(results: CalibrationResults) -> list[Block]:
     if not (readings := results.readings):
         return []
-    is_timed = all(each.seconds_a_row for each in readings)
+    return [
+        Heading("What answering new rows costs"),
+        Paragraph(
+            "A reading is how much of the model is run on a row. The rule takes the cheapest one "
+            "that automates within about three points of the best, and is about as accurate. "
+            + _shipped_sentence(next(each for each in readings if each.shipped))
+        ),
+        readings_table(readings),
+        Plots([_trade(readings)]),
+    ]
+
+
+def readings_table(readings: list[ReadingResult]) -> Table:
+    header = ["Reading", "Accuracy", "Automated", "Model's work", f"Time for {_ROWS:,} rows"]
     rows = [
         [
             _name(each),
@@ -51,23 +64,17 @@ def readings_section(results: CalibrationResults) -> list[Block]:
         "the pace at which the labelled rows were read, and are for this question alone: questions "
         "that are answered together share the document."
     )
-    if not is_timed:
-        caption += " A reading is not timed if its rows came from a store that holds no timing."
-    header = ["Reading", "Accuracy", "Automated", "Model's work", f"Time for {_ROWS:,} rows"]
-    shipped = [each.shipped for each in readings].index(True)
-    return [
-        Heading("What answering new rows costs"),
-        Paragraph(
-            "A reading is how much of the model is run on a row. The rule takes the cheapest one "
-            "that automates within about three points of the best, and is about as accurate. "
-            + _shipped_sentence(readings[shipped])
-        ),
-        Table(header, rows, caption, shipped),
-        Plots([_trade(readings, is_timed)]),
-    ]
+    if not _is_timed(readings):
+        caption += " A reading is not timed if the store holds no timing for its rows."
+    return Table(header, rows, caption, [each.shipped for each in readings].index(True))
 
 
-def _trade(readings: list[ReadingResult], is_timed: bool) -> Plot:
+def _is_timed(readings: list[ReadingResult]) -> bool:
+    return all(each.seconds_a_row for each in readings)
+
+
+def _trade(readings: list[ReadingResult]) -> Plot:
+    is_timed = _is_timed(readings)
     cost = f"Minutes for {_ROWS:,} rows" if is_timed else "Model's work (% of the whole)"
     axes = new_axes("What each reading costs", cost, "Automated (%)")
     markers = {name: iter(own) for name, own in _MARKERS.items()}

@@ -102,12 +102,13 @@ def describe_readings(
         return []
     return [
         ReadingResult(
-            **dict(extent),
-            **accuracy_and_loss(shipper.rows.answered(fitted.held_out), seed),
+            reading=extent.reading,
+            eighths=extent.eighths,
             automated=shipper.automated(extent, shipper.promise.risk),
             model_work=model_work(evidence, extent) / model_work(evidence, FULL),
             seconds_a_row=seconds_a_row(evidence, extent),
             shipped=extent == shipment.extent,
+            **accuracy_and_loss(shipper.rows.answered(fitted.held_out), seed),
         )
         for extent, fitted in shipper.readings.items()
     ]

@@ -28,7 +28,7 @@ def _shipped_sentence(shipped: ReadingResult) -> str:
     )
     if shipped.seconds_a_row is None:
         return text
-    return f"{text} At the pace of this run, {_ROWS:,} rows take about {_time(shipped)}."
+    return f"{text} At the pace of the labelled rows, {_ROWS:,} rows take about {_time(shipped)}."
 
 
 def readings_section(results: CalibrationResults) -> list[Block]:
@@ -76,7 +76,7 @@ def _is_timed(readings: list[ReadingResult]) -> bool:
 def _trade(readings: list[ReadingResult]) -> Plot:
     is_timed = _is_timed(readings)
     cost = f"Minutes for {_ROWS:,} rows" if is_timed else "Model's work (% of the whole)"
-    axes = new_axes("What each reading costs", cost, "Automated (%)")
+    axes = new_axes("What each reading costs", cost, "Automated (%)", (5, 4.2))
     markers = {name: iter(own) for name, own in _MARKERS.items()}
     for each in readings:
         x = (each.seconds_a_row or 0) * _ROWS / 60 if is_timed else 100 * each.model_work
@@ -90,7 +90,7 @@ def _trade(readings: list[ReadingResult]) -> Plot:
             label=_name(each),
         )
     axes.set(xlim=(0, None), ylim=(0, 100))
-    axes.legend(loc="lower right", fontsize=9)
+    axes.legend(ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.17), fontsize=8)
     return plot(axes, "readings", "The blue mark is the reading that the saved rule uses.")
 
 

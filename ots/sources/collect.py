@@ -25,6 +25,8 @@ __all__ = ["Collected", "Collector", "StatesWanted"]
 
 StatesWanted = Literal["never", "new", "always"]
 
+_WELL_TIMED_SECONDS = 10
+
 _log = logging.getLogger(__name__)
 
 
@@ -55,7 +57,9 @@ class Collector:
 
     @property
     def pace(self) -> Pace:
-        """Of this run or an earlier one, whichever was timed for longer."""
+        """This run's or, if that read too little to tell, the longest timing in the store."""
+        if self._pace.seconds >= _WELL_TIMED_SECONDS:
+            return self._pace
         return max(self._pace, self._store.pace)
 
     def unstored(self, items: Sequence[Item]) -> list[bool]:

@@ -34,7 +34,7 @@ def with_states(pool: Pool) -> Pool:
 
 def report(name: str, pool: Pool) -> None:
     started = time.process_time()
-    rule = fit(pool, settings_of(0))
+    rule = fit(pool, settings_of(0, effort="full"))
     seconds, peak = (
         time.process_time() - started,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,

@@ -77,7 +77,7 @@ def measure(
             continue
         for certify in ("cross", "split"):
             rules = [
-                fit(_only(each, sources), settings_of(seed, certify=certify))
+                fit(_only(each, sources), settings_of(seed, certify=certify, effort="full"))
                 for seed, each in enumerate(drawn)
             ]
             automation[name][certify] = Automation.of([judge(rule, test) for rule in rules])

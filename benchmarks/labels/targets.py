@@ -30,7 +30,7 @@ def mean_cells(pool: Pool, labels: int, draws: int, test: Pool | None = None) ->
     outcomes = []
     for seed in range(draws):
         labelled, rest = sampled(pool, labels, seed)
-        outcomes.append(judge(fit(labelled, settings_of(seed)), test or rest))
+        outcomes.append(judge(fit(labelled, settings_of(seed, effort="full")), test or rest))
     return _cells(outcomes)
 
 

@@ -120,7 +120,9 @@ def worlds(data: Data) -> dict[str, World]:
     domains = ["banking", "credit_cards", "home"]
     return {
         "NLU++ transfer, encoder": world(partial(data.nlupp, "transfer"), 200),
-        "NLU++ transfer, states": world(partial(data.nlupp, "transfer", ("states",)), 150),
+        "NLU++ transfer, states at full effort": world(
+            partial(data.nlupp, "transfer", ("states",)), 150, effort="full"
+        ),
         "NLU++ transfer, both": world(partial(data.nlupp, "transfer", ("states", "encoder")), 200),
         "GoEmotions gratitude": world(partial(data.goemotions, "gratitude"), 500),
         "GoEmotions neutral, at 20% error": world(

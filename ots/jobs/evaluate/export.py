@@ -6,7 +6,7 @@ from ots.arrays import Floats, Indices
 from ots.jobs.evaluate.describe import document_tokens
 from ots.jobs.evaluate.evidence import Evidence
 from ots.questions import as_text
-from ots.reading.extent import Extent
+from ots.reading.extent import ENCODER_ALONE, Extent
 from ots.reading.prompt import PROMPT_VERSION, is_long_list, wording_digest
 from ots.rules.file import Calibration
 from ots.rules.merging import apart
@@ -37,12 +37,13 @@ def as_rule(
     """It makes no promise yet."""
     task, fields = evidence.task, dict(scorer)
     fields["long_list"] = is_long_list(task.examples[fit_rows[0]].question)
-    if task.preface:  # The examples are of this question.
+    preface = None if extent == ENCODER_ALONE else task.preface or None
+    if preface:  # The examples are of this question.
         fields["question"] = task.only_question
     return Rule(
         **fields,
-        note=_note(scorer, task),
-        preface=task.preface or None,
+        note=_note(scorer, preface),
+        preface=preface,
         log_zero=evidence.log_zero,
         origin=origin,
         extent=extent,
@@ -56,7 +57,7 @@ def as_rule(
     )
 
 
-def _note(scorer: Scorer, task: Task) -> str:
+def _note(scorer: Scorer, preface: str | None) -> str:
     notes = []
     if scorer.method == "none":
         notes.append(
@@ -66,7 +67,7 @@ def _note(scorer: Scorer, task: Task) -> str:
         notes.append(
             "The slope is negative, so this turns the model's answers round. Check the labels."
         )
-    if task.preface:
+    if preface:
         notes.append("The prompt shows labelled rows as examples, so this file holds their text.")
     return " ".join(notes)
 

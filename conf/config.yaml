@@ -33,7 +33,9 @@ task:
   split: null
   revision: null
   limit: null # Use a random sample of this many rows.
-  type: noul # noul (a yes/no question), choice (one of several options) or score (ordered levels).
+  # noul (a yes/no question), choice (one of several options), score (ordered levels), or multi
+  # (any number of labels a row).
+  type: noul
   question: null # The question, if it is the same for every row.
   question_column: null # The column that holds the question, if each row has its own.
   question_format: as_written # With sentence, a question gets a capital and a question mark.

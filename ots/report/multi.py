@@ -82,9 +82,12 @@ def outcome(results: MultiResults) -> Decision:
 
 def next_step(results: MultiResults, folder: Path | None) -> Step:
     if len(results.uncertified) == len(results.labels):
+        forecasts = [each.threshold.labels_needed for each in results.labels.values()]
+        rows = results.task.rows
+        more = max(rows, min(filter(None, forecasts), default=0) - rows)
         return (
-            "Next, label as many rows again, drawn at random, and run again.",
-            predict_command(results, folder, pick=results.task.rows),
+            f"Next, label about {more:,} more rows, drawn at random, and run again.",
+            predict_command(results, folder, pick=more),
         )
     return "Next, answer your unlabelled rows.", predict_command(results, folder)
 

@@ -64,7 +64,7 @@ def fit_panel(answers: np.ndarray, labels: Indices, *, options: int, ordered: bo
         ordered=ordered,
         weights=best[:count].tolist(),
         by_answer=Array.of(tables + best[-options:] / systems),
-        gaps_seen=gaps_in(answers).any(axis=0).tolist(),
+        gaps_seen=np.asarray(gaps_in(answers).any(axis=0)).tolist(),
     )
 
 

@@ -3,7 +3,7 @@
 from ots.report.document import Block, Code, Document, Heading, Paragraph, Table
 from ots.report.glossary import glossary
 from ots.report.next_step import rerun
-from ots.report.words import BRACKETS, question_title, whose_answers
+from ots.report.words import BRACKETS, in_words, question_title, whose_answers
 from ots.results.common import Results, TaskSummary
 from ots.sources.kinds import COLUMNS, kind_of
 from ots.tables.load import describe_left_out
@@ -47,7 +47,9 @@ def _subtitle(what: str, results: Results, title: str) -> str:
     sentences = [
         f"{what} report on {whose_answers(results.model)}, for {task.rows:,} rows of {task.source}."
     ]
-    if title == task_title(task) and task.label:
+    if title == task_title(task) and task.raters:
+        sentences.append(f"The labels are the raters' majority in {in_words(task.raters)}.")
+    elif title == task_title(task) and task.label:
         sentences.append(f"The labels are in the column {task.label!r}.")
     elif task.question:
         sentences.append(f"Each row was asked: {question_title(task.question, '')}")

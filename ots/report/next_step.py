@@ -10,6 +10,7 @@ from scipy.special import bdtrc
 
 from ots.certify.promises import AUTO_MISS, fewest_rows
 from ots.learn.learning import HeadCurve
+from ots.report.raters import RELIABLE_ALPHA
 from ots.report.tables import has_classes
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
@@ -74,6 +75,8 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
         return advice, ""
     if threshold.min_probability is None:
         return _after_refusal(results, folder)
+    if not threshold.exported and results.systems:
+        return "No threshold is saved, because each row asks its own question.", ""
     if not threshold.exported:
         return (
             "No threshold is saved, because each row asks its own question. Next, put the "
@@ -143,6 +146,8 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
     # Where neither a head nor the words find anything, a larger model is unlikely to.
     if larger and (promising or not (head and head.sources and can_learn)):
         return "Next, try a stronger model.", rerun(results, model=larger)
+    if results.raters and results.raters.alpha.side(RELIABLE_ALPHA) > 0:
+        return "The raters agree well, so the labels are sound. This needs a better model.", ""
     advice = (
         "Next, have somebody label afresh the rows that the report lists. If the labels are "
         "right, this question needs a better model, or many more labels."

@@ -5,6 +5,8 @@ from ots.report.words import difference, interval, percent
 from ots.results.calibration import CalibrationResults
 from ots.results.judges import AgainstOthers, RatersResult
 
+RELIABLE_ALPHA = 0.8
+
 
 def raters_section(results: CalibrationResults) -> list[Block]:
     if not (found := results.raters):
@@ -20,9 +22,9 @@ def _agreement(found: RatersResult) -> str:
     if not found.rows_with_several:
         return "No row has labels from two raters, so their agreement cannot be measured."
     told = [
-        f"Each row's label is the majority of its raters, of whom there are {found.count:,}.",
+        f"There are {found.count:,} raters, and a row's label is the one that most of them gave.",
         f"They are unanimous on {found.unanimous:,} of the {found.rows_with_several:,} rows that "
-        "have several labels.",
+        "at least two of them labelled.",
     ]
     if found.ties:
         told.append(
@@ -33,7 +35,7 @@ def _agreement(found: RatersResult) -> str:
         told.append(
             f"Krippendorff's alpha ({'ordinal' if found.ordinal else 'nominal'}) is "
             f"{interval(found.alpha)}, where 1 is full agreement and 0 is chance. By convention, "
-            "0.8 or more is reliable, and under 0.667 is not."
+            f"{RELIABLE_ALPHA} or more is reliable, and under 0.667 is not."
         )
     return " ".join(told)
 
@@ -46,7 +48,7 @@ def _ceiling(overall: AgainstOthers, model: str) -> str:
     }[overall.model_minus_rater.side()]
     return (
         f"A rater agrees with the other raters' majority {overall.rater.point:.1%} of the time. "
-        "That is the ceiling: what one more person would score against these labels. The "
+        "That is the ceiling: a model which reaches it is as good as a person. The "
         f"{model} agrees with the same majorities {overall.model.point:.1%} of the time, which is "
         f"{compared}."
     )

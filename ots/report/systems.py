@@ -46,8 +46,8 @@ def _summary(found: SystemsResult, results: CalibrationResults) -> str:
     lead = {1: "better", 0: "not clearly different", -1: "worse"}[own.combined_minus_this.side()]
     told = [
         f"{which} is right on {own.accuracy.point:.1%} of the rows{enough if risk < 1 else ''}.",
-        "The combination is what the labels taught about how far to trust each answer.",
-        f"It is right on {found.combined.point:.1%}, which is {lead}.",
+        "The saved rule, called the combination here, has learnt from the labels how far to trust "
+        f"each answer. It is right on {found.combined.point:.1%} of the rows, which is {lead}.",
     ]
     if tolerance:
         told.append(f"Here an answer is right if its level is at most {tolerance} off.")

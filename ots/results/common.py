@@ -34,6 +34,7 @@ class TaskSummary(Record):
     labels: dict[str, Label] | None = added()  # By option, where every row has the same question.
     has_documents: bool = True
     near_duplicates: int = 0
+    raters: list[str] | None = added()  # The columns whose majority is the label.
     data_sha256_with_examples: str | None = (
         None  # Before the rows that the prompt shows were dropped.
     )

@@ -13,6 +13,9 @@ from ots.rules.stored import Array
 
 BLANK, UNPARSEABLE = -1, -2  # In place of an option's index.
 TERMS_A_SYSTEM = 4
+_UNTESTED = "an answer or a confidence is missing, as in no labelled row"
+_SILENT = "no system gave an answer"
+_NO_GUESS = 0.9  # The labels may show that silence itself all but gives the answer.
 
 # From a confidence to a score around 0. Between the knots it is linear, and beyond them flat.
 Curve = list[tuple[float, float]]
@@ -99,9 +102,14 @@ class Panel(Record):
             logits += table[np.where(picks < 0, self.options, picks)]
         return normalise(logits)
 
-    def untested(self, answers: np.ndarray) -> Flags:
-        """Rows that lack something which no labelled row lacked, so that no promise covers them."""
-        return np.asarray((gaps_in(answers) & ~np.array(self.gaps_seen)).any(axis=(1, 2)))
+    def withheld(self, answers: np.ndarray, *, reads_text: bool) -> dict[int, str]:
+        """Why these rows need a person, however low the threshold is."""
+        untested = (gaps_in(answers) & ~np.array(self.gaps_seen)).any(axis=(1, 2))
+        reasons = dict.fromkeys(np.flatnonzero(untested).tolist(), _UNTESTED)
+        silent = np.flatnonzero((answers["pick"] < 0).all(axis=1))
+        if len(silent) and not reads_text and np.exp(self.apply(answers[silent])).max() < _NO_GUESS:
+            reasons |= dict.fromkeys(silent.tolist(), _SILENT)
+        return reasons
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

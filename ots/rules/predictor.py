@@ -19,7 +19,6 @@ from ots.sources.progress import Progress
 
 BLANK = "the document is blank"
 UNFAMILIAR = "unlike the labelled rows"
-UNTESTED = "an answer or a confidence is missing, as in no labelled row"
 
 # From each question's items to what a language model made of them.
 ReadModel = Callable[[list[list[Item]]], list[Collected]]
@@ -179,8 +178,7 @@ def predict_from(
         blank = (row for row, each in enumerate(cases.documents) if is_blank_document(each))
         withheld |= dict.fromkeys(blank, BLANK)
     if rule.panel and readable:
-        untested = np.flatnonzero(rule.panel.untested(features["answers"]))
-        withheld |= dict.fromkeys(untested.tolist(), UNTESTED)
+        withheld |= rule.panel.withheld(features["answers"], reads_text=bool(rule.head))
     unread = read.unreadable if read else {}
     for row, error in unread.items():
         withheld[row] = f"the document is too long ({error.excess or error.cause})"

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from ots.errors import Message, OtsError
@@ -107,9 +107,14 @@ def _share(number: float, is_percent: bool, out_of: int) -> float:
     return number / out_of if number == 1 else number
 
 
+def _once(rows: Iterable[Row]) -> list[Row]:
+    """A row is read once for each of its raters."""
+    return list({row.position: row for row in rows}.values())
+
+
 def _check_answers(rows: Sequence[Row], system: System, picks: list[int], scheme: Scheme) -> None:
     column = named("answer", system.answer)
-    strays = [row for row, pick in zip(rows, picks, strict=True) if pick == UNPARSEABLE]
+    strays = _once(row for row, pick in zip(rows, picks, strict=True) if pick == UNPARSEABLE)
     texts = Counter(cell_text(row.values[column]) for row in strays)
     commonest = listed([text for text, _ in texts.most_common(4)], 3)
     if max(picks) < 0:
@@ -133,11 +138,11 @@ def _check_confidences(rows: Sequence[Row], system: System, confidences: list[fl
     if not system.confidence:
         return
     column = named("confidence", system.confidence)
-    strays = [
+    strays = _once(
         row
         for row, share in zip(rows, confidences, strict=True)
         if math.isnan(share) and not is_missing(row.values.get(column))
-    ]
+    )
     held = f"{quoted(strays[0].values[column])} ({strays[0].place})" if strays else "nothing"
     remedy = "Write each as 0.9, as 90%, or as a number from 0 to 100."
     if all(map(math.isnan, confidences)):

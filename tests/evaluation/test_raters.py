@@ -108,6 +108,14 @@ def test_an_audit_takes_the_raters_that_are_named_remembered_or_absent(fitted, c
     assert named["left_out"] == remembered.left_out
 
 
+def test_an_answer_that_is_no_option_is_counted_once_a_row(caplog):
+    frame = rated(40, 0).assign(said=["maybe", "yes", "no", "no"] * 10)
+    result = evaluate(frame, ASKED, answers="said", raters=["ann", "bo"])
+    assert "10 answers are no option" in caplog.text
+    expected = (frame.said == frame.bo.map({True: "yes", False: "no"})).mean()
+    assert result.results["spam"].raters.by_rater["ann"].systems["said"].value == expected
+
+
 def test_picked_rows_have_a_column_for_each_rater(fitted):
     chosen = predict(rated(50, 2)[["p"]], fitted.calibration, pick=5)
     assert {"ann", "bo"} <= set(chosen) and "spam" not in chosen

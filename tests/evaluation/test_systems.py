@@ -158,6 +158,18 @@ def test_a_gap_that_no_labelled_row_had_goes_to_a_person(fitted, caplog):
     assert "1 in 'good', 1 in 'poor'" in caplog.text
 
 
+def test_a_row_with_no_answer_is_not_guessed_unless_silence_tells():
+    frame = judged(400, 3).assign(good=lambda rows: rows.team)
+    backlog = pd.DataFrame({"good": ["billing", None]})
+    at_random = frame.assign(good=frame.good.mask(frame.index < 6))
+    fitted = evaluate(at_random, ASKED, answers="good")
+    assert not fitted.predictions.automated[:6].any()
+    assert predict(backlog, fitted.calibration).team_reason[1] == "no system gave an answer"
+    telling = frame.assign(good=frame.good.mask(frame.team == "account"))
+    answers = predict(backlog, evaluate(telling, ASKED, answers="good").calibration)
+    assert answers.team_answer[~answers.team_needs_person].tolist() == ["billing", "account"]
+
+
 def test_picked_rows_come_back_as_picked(fitted):
     backlog = judged(200, 2)
     chosen = predict(backlog.drop(columns="team"), fitted.calibration, pick=20, random_share=0.5)

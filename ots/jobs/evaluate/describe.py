@@ -95,6 +95,7 @@ def describe_run(
             left_out=task.left_out,
             data_sha256=task.digest,
             label=task.label_column,
+            raters=list(task.raters) or None,
             question=as_text(question.instructions) if question else None,
             labels=_labels(task),
             data_sha256_with_examples=task.digest_with_shown,

@@ -228,12 +228,13 @@ class Shipper:
         task, rows, settings = self._evidence.task, self._rows_as_read[extent], self._settings
         origin = origin_of(task, trial.unseen[trial.held_rows], self._group)
         rule = as_rule(self._evidence, trial.scorer, trial.fit_rows, origin, self._recorded(extent))
-        untested = np.zeros(len(rows.labels), bool)
+        unanswered = np.zeros(len(rows.labels), bool)
         if rule.panel:
-            untested = rule.panel.untested(rows.features["answers"])
+            reasons = rule.panel.withheld(rows.features["answers"], reads_text=bool(rule.head))
+            unanswered[list(reasons)] = True
         enough = len(np.unique(rows.groups[ordinary])) >= FOLDS
         if not (settings.unfamiliar and rows.question and rows.vectors and enough):
-            return _Tried(rule, trial, untested)
+            return _Tried(rule, trial, unanswered)
         texts = [as_text(row.document) for row in task.examples]
         gate, withheld = fit_gate(rows, texts, ordinary, settings.unfamiliar, settings.seed)
-        return _Tried(rule.model_copy(update={"gate": gate}), trial, withheld | untested)
+        return _Tried(rule.model_copy(update={"gate": gate}), trial, withheld | unanswered)

@@ -98,7 +98,7 @@ def _bands(confidences: Floats) -> list[Indices]:
     stated = np.flatnonzero(~np.isnan(confidences))
     if not len(stated):
         return []
-    ranked = np.sort(confidences[stated])
-    ranks = sum(ranked.searchsorted(confidences[stated], side) for side in ("left", "right")) / 2
+    ranked, own = np.sort(confidences[stated]), confidences[stated]
+    ranks = (ranked.searchsorted(own, "left") + ranked.searchsorted(own, "right")) / 2
     band_of = (ranks * _BANDS / len(stated)).astype(int)
     return [stated[band_of == band] for band in np.unique(band_of)[::-1]]

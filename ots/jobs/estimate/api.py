@@ -45,7 +45,13 @@ def estimate(job: Job) -> Estimation:
 
 def run_shares(job: Job) -> Estimation:
     job = replace(job, transfer_tasks=(), transfer_models=(), for_shares=True)
-    tasks, loading_notes = load(job)
+    return shares_of(job, *load(job))
+
+
+def shares_of(
+    job: Job, tasks: Mapping[str, Task], loading_notes: Mapping[str, list[str]]
+) -> Estimation:
+    """`tasks` hold every row, labelled or not."""
     labelled = {key: labelled_part(task) for key, task in tasks.items()}
     for key, task in tasks.items():
         _check_task(task, labelled[key])

@@ -106,7 +106,9 @@ def _reliability(results: CalibrationResults) -> list[Block]:
             caption = (
                 f"The rule in calibration.json, on the {shipped.rows:,} held-out rows. {_DIAGONAL}"
             )
-        title = f"{stage.capitalize()}: {method_name(name)} (ECE {ece.point:.3f})"
+        title = f"{method_name(name)} (ECE {ece.point:.3f})"
+        if len(results.reliability) > 1:
+            title = f"{stage.capitalize()}: {title}"
         axes = plots.reliability(curve, title, ORANGE if name == "raw" else BLUE, yes)
         figures.append(plot(axes, f"reliability_{stage}", caption))
     return [

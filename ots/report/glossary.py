@@ -39,6 +39,7 @@ _MEANINGS = {
     "encoder's embedding of the document.",
     "Head": "A small classifier, trained on the labels, that reads every source of features in "
     "this run.",
+    "Combination": "A weighing of the given answers, with weights that are fitted to the labels.",
     "TF-IDF": "A baseline that only counts words: logistic regression on TF-IDF features.",
 }
 

@@ -184,7 +184,7 @@ def scores_table(results: CalibrationResults) -> list[Block]:
             "error rate covers those answers together, and not each label's."
         )
         if results.task.groups < results.task.rows:
-            caption.append("They count one row from each group.")
+            caption.append("Those two columns count one row from each group.")
         for name, cells in rows.items():
             own = errors.get(name)
             cells += [f"{own.rows:,}", percent(own)] if own else ["0", "n/a"]

@@ -180,7 +180,7 @@ def _head(results: CalibrationResults) -> Finding | None:
         )
     if "head" not in results.methods:
         return Finding(question, "None was trained", " ".join(hints)) if hints else None
-    if "raw" not in results.methods:  # Then the head has no rival but the commonest label.
+    if results.first_method == "head":  # Then it has no rival but the commonest label.
         if not head.curve:
             return None
         return Finding("Would more labels help?", *_more_labels(head.curve))
@@ -211,7 +211,7 @@ def _more_labels(curve: HeadCurve) -> tuple[str, str]:
     before, last = curve.points[-2:]
     gain = curve.last_doubling.accuracy
     if gain.side() > 0:
-        answer, outlook = "Probably", "doubling them again would probably add a little less"
+        answer, outlook = "Probably", "doubling them again would probably help, though less"
     elif may_still_learn(curve):
         answer, outlook = "Perhaps", "these rows cannot tell whether more labels would help"
     else:

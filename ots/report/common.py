@@ -18,11 +18,10 @@ def study_document(
     title: str | None = None,
 ) -> Document:
     """`what` names the study. The title is the task's question, unless another is given."""
-    # A terminal shows all up to the main table, which is the one with a highlight, or the first.
-    tables = [
-        (block.highlight is None, at) for at, block in enumerate(blocks) if isinstance(block, Table)
-    ]
-    printed = min(tables)[1] + 1
+    # A terminal shows all up to the main table: the last with a highlight, or else the first.
+    tables = {at: block for at, block in enumerate(blocks) if isinstance(block, Table)}
+    highlighted = [at for at, table in tables.items() if table.highlight is not None]
+    printed = (highlighted[-1] if highlighted else min(tables)) + 1
     if notes := [*results.notes, *_caveats(results)]:
         while printed < len(blocks) and not isinstance(blocks[printed], Heading):
             printed += 1

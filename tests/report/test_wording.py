@@ -61,6 +61,14 @@ def test_every_card_is_headed_in_words_and_no_table_comes_twice(both):
         assert len(headers) == len(set(headers))
 
 
+def test_a_terminal_shows_the_table_of_methods_whatever_comes_before_it(both, monkeypatch):
+    costs = Table(["Reading"], [["The whole model"]], highlight=0)
+    monkeypatch.setattr("ots.report.calibration.readings_section", lambda _: [costs])
+    page = run_page(both.results["team"], None)
+    shown = page.blocks[: page.printed]
+    assert costs in shown and shown[-1].header[:2] == ["Method", "Accuracy"]
+
+
 def test_an_overview_gives_a_step_that_its_questions_share_once(both):
     page = overview_page({Path(name): each for name, each in both.results.items()}, Path("out"))
     assert [row[0] for row in page.blocks[0].rows] == ["Is money asked back?", "Which team?"]

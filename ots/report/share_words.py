@@ -42,7 +42,8 @@ def _shares(name: str, question: QuestionShares) -> Finding:
     largest = max(options, key=lambda each: question.options[each].corrected.point)
     share = percent(question.options[largest].corrected)
     if question.type == "noul":
-        asked, answer = f"In what share of the rows is {name!r} {largest!r}?", share
+        asked = f"How many rows would be labelled {largest!r} in the column {name!r}?"
+        answer = f"{share} of the rows"
     else:
         asked, answer = f"Which option of {name!r} has the largest share?", f"{largest!r}, {share}"
     details = []

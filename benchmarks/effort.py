@@ -22,6 +22,7 @@ from ots.evaluation import Evaluation, evaluate
 from ots.report.document import Table
 from ots.report.readings import readings_table
 from ots.report.writing import as_plain_text
+from ots.results.calibration import CalibrationResults, ReadingResult
 from ots.results.common import hardware
 
 _QUESTION_SETS = (("refund", "team"), ("refund", "team", "urgency"))
@@ -36,11 +37,17 @@ def _tickets(names: tuple[str, ...], **keywords: Any) -> Evaluation:
     )
 
 
+def _readings(run: Evaluation, name: str) -> list[ReadingResult]:
+    results = run.results[name]
+    assert isinstance(results, CalibrationResults)
+    return results.readings
+
+
 def shares(given: argparse.Namespace) -> None:
     names, rows = _QUESTION_SETS[-1], []
     runs = [_tickets(names, seed=seed, cache_dir=given.cache_dir) for seed in range(given.draws)]
     for name in names:
-        own = [run.results[name].readings for run in runs]
+        own = [_readings(run, name) for run in runs]
         shipped = [next(each for each in readings if each.shipped) for readings in own]
         counts = Counter(f"{each.reading} {each.eighths}/8" for each in shipped)
         cells = [name, ", ".join(f"{what} ({count})" for what, count in counts.most_common())]
@@ -89,7 +96,7 @@ def options(given: argparse.Namespace) -> None:
             dtype="float32",
             cache_dir=given.cache_dir,
         )
-        table = readings_table(result.results["intent"].readings)
+        table = readings_table(_readings(result, "intent"))
         print(f"{title}, {given.labels} labels\n{as_plain_text(table)}", flush=True)
 
 

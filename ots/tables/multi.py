@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ots.errors import OtsError
-from ots.questions import MAX_OPTIONS, noul_for_label
+from ots.questions import MAX_OPTIONS, Content, noul_for_label
 from ots.rules.origin import MultiPart
 from ots.tables.asked import Asked
 from ots.tables.cells import INTEGER, is_blank, label_key, label_text, listed, quoted
@@ -128,7 +128,9 @@ def _parts(asked: Asked, rows: Sequence[Row], source: Rows) -> dict[str, Asked]:
     return parts
 
 
-def _options(asked: Asked, rows: Sequence[Row], source: Rows, column: str) -> dict[str, object]:
+def _options(
+    asked: Asked, rows: Sequence[Row], source: Rows, column: str
+) -> dict[str, Content | None]:
     """Each label with its description: those that were given, or else those in the column."""
     names = list(asked.options or source.table.class_names.get(asked.label_at) or ())
     if not names and isinstance(asked.probability, Mapping):

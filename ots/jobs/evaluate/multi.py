@@ -161,6 +161,7 @@ def _widened(estimates: dict[str, Estimate], applies: Flags, found: Flags) -> di
         if name == "f1":  # The share is then the Jaccard index, which F1 is a function of.
             bounds = 2 * bounds / (1 + bounds)
         own = estimates[name]
+        assert own.low is not None and own.high is not None
         low, high = min(own.low, bounds[0]), max(own.high, bounds[1])
         widened[name] = Estimate(value=own.value, low=float(low), high=float(high))
     return widened
@@ -174,7 +175,7 @@ def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
         _finding(bootstrap, marks.applies[:, [at]], marks.found[:, [at]])["f1"]
         for at in np.flatnonzero(marks.applies.any(axis=0))
     ]
-    tested, automated = marks.tested.all(axis=1), marks.automated.all(axis=1)
+    tested, automated = np.all([marks.tested, marks.automated], axis=2)
     statistics = _finding(bootstrap, marks.applies, marks.found)
     # A resample that lacks a rare label counts its F1 as 0, as scikit-learn does.
     statistics["macro_f1"] = lambda weights: np.nan_to_num([f1(weights) for f1 in each_f1]).mean(0)

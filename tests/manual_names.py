@@ -173,7 +173,6 @@ def _keywords():
     keywords = {name: set(inspect.signature(each).parameters) for name, each in public.items()}
     for name in ("predict", "audit"):
         keywords[name] |= set(ModelOptions.__annotations__)
-    keywords["estimate"] = keywords.get("estimate", set()) | keywords["evaluate"]
     return keywords
 
 

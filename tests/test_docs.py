@@ -1,10 +1,12 @@
 """The manual's Python runs on a tiny model, its links lead somewhere, and its names are real."""
 
+import doctest
 import re
 import shutil
 
 import pytest
 
+from ots.evaluation import evaluate
 from tests.manual_names import unreal_names
 from tests.support import ROOT
 
@@ -29,6 +31,18 @@ def test_the_examples_run(page, printed, tiny_model, tmp_path, capsys, request):
     program = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     exec(re.sub(r'"(ibm-granite|HuggingFaceTB)/[^"]*"', repr(str(tiny_model)), program), {})
     assert re.search(printed, capsys.readouterr().out)
+
+
+@pytest.mark.usefixtures("cli", "without_reports")
+def test_the_example_in_the_docstring_of_evaluate_runs(tiny_encoder, tmp_path):
+    (tmp_path / "data").mkdir()
+    rows = (ROOT / "data/tickets.csv").read_bytes().splitlines(keepends=True)
+    (tmp_path / "data/tickets.csv").write_bytes(b"".join(rows[:41]))
+    program = "".join(
+        each.source for each in doctest.DocTestParser().get_examples(evaluate.__doc__)
+    )
+    exec(program.replace('state="message"', f'state="message", encoder={str(tiny_encoder)!r}'), {})
+    assert (tmp_path / "outputs/refund/calibration.json").is_file()
 
 
 @every_page

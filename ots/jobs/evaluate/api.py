@@ -144,15 +144,16 @@ def evaluate(job: Job) -> Evaluation:
     """Measure the answers to each question, learn from the labels, and certify a threshold.
 
     `data` is a DataFrame, a file's path or a `datasets.Dataset`. `questions` maps each label column
-    to a `Noul`, `Choice` or `Score`, or to a `Multi` if a row can have several labels. The answers
-    come from one of these:
+    to a `Noul` (a yes/no question), a `Choice` or a `Score`, or to a `Multi` if a row can have
+    several labels. The answers come from one of these:
 
-    - `model`, which reads the column `state`: a hub id, a folder, an `Engine` or a `Server`;
+    - `model`, which reads the text in the column `state`: a hub id, a folder, an `Engine` or a
+      `Server`;
     - `probabilities`, which maps each label column to a noul's P(yes) column, to each option's
       column, or to an array;
     - `answers`, which maps each label column to the column of another system's answers, or to a
       list of such columns, and `confidence`, which does the same for their confidences;
-    - with none of these, the sentence encoder `encoder` alone.
+    - with none of these, a classifier that is trained on the sentence encoder `encoder` alone.
 
     `raters` maps a question to the columns of several people's labels, whose majority is its label.
     `options` names a noul's two labels where they are not yes and no: `{"refund": ["nein", "ja"]}`.
@@ -161,6 +162,7 @@ def evaluate(job: Job) -> Evaluation:
 
     Example:
         >>> from ots import Noul
+        >>> from ots.evaluation import evaluate
         >>> questions = {"refund": Noul(instructions="Does the customer ask for money back?")}
         >>> result = evaluate("data/tickets.csv", questions, state="message")
         >>> print(result.verdict)  # How much can be automated at 5% error.

@@ -106,24 +106,35 @@ def _span(counts: Iterable[int]) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
+def _sources(results: SharesResults) -> str:
+    questions, model, sources = results.questions.values(), results.model, []
+    if kind_of(model) == "columns":
+        sources.append(whose_answers(model) if len(questions) == 1 else "the answers in the file")
+    elif kind_of(model) != "encoder" and any(each.reads_model for each in questions):
+        revision = f" (revision {model.revision[:12]})" if model.revision else ""
+        sources.append(f"the language model {model.repo}{revision}")
+    encoders = dict.fromkeys(each.encoder for each in questions if each.encoder)
+    return " and ".join([*sources, *(f"the sentence encoder {name}" for name in encoders)])
+
+
 def methods_paragraph(results: SharesResults) -> str:
-    questions, model = list(results.questions.values()), results.model
+    questions = list(results.questions.values())
     labelled = _span(each.labelled for each in questions)
     sentences = [
         f"We estimated the share of each category of {in_words(list(results.questions))} among "
         f"{_span(each.rows for each in questions)} items, of which a random sample of {labelled} "
         "had reference labels."
     ]
-    if fits := dict.fromkeys(
-        _FITS.get(each.method, each.method) for each in questions if each.method
-    ):
-        revision = f" (revision {model.revision[:12]})" if model.revision else ""
-        source = whose_answers(model) if kind_of(model) == "columns" else model.repo
+    if methods := list(dict.fromkeys(each.method for each in questions if each.method)):
+        fits = " or ".join(_FITS.get(each, each) for each in methods)
         sentences.append(
-            f"Probabilities for the items were based on {source}{revision}, and were "
-            f"{' or '.join(fits)}. Those of the labelled items came from cross-validation, so that "
-            "no item's probabilities were fitted to its own label."
+            f"Each item's probabilities came from {_sources(results)}, and were {fits}."
         )
+        if methods != ["none"]:
+            sentences.append(
+                "For the labelled items they were cross-validated, so that none was fitted to its "
+                "own label."
+            )
     if any(each.fit_only for each in questions):
         sentences.append(
             f"A further {_span(each.fit_only for each in questions)} labelled items were not part "

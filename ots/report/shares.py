@@ -62,7 +62,7 @@ def build(results: SharesResults) -> Document:
         Paragraph(methods),
         Paragraph(f"These files are beside this report: {', '.join(files)}, and plots/."),
     ]
-    title = f"The shares of {results.task.name}" if several else None
+    title = f"Shares for {len(results.questions)} questions" if several else None
     return study_document("Shares", results, blocks, files, title=title)
 
 

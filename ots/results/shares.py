@@ -45,6 +45,8 @@ class QuestionShares(Shares):
     type: QuestionType
     question: str
     method: str | None  # What turned the model's readings into answers. None if it gave none.
+    reads_model: bool  # False if the run's language model was not needed.
+    encoder: str | None
     first_level: int | None  # The number of a score's lowest level.
     fit_only: int  # Labelled rows that are no random sample.
     unanswered: int

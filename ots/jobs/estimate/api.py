@@ -55,8 +55,13 @@ def shares_of(
     labelled = {key: labelled_part(task) for key, task in tasks.items()}
     for key, task in tasks.items():
         _check_task(task, labelled[key])
+    unanswered = {
+        key: Census.unanswered(task, has_named_groups=job.fields.group is not None)
+        for key, task in tasks.items()
+    }
+    check_random(unanswered)  # What shows without a model is refused before one works.
     gathered = gather(job, labelled)
-    censuses = take_census(job, tasks, gathered)
+    censuses = take_census(job, unanswered, gathered)
     doubts = list(dict.fromkeys(check_random(censuses)))
     notes = [
         *doubts,
@@ -74,6 +79,8 @@ def shares_of(
         with_text=job.settings.text,
         invocation=job.invocation,
     )
+    if len(tasks) > 1:  # The first question's wording and column do not speak for the others.
+        common["task"] = common["task"].model_copy(update={"question": None, "label": None})
     for doubt in doubts:
         _log.warning("%s", doubt)
     results = SharesResults(
@@ -108,6 +115,12 @@ def _notes(censuses: Mapping[str, Census]) -> Iterator[str]:
             yield (
                 f"Every label of {name!r} is the same, so the model could not be tested on it, and "
                 "its shares rest on the labels alone."
+            )
+        if ties := len(census.task.ties):
+            yield (
+                f"The raters tie on {ties:,} rows of {name!r}, which are left out. The shares "
+                "assume that such rows are like the others that get the same answers. Another "
+                "rater would settle them."
             )
         sizes = np.bincount(census.groups[census.is_random])
         if sizes.max() > max(_LARGE_GROUP * sizes.sum(), 1):

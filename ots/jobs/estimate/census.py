@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -34,6 +35,14 @@ class Census:
     rule: Rule | None
     probabilities: Floats  # Rows x options. NaN where a row has no answer.
     picks: Indices  # -1 where it has none.
+
+    @classmethod
+    def unanswered(cls, task: Task, *, has_named_groups: bool) -> Self:
+        assert task.only_question
+        is_random, count = (task.labels >= 0) & ~task.picked, len(task.examples)
+        groups = _independent_groups(task, is_named=has_named_groups)
+        nothing = np.full((count, len(task.options[0])), np.nan), np.full(count, -1)
+        return cls(task, task.only_question, is_random, groups, None, *nothing)
 
     @cached_property
     def options(self) -> list[str]:
@@ -79,10 +88,10 @@ def labelled_part(task: Task) -> Task:
 
 
 def take_census(
-    job: Job, tasks: Mapping[str, Task], gathered: Mapping[str, Evidence]
+    job: Job, unanswered: Mapping[str, Census], gathered: Mapping[str, Evidence]
 ) -> dict[str, Census]:
     """`gathered` is of the labelled rows. The others are answered by a fit on all of those."""
-    censuses = {key: _with_held_out(job, task, gathered[key]) for key, task in tasks.items()}
+    censuses = {key: _with_held_out(job, each, gathered[key]) for key, each in unanswered.items()}
     subjects = {
         key: Subject(key, each.question, each.rule, each.options, None)
         for key, each in censuses.items()
@@ -98,15 +107,10 @@ def take_census(
     return censuses
 
 
-def _with_held_out(job: Job, task: Task, evidence: Evidence) -> Census:
-    question, count = task.only_question, len(task.examples)
-    assert question
-    is_random = (task.labels >= 0) & ~task.picked
-    is_random &= ~np.isin(task.groups, list(evidence.task.consulted))
-    rule, held_out = _fit(job, evidence)
-    groups = _independent_groups(task, is_named=job.fields.group is not None)
-    nothing = np.full((count, len(task.options[0])), np.nan), np.full(count, -1)
-    census = Census(task, question, is_random, groups, rule, *nothing)
+def _with_held_out(job: Job, unanswered: Census, evidence: Evidence) -> Census:
+    task, (rule, held_out) = unanswered.task, _fit(job, evidence)
+    is_random = unanswered.is_random & ~np.isin(task.groups, list(evidence.task.consulted))
+    census = replace(unanswered, is_random=is_random, rule=rule)
     if rule and held_out is not None:
         fitted = {_reading(row, rule): at for at, row in enumerate(evidence.task.examples)}
         own = {row.row: at for at, row in enumerate(evidence.task.examples)}

@@ -7,6 +7,7 @@ import numpy as np
 
 from ots.arrays import Floats, Indices
 from ots.jobs.estimate.census import Census
+from ots.jobs.evaluate.describe import shareable
 from ots.jobs.evaluate.scores import MOST_TAGS
 from ots.questions import as_text
 from ots.results.shares import (
@@ -43,7 +44,7 @@ def question_shares(census: Census) -> QuestionShares:
         if len(compared) < MOST_COMPARED:
             compared[tag] = means
 
-    options, labelled = len(census.options), whole.shares.labelled
+    rule, options, labelled = census.rule, len(census.options), whole.shares.labelled
     plain, corrected = (
         sum((each.width / (2 * stats.Z)) ** 2 for each in whole.means[method][:options])
         for method in ("labels", "corrected")
@@ -57,7 +58,9 @@ def question_shares(census: Census) -> QuestionShares:
         **dict(whole.shares),
         type=task.type,
         question=as_text(census.question.instructions),
-        method=census.rule.method if census.rule else None,
+        method=rule.method if rule else None,
+        reads_model=bool(rule and rule.reads_model),
+        encoder=shareable(rule.encoder.name) if rule and rule.encoder else None,
         first_level=_first_level(census) if task.type == "score" else None,
         fit_only=int((task.labels >= 0).sum()) - labelled,
         unanswered=int((census.picks < 0).sum()),

@@ -163,6 +163,9 @@ def _seen(subject: Subject, task: Task, rows: list[Example]) -> np.ndarray | Non
     if subject.origin and subject.origin.row_marks and task.has_documents:
         return np.array(subject.origin.row_marks.holds(row.document for row in rows), bool)
     labelled = [row for row in task.examples if row.label is not None]
+    # Without documents, any file of the same length whose labels are all one has the same digest.
+    if not task.has_documents and len({row.label for row in labelled}) < 2:
+        return None
     if labelled and replace(task, examples=labelled).digest == subject.rule.fitted_on.data_sha256:
         return np.array([row.label is not None for row in rows], bool)
     return None

@@ -136,6 +136,7 @@ WORLDS = {
     "noul head, 1,000 features": world(Rows(_EVEN, 0.5, hidden=4.5, width=1000), 150),
     "noul head, 1,000 features, weak": world(Rows(_EVEN, 0.5, hidden=3.3, width=1000), 250),
     "noul head, a 3% class": world(Rows(RARE, 0.5, hidden=4.0, width=20), 1000),
+    "noul head, a 3% class, weak": world(Rows(RARE, 0.1, hidden=1.8, width=50), 1000),
     "noul head, 5.2% of labels wrong": world(
         Rows(_EVEN, 0.5, hidden=8.0, width=30, label_noise=0.052), 300
     ),

@@ -133,6 +133,11 @@ def test_an_audit_tests_each_label_and_names_a_new_one(common):
         audit(later.replace({"patents": "legall"}), common.calibration)
 
 
+def test_a_label_that_no_row_has_does_not_make_new_rows_look_like_the_fitted_ones(with_rare):
+    found = audit(tagged(list(SHARES), seed=1), with_rare.calibration).results
+    assert not any("fitted on" in why for each in found.questions.values() for why in each.left_out)
+
+
 def test_the_commands_beside_another_question(cli, capsys, tmp_path):
     from experiments.run import main as ots_run
 

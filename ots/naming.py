@@ -89,6 +89,7 @@ SETTINGS: dict[str, Names] = {
     "encoder": _when_fitting("encoder"),
     # Settings of the run that made a calibration, as a message of a later command names them.
     "refit_effort": Names("readout.effort", "effort=", "readout.effort", "effort="),
+    "refit_head": Names("head", "head=", "head", "head="),
     "refit_model": Names("model", "model=", "model", "model="),
     "pick": Names(None, None, "--pick", "pick="),
     "random_share": Names(None, None, "--random-share", "random_share="),

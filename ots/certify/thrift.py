@@ -10,11 +10,13 @@ from ots.learn.dataset import Dataset
 from ots.learn.selection import has_learnt
 from ots.reading.extent import FULL, Extent
 from ots.rules.promises import Promise
+from ots.stats.metrics import log_losses
 
 # How far a reading may trail: in the share that it automates, in accuracy, and in the classes' mean
 # recall, which is what shows a rare class being given up.
 AUTOMATED_SLACK, _ACCURACY_SLACK, _RECALL_SLACK = 0.03, 0.03, 0.05
 _FORECAST_SLACK = 0.045  # The forecast of the share moves in steps of two points.
+_LOSS_SLACK = 0.02
 _DOUBT = 0.005  # That a head has learnt anything. Several are tried, so the usual bar is too low.
 
 
@@ -29,6 +31,19 @@ def about_as_good(
         extent
         for extent, near in zip(held_out, is_near, strict=True)
         if near and (extent == FULL or has_learnt(held_out[extent], rows, seed, _DOUBT))
+    ]
+
+
+def safe_without_a_test(
+    held_out: Mapping[Extent, Floats], rows: Dataset, promise: Promise, tests: int
+) -> list[Extent]:
+    """Those that few rows speak for clearly, where no certificate may check the choice."""
+    losses = {extent: log_losses(each, rows.labels).mean() for extent, each in held_out.items()}
+    return [
+        extent
+        for extent, each in held_out.items()
+        if losses[extent] <= min(losses.values()) + _LOSS_SLACK
+        and _merits(each, rows, promise, tests)[0] > 0
     ]
 
 

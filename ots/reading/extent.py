@@ -46,3 +46,5 @@ EARLY_STOPS = (
     Extent(reading="document", eighths=7),
     Extent(reading="partial", eighths=6),
 )
+# Under head=only the question comes first, so there is no document without it.
+QUESTION_FIRST_STOPS = (Extent(reading="partial", eighths=4), Extent(reading="partial", eighths=6))

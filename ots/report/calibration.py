@@ -101,7 +101,7 @@ def _reliability(results: CalibrationResults) -> list[Block]:
                 "Before any fitting. The band is a 95% interval for each bin, and the bars "
                 "underneath count the rows."
             )
-        elif shipped and shipped.method == name and shipped.scored_on == "certifying rows":
+        elif shipped and results.chosen == name and shipped.scored_on == "certifying rows":
             curve, ece = shipped.reliability, shipped.ece
             caption = (
                 f"The rule in calibration.json, on the {shipped.rows:,} held-out rows. {_DIAGONAL}"

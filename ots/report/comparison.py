@@ -23,7 +23,7 @@ from ots.report.glossary import glossary
 from ots.report.multi import comparison_table
 from ots.report.order import READINGS
 from ots.report.shares import shares_of_runs
-from ots.report.tables import AUTOMATION, AUTOMATION_CAPTION, automation, saves_cheaper_reading
+from ots.report.tables import AUTOMATION, AUTOMATION_CAPTION, automation
 from ots.report.words import (
     BRACKETS,
     METRICS,
@@ -141,8 +141,6 @@ def _calibration(
         "These figures are of all the answers, automated or not. A run's last row is its saved "
         "method, scored on rows that it was not fitted on."
     )
-    if any(map(saves_cheaper_reading, runs.values())):
-        caption += " Where a run saves a cheaper reading, these figures are of its full one."
     blocks.append(Table(["Run", "Method", *titles], rows, caption))
     if differences:
         rows = [

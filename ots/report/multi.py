@@ -10,6 +10,7 @@ from ots.report.canvas import BLUE, GREEN, ORANGE, new_axes, plot, values_of
 from ots.report.common import study_document
 from ots.report.document import Block, Decision, Document, Heading, Paragraph, Plot, Plots, Table
 from ots.report.next_step import Step, predict_command
+from ots.report.readings import readings_by_label
 from ots.report.words import in_words, interval, method_name, percent, rate, share, shorten
 from ots.report.writing import as_csv, as_latex, as_plain_text
 from ots.results.calibration import ThresholdResult
@@ -39,6 +40,7 @@ def build(results: MultiResults, folder: Path | None) -> Document:
         *_refusals(results),
         *_promises(results),
         *_tags(results),
+        *readings_by_label({label: each.readings for label, each in results.labels.items()}),
         Heading("What ots-predict adds to your file"),
         Paragraph(
             f"{name}_answer is the list of labels that apply. {name}_unsure lists the labels that "

@@ -17,7 +17,6 @@ from ots.report.tables import (
     AUTOMATION_CAPTION,
     automation,
     class_table,
-    saves_cheaper_reading,
 )
 from ots.report.words import BRACKETS, in_words, interval, method_name, whose_answers
 from ots.report.writing import as_csv
@@ -124,11 +123,7 @@ def _accuracies(named: Mapping[str, CalibrationResults]) -> Table:
             name,
             f"{each.task.rows:,}",
             method_name(each.chosen),
-            interval(
-                each.shipped.accuracy
-                if each.shipped and saves_cheaper_reading(each)
-                else each.estimate(each.chosen, "accuracy")
-            ),
+            interval(each.estimate(each.chosen, "accuracy")),
             *(
                 f"{each.estimate(method, 'accuracy').point:.3f}"
                 if method in each.methods

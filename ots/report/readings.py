@@ -1,5 +1,7 @@
 """The trade between a reading's cost and what it automates, as a table and a plot."""
 
+from collections.abc import Mapping
+
 from ots.report.canvas import BLUE, GREY, new_axes, plot
 from ots.report.document import Block, Heading, Paragraph, Plot, Plots, Table
 from ots.report.words import interval
@@ -19,7 +21,13 @@ _MEANINGS = {
     "partial": "{} of the model's layers on the document and the question",
     "full": "the whole model, because no cheaper reading did about as well",
 }
-_MARKERS = {"encoder": "s", "document": "v^", "partial": "D", "full": "o"}
+_HEADING = "What answering new rows costs"
+_CHOICE = (
+    "A reading is how much of the model is run on a row. A rule takes the cheapest one that is "
+    "expected to automate within about three points of the best, and is about as accurate."
+)
+_NOTABLE_LOSS = 0.05
+_MARKERS = {"encoder": "s", "document": "v^", "partial": "DP", "full": "o"}
 
 
 def _shipped_sentence(shipped: ReadingResult) -> str:
@@ -35,15 +43,47 @@ def readings_section(results: CalibrationResults) -> list[Block]:
     if not (readings := results.readings):
         return []
     return [
-        Heading("What answering new rows costs"),
-        Paragraph(
-            "A reading is how much of the model is run on a row. The rule takes the cheapest one "
-            "that automates within about three points of the best, and is about as accurate. "
-            + _shipped_sentence(next(each for each in readings if each.shipped))
-        ),
+        Heading(_HEADING),
+        Paragraph(f"{_CHOICE} {_shipped_sentence(_shipped(readings))}{_regret(readings)}"),
         readings_table(readings),
         Plots([_trade(readings)]),
     ]
+
+
+def readings_by_label(by_label: Mapping[str, list[ReadingResult]]) -> list[Block]:
+    rows = [
+        [
+            label,
+            _name(own := _shipped(each)),
+            f"{own.automated:.0%}",
+            f"{each[-1].automated:.0%}",
+            _time(own),
+        ]
+        for label, each in by_label.items()
+        if each
+    ]
+    if not rows:
+        return []
+    header = ["Label", "Reading", "Automated", "With the whole model", f"Time for {_ROWS:,} rows"]
+    caption = (
+        "Each time is for that label alone. Labels that are answered together share the document, "
+        "so the times do not add up."
+    )
+    return [Heading(_HEADING), Paragraph(_CHOICE), Table(header, rows, caption)]
+
+
+def _shipped(readings: list[ReadingResult]) -> ReadingResult:
+    return next(each for each in readings if each.shipped)
+
+
+def _regret(readings: list[ReadingResult]) -> str:
+    """A split chooses without the rows that test, which may then tell another story."""
+    if readings[-1].automated - _shipped(readings).automated <= _NOTABLE_LOSS:
+        return ""
+    return (
+        " The rows that test the promise had no say in that choice, and on them the whole model "
+        f"automates {readings[-1].automated:.0%}. A run with readout.effort=full saves it instead."
+    )
 
 
 def readings_table(readings: list[ReadingResult]) -> Table:
@@ -65,7 +105,7 @@ def readings_table(readings: list[ReadingResult]) -> Table:
         "that are answered together share the document."
     )
     if not _is_timed(readings):
-        caption += " A reading is not timed if the store holds no timing for its rows."
+        caption += " A reading is not timed if its rows came from a store with no timing."
     return Table(header, rows, caption, [each.shipped for each in readings].index(True))
 
 

@@ -29,11 +29,6 @@ AUTOMATION_CAPTION = (
 FATES = ["Automated rightly", "Automated wrongly", "Sent to a person"]
 
 
-def saves_cheaper_reading(results: CalibrationResults) -> bool:
-    """Then no row of the table of methods is exactly the saved rule."""
-    return any(each.shipped and each.reading != "full" for each in results.readings or ())
-
-
 def _methods(results: CalibrationResults) -> dict[str, MethodScores]:
     """A head with one source is the same as that source alone, which then needs no row."""
     sources = results.head.sources if results.head and "head" in results.methods else []
@@ -48,9 +43,8 @@ def main_table(results: CalibrationResults) -> Table:
     for name, row in _methods(results).items():
         rows.append([method_name(name), *map(interval, row.metrics.values())])
         rows[-1].insert(4, f"{row.ece_floor.mean:.3f}")
-    saved = "a cheaper version of the row" if saves_cheaper_reading(results) else "the row"
     caption = (
-        f"The saved method is {saved} {method_name(results.chosen)}. These figures are of all the "
+        f"The saved method is the row {method_name(results.chosen)}. These figures are of all the "
         "answers, automated or not, and each method is scored on rows that it was not fitted on. "
         "Higher is better for accuracy and AUC, and lower for the other built-in metrics. The "
         "terms are explained at the end."

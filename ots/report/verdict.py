@@ -4,7 +4,6 @@ from ots.learn.learning import HeadCurve
 from ots.reading.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
 from ots.report.next_step import may_still_learn
-from ots.report.tables import saves_cheaper_reading
 from ots.report.words import (
     class_name,
     interval,
@@ -14,7 +13,7 @@ from ots.report.words import (
     sentence_case,
     share,
 )
-from ots.results.calibration import CalibrationResults, Fault
+from ots.results.calibration import CHEAPER_HEAD, CalibrationResults, Fault
 from ots.results.common import Results
 
 _STRONG_AUC = 0.8
@@ -250,8 +249,8 @@ def _shipped(results: CalibrationResults) -> Finding:
         )
     elif shipped:
         detail += f" Its cross-validated accuracy is {interval(shipped.accuracy)}."
-    if saves_cheaper_reading(results):
-        detail += " It uses a cheaper reading than the head of the tables below."
+    if results.chosen == CHEAPER_HEAD:
+        detail += " It takes a cheaper reading than the whole model."
     elif results.recommended != results.recommended_on_all_rows:
         detail += (
             " The rows that test the promise had no say in choosing it. All the rows together "

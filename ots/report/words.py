@@ -30,6 +30,7 @@ _METHODS = {
     "encoder": "Encoder alone",
     "answers": "Combination",
     "head": "Head",
+    "cheaper_head": "Head, cheaper reading",
     "tfidf": "TF-IDF",
 }
 

@@ -13,6 +13,10 @@ from ots.results.judges import RatersResult, SystemsResult
 from ots.rules.promises import Certify, ClassCount, Promise
 from ots.stats.records import Estimate, NoiseFloor, Share
 
+CHEAPER_HEAD = (
+    "cheaper_head"  # The saved rule's row of the table, unless it takes the full reading.
+)
+
 Cause = Literal[
     "too_few_rows",
     "risk_too_low",
@@ -184,8 +188,8 @@ class CalibrationResults(Results):
 
     @property
     def chosen(self) -> str:
-        """The recommended method's row of the table."""
-        return row_name(self.recommended)
+        """The saved method's row of the table."""
+        return CHEAPER_HEAD if CHEAPER_HEAD in self.methods else row_name(self.recommended)
 
     @property
     def first_method(self) -> str:

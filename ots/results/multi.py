@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from ots.records import Record
-from ots.results.calibration import CalibrationResults, ThresholdResult
+from ots.results.calibration import CalibrationResults, ReadingResult, ThresholdResult
 from ots.results.common import Results
 from ots.stats.records import Estimate
 
@@ -21,6 +21,7 @@ class LabelResult(Found):
     automated: Estimate  # The share of all rows on which its yes or no needs no person.
     method: str
     threshold: ThresholdResult
+    readings: list[ReadingResult] = Field(default_factory=list)
 
 
 class AllLabels(Found):

@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 _NOTE = "pace"
-_ENOUGH_SECONDS = 0.5
 
 
 class Pace(NamedTuple):
@@ -16,13 +15,11 @@ class Pace(NamedTuple):
         return cls(*map(float, notes.pop(_NOTE, "").split()))
 
     def as_note(self) -> dict[str, str]:
-        return {_NOTE: f"{self.seconds:.3f} {self.work:.1f}"}
+        return {_NOTE: f"{self.seconds:.6f} {self.work:.1f}"}
 
     def plus(self, seconds: float, work: float) -> "Pace":
         return Pace(self.seconds + seconds, self.work + work)
 
     def seconds_for(self, work: float) -> float | None:
-        """None if too little was timed to tell."""
-        if self.seconds < _ENOUGH_SECONDS or not self.work:
-            return None
-        return work * self.seconds / self.work
+        """None if nothing was timed."""
+        return work * self.seconds / self.work if self.work else None

@@ -27,6 +27,9 @@ def work(items: Iterable[Item]) -> float:
 
 
 def document_work(text: str, items: list[Item]) -> float:
+    # A full reading holds every cheaper one of the same question.
+    whole = {id(item.question) for item in items if not item.extent.stops_early}
+    items = [item for item in items if not (item.extent.stops_early and id(item.question) in whole)]
     # A prompt that has the question first shares its document with no other.
     alone = sum(item.wants == "states" for item in items)
     passes = alone + (alone < len(items))

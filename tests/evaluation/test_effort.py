@@ -17,8 +17,10 @@ from ots.evaluation import evaluate, predict
 from ots.jobs.evaluate.shipping import Shipper
 from ots.jobs.evaluate.shortcuts import shortcuts
 from ots.reading.extent import EARLY_STOPS, ENCODER_ALONE, FULL
+from ots.reading.readout import Item
 from ots.rules.file import Calibration
 from ots.sources import progress
+from ots.sources.work import work
 from ots.tables.examples import Example, Task
 from tests.evaluation.test_encoder_alone import ASKED, weather
 from tests.support import save_model
@@ -93,6 +95,13 @@ def test_predicting_and_serving_run_and_store_only_the_shipped_reading(model, la
     assert {each.shipped.reading for each in result.results.values()} == {"document"}
     assert [each.extent for each in result.calibration.corrections] == [SHALLOW, SHALLOW]
     assert result.calibration.format_version == 3
+    own = result.results["sky"]
+    assert (
+        own.estimate(own.chosen, "log_loss")
+        == own.shipped.log_loss
+        != own.estimate("head", "log_loss")
+    )
+    assert all(each.seconds_a_row for each in own.readings)
     result.save(tmp_path / "out")
     assert "Document, 4/8 of the layers" in (tmp_path / "out/questions/sky/report.md").read_text()
 
@@ -163,6 +172,12 @@ def test_a_long_wait_is_forecast_once_from_the_rows_that_took_work(monkeypatch, 
     assert [record.getMessage() for record in caplog.records] == [
         'rows: at this pace, the rest will take about 33 minutes. Try head="only".'
     ]
+
+
+def test_a_cheaper_reading_beside_the_full_one_is_no_more_work():
+    full = Item("Some text.", Choice(criteria=dict.fromkeys("abcd")))
+    assert work([full, full._replace(extent=PARTIAL)]) == work([full])
+    assert work([full._replace(extent=PARTIAL)]) < work([full]) / 4
 
 
 def test_only_a_setting_that_would_help_is_named():

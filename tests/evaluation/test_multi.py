@@ -135,7 +135,7 @@ def test_an_audit_tests_each_label_and_names_a_new_one(common):
 
 def test_a_label_that_no_row_has_does_not_make_new_rows_look_like_the_fitted_ones(with_rare):
     found = audit(tagged(list(SHARES), seed=1), with_rare.calibration).results
-    assert not any("fitted on" in why for each in found.questions.values() for why in each.left_out)
+    assert [each.seen_rows for each in found.questions.values()] == [None] * len(SHARES)
 
 
 def test_the_commands_beside_another_question(cli, capsys, tmp_path):

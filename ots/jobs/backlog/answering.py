@@ -114,8 +114,8 @@ def _shortcuts(calibration: Calibration, rules: Sequence[Rule]) -> list[str]:
         return []
     if kind_of(calibration.model) == "local" and not all(rule.extent for rule in rules):
         return [
-            "A calibration that is fitted with {refit_effort=auto} runs only as much of the model "
-            "as each question needs, which is often several times less."
+            "A calibration that is fitted with {refit_head=auto} and {refit_effort=auto} runs only "
+            "as much of the model as a question needs, which is often several times less."
         ]
     if not any(rule.reads_model for rule in rules):
         return []

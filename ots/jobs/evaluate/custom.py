@@ -26,6 +26,7 @@ _TAKEN = {
         "states",
         "encoder",
         "tfidf",
+        "cheaper_head",
         "shipped",
     },
     "metric": {*METRICS, *MethodScores.model_fields},

@@ -159,12 +159,19 @@ def _stopped(items: Sequence[Item], extent: Extent) -> list[Item]:
 
 def _add_unrotated(evidence: Evidence, items: list[Item], collector: Collector) -> None:
     names = _option_items(items[0])
-    rows = collector.collect(items, evidence.task.name).states
+    collected = collector.collect(items, evidence.task.name)
+    rows = collected.states
     options = collector.collect(names, _OPTIONS, progress=False).states
     assert rows is not None
     assert options is not None
     evidence.unrotated[items[0].extent] = rows, options
-    evidence.answered = evidence.answered._replace(pace=collector.pace)
+    summary = evidence.answered.summary
+    if collected.computed:  # The store had these rows' full reading alone.
+        computed = min(summary.rows_computed + collected.computed, len(items))
+        seconds = round(summary.readout_seconds + collected.seconds, 3)
+        counts = {"rows_computed": computed, "rows_cached": len(items) - computed}
+        summary = summary.model_copy(update=counts | {"readout_seconds": seconds})
+    evidence.answered = evidence.answered._replace(pace=collector.pace, summary=summary)
 
 
 def _option_items(asked: Item) -> list[Item]:

@@ -123,6 +123,8 @@ def _study_label(evidence: Evidence, job: Job) -> _Label:
         wrong=rule.decide(shipment.answers).picks != task.labels,
     )
     result = _describe(marks, task.groups, shipment.method, threshold, seed)
+    readings = promises.describe_readings(evidence, shipper, shipment, seed)
+    result = result.model_copy(update={"readings": readings})
     positions = predictions["row"].to_numpy()
     return _Label(result, marks, positions, shipment.rules, predictions)
 

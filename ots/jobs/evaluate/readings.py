@@ -9,7 +9,7 @@ from ots.arrays import FeatureName, Features
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.settings import Settings
 from ots.learn.dataset import Dataset
-from ots.reading.extent import EARLY_STOPS, ENCODER_ALONE, FULL, Extent
+from ots.reading.extent import EARLY_STOPS, ENCODER_ALONE, FULL, QUESTION_FIRST_STOPS, Extent
 from ots.reading.readout import Item
 from ots.sources.kinds import kind_of
 from ots.sources.work import work
@@ -26,7 +26,8 @@ def cheaper_readings(
         return {}
     extents = [ENCODER_ALONE] if rows.encoder else []
     if rows.states and rows.features["states"].shape[1] == len(FULL.blocks):
-        extents += sorted(EARLY_STOPS, key=lambda extent: model_work(evidence, extent))
+        stops = QUESTION_FIRST_STOPS if rows.states.wants == "states" else EARLY_STOPS
+        extents += sorted(stops, key=lambda extent: model_work(evidence, extent))
     return {extent: _as_read(rows, extent, evidence.unrotated) for extent in extents}
 
 

@@ -11,7 +11,7 @@ from ots.arrays import Flags, Floats, Indices
 from ots.certify.cross import cross_trial, why_unstable
 from ots.certify.split import best_fit, fitting_groups, split_rows, split_trial
 from ots.certify.thresholds import Certificate, certify
-from ots.certify.thrift import AUTOMATED_SLACK, about_as_good
+from ots.certify.thrift import AUTOMATED_SLACK, about_as_good, safe_without_a_test
 from ots.certify.trial import Trial
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.export import as_rule, origin_of
@@ -181,7 +181,8 @@ class Shipper:
         if self.certify == "cross":
             least = self.automated(FULL, risk) - AUTOMATED_SLACK
             return next((each for each in good if self.automated(each, risk) >= least), FULL)
-        return next(iter(good), FULL)
+        safe = safe_without_a_test(held_out, rows, promise, tests)
+        return next((each for each in good if each in safe), FULL)
 
     def _recorded(self, extent: Extent) -> Extent | None:
         return extent if len(self.readings) > 1 else None

@@ -28,8 +28,15 @@ from ots.learn.learning import head_curve, learning_curve
 from ots.learn.selection import HEAD
 from ots.learn.tfidf import cross_fit_tfidf
 from ots.questions import as_text
+from ots.reading.extent import FULL
 from ots.reading.prompt import is_long_list
-from ots.results.calibration import CalibrationResults, HeadUse, LearningCurve, row_name
+from ots.results.calibration import (
+    CHEAPER_HEAD,
+    CalibrationResults,
+    HeadUse,
+    LearningCurve,
+    row_name,
+)
 from ots.results.files import predictions_table
 from ots.results.multi import QuestionResults
 from ots.rules.rule import Rule
@@ -48,7 +55,9 @@ def study(evidence: Evidence, job: Job) -> Finished:
     shipper = Shipper(evidence, job.settings, job.fields.group)
     shipment, held_out = shipper.ship(), {name: fit.held_out for name, fit in shipper.fits.items()}
     answers = _table_rows(evidence, job, shipper.fits)
-    table = scores.score_methods(answers, rows, seed, row_name(shipment.method), job.metrics)
+    saved = row_name(shipment.method) if shipment.extent == FULL else CHEAPER_HEAD
+    answers[saved] = shipment.cross_fitted
+    table = scores.score_methods(answers, rows, seed, saved, job.metrics)
 
     threshold = promises.describe_threshold(task, shipper, shipment)
     if threshold.min_probability is None:
@@ -59,8 +68,8 @@ def study(evidence: Evidence, job: Job) -> Finished:
         unseen = rows.answered(shipment.answers).take(shipment.held_rows)
 
     standard = standard_correction(task.type).method
-    shown = standard if shipment.method == "none" else shipment.method
-    curved = standard if shown == HEAD else shown
+    shown = standard if shipment.method == "none" else saved
+    curved = standard if shipment.method == HEAD else shown
     corrector = learners_for(rows).get(curved)
     with_text = job.settings.text and task.has_documents
     errors, to_relabel = [], []

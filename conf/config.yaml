@@ -58,7 +58,7 @@ task:
 readout:
   orders: balanced # balanced averages over several orders of the options, and written uses yours.
   examples: 0 # How many labelled rows to show in the prompt as worked examples.
-  effort: auto # auto ships the cheapest reading that does about as well, and full the whole pass.
+  effort: auto # auto runs only as much of the model on new rows as is needed, and full runs it all.
 
 # Corrections that are fitted on other tasks, or on other models' answers, and then scored on this
 # run. The report compares them with the run's own, and they are never saved.
@@ -121,7 +121,8 @@ hydra:
         model=NAME         a model from the list below; none is the fastest, and uses no language model
         task.state=COLUMN  the column that holds the text to read (for a file, the default is text)
         task.label=COLUMN  the column that holds the right answer (for a file, the default is label)
-        task.type=TYPE     noul (yes or no), choice (one of several options) or score (ordered levels)
+        task.type=TYPE     noul (yes or no), choice (one option), score (ordered levels) or multi
+        study=shares       estimate how common each label is, in a file that is only partly labelled
         risk=SHARE         the largest share of automated answers that may be wrong (default: 0.05)
         hydra.run.dir=DIR  the folder to write to (default: outputs/DATE/TIME)
 

@@ -35,6 +35,7 @@ def estimate(job: Job) -> Estimation:
 
     Example:
         >>> from ots import Noul
+        >>> from ots.evaluation import estimate
         >>> questions = {"refund": Noul(instructions="Does the customer ask for money back?")}
         >>> result = estimate("messages.csv", questions, tag="country")
         >>> result.table.query("method == 'corrected'")

@@ -34,6 +34,17 @@ def parser_for(
         metavar="C",
         help="the calibration.json that ots-run wrote; repeat the flag to merge several",
     )
+    label_help = (
+        "use only the question with this label column; if your label columns have other names, "
+        "give the flag once for each question"
+    )
+    option_help = (
+        "for a yes/no question, give the flag twice: your label for no, then your label for yes; "
+        "with --question, give it once for each option"
+    )
+    if not needs_calibration:
+        label_help += "; for a first sample, name the empty column to add"
+        option_help += "; for a first sample, list the labels to offer in the same way"
     add = parser.add_argument_group(
         "columns and questions (by default, those that the calibration was fitted on)"
     ).add_argument
@@ -43,13 +54,7 @@ def parser_for(
         metavar="COLUMN",
         help="the column that holds the text to read; repeat the flag for several columns",
     )
-    add(
-        "--label",
-        action="append",
-        metavar="COLUMN",
-        help="use only the question with this label column; if your label columns have other "
-        "names, give the flag once for each question; with no calibration, the column to add",
-    )
+    add("--label", action="append", metavar="COLUMN", help=label_help)
     add("--sheet", metavar="NAME", help="the sheet to read, if several have the columns")
     add(
         "--encoding", metavar="NAME", help="a text file's encoding, such as cp1252 (default: utf-8)"
@@ -59,13 +64,7 @@ def parser_for(
         metavar="TEXT",
         help="the question to ask, if the calibration does not hold one",
     )
-    add(
-        "--option",
-        action="append",
-        metavar="NAME",
-        help="for a yes/no question, give the flag twice: your label for no, then your label for "
-        "yes; with --question or with no calibration, give it once for each option",
-    )
+    add("--option", action="append", metavar="NAME", help=option_help)
 
     add = parser.add_argument_group(
         "the model (by default, the one that the calibration was fitted on)"

@@ -126,7 +126,7 @@ def _check_answers(rows: Sequence[Row], system: System, picks: list[int], scheme
     if strays:
         _log.warning(
             Message(
-                f"In the column {system.answer!r}, {len(strays):,} answers are no option "
+                f"Answers in the column {system.answer!r} that are no option: {len(strays):,} "
                 f"({commonest}), from {strays[0].place} on. They count as no answer, and their "
                 "rows are kept.",
                 "If one of them is an option, list every option in {options}.",
@@ -153,7 +153,7 @@ def _check_confidences(rows: Sequence[Row], system: System, confidences: list[fl
         )
     if strays:
         cause = (
-            f"In the column {system.confidence!r}, {len(strays):,} cells are no confidence, such "
-            f"as {held}. They count as blank."
+            f"Cells in the column {system.confidence!r} that are no confidence: {len(strays):,}, "
+            f"such as {held}. They count as blank."
         )
         _log.warning(Message(cause, remedy))

@@ -111,7 +111,7 @@ def test_an_audit_takes_the_raters_that_are_named_remembered_or_absent(fitted, c
 def test_an_answer_that_is_no_option_is_counted_once_a_row(caplog):
     frame = rated(40, 0).assign(said=["maybe", "yes", "no", "no"] * 10)
     result = evaluate(frame, ASKED, answers="said", raters=["ann", "bo"])
-    assert "10 answers are no option" in caplog.text
+    assert "that are no option: 10 " in caplog.text
     expected = (frame.said == frame.bo.map({True: "yes", False: "no"})).mean()
     assert result.results["spam"].raters.by_rater["ann"].systems["said"].value == expected
 

@@ -84,8 +84,9 @@ def corrected_mean(design: Design, labels: Floats, expected: Floats, top: float 
             np.clip(plain.value + weight * (expected.mean() - on_labelled.mean()), 0, top)
         )
         errors = plain.errors + weight * shift_errors
-        unexplained = (errors @ errors) / (plain.errors @ plain.errors) if weight else 1.0
-        low, high = _interval(design, value, errors @ errors, top, unexplained)
+        variance = float(errors @ errors)
+        unexplained = variance / float(plain.errors @ plain.errors) if weight else 1.0
+        low, high = _interval(design, value, variance, top, unexplained)
         if high - low <= _WIDEST * plain.width:
             return Mean(value, low, high, weight, errors)
     return plain

@@ -78,7 +78,7 @@ def _in_a_block(is_random: Flags) -> bool:
 def _is_sorted(census: Census) -> bool:
     labels, groups = census.task.labels[census.is_random], census.groups[census.is_random]
     sizes = [len(np.unique(groups[labels == label])) for label in np.unique(labels)]
-    changes = np.count_nonzero(np.diff(labels))
+    changes = int(np.count_nonzero(np.diff(labels)))
     return changes < len(sizes) and sum(sizes) - max(sizes) >= _FEWEST_IN_ORDER
 
 

@@ -38,7 +38,8 @@ class _Part(NamedTuple):
 
 def question_shares(census: Census) -> QuestionShares:
     task, everything = census.task, np.arange(len(census.groups))
-    whole, by_tag, compared = _part(census, everything), {}, {}
+    whole, by_tag = _part(census, everything), {}
+    compared: dict[str, _Means] = {}
     for tag, rows in islice(census.tags.items(), MOST_TAGS):
         by_tag[tag], means = _part(census, rows)
         if len(compared) < MOST_COMPARED:

@@ -19,12 +19,13 @@ from unittest.mock import patch
 import pandas as pd
 
 from benchmarks.labels.sets import shuffled
+from benchmarks.predicting import extrapolated_seconds
 from benchmarks.timing import own_process
 from ots import Choice
 from ots.backends.sentences import SentenceEncoder
 from ots.cli import predict as predict_command
 from ots.cli.console import command, say
-from ots.evaluation import evaluate, predict
+from ots.evaluation import evaluate
 from ots.report.document import Table
 from ots.report.writing import as_plain_text
 from ots.results.common import hardware
@@ -34,7 +35,6 @@ _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MODEL = "ibm-granite/granite-4.0-350m"
 _DOMAIN = "credit_cards"
 _MODEL_LABELS = 64  # A head takes the same time however many labels it was fitted on.
-_FEW_ROWS = 4
 
 
 class Intents(NamedTuple):
@@ -119,16 +119,7 @@ def _with_model(intents: Intents, rows: int, cache_dir: str) -> float:
     (rule,) = calibration.corrections
     if not (rule.states and rule.encoder):
         raise RuntimeError("The slow arm's rule must read both the model and the encoder.")
-
-    def seconds(count: int) -> float:
-        with tempfile.TemporaryDirectory() as store:
-            some = intents.backlog[["text"]][:count]
-            return _seconds(lambda: predict(some, calibration, dtype="float32", cache_dir=store))
-
-    seconds(1)  # It imports what the fit did not need.
-    few, more = seconds(_FEW_ROWS), seconds(_FEW_ROWS + rows)
-    say(f"  head=only: {few:.1f} s for {_FEW_ROWS} rows, and {more:.1f} s with {rows} more")
-    return few + (more - few) / rows * (len(intents.backlog) - _FEW_ROWS)
+    return extrapolated_seconds(intents.backlog[["text"]], calibration, rows)
 
 
 def race(intents: Intents, given: argparse.Namespace) -> Table:

@@ -17,6 +17,7 @@ from benchmarks.labels.sets import shuffled
 from benchmarks.predicting import extrapolated_seconds, seconds_to_predict
 from benchmarks.simulation.public import MODEL, intents_of
 from experiments.config import load_settings
+from experiments.resources import DATA_DIR
 from ots.cli.console import command
 from ots.evaluation import Evaluation, evaluate
 from ots.report.document import Table
@@ -61,7 +62,7 @@ def shares(given: argparse.Namespace) -> None:
 
 def speed(given: argparse.Namespace) -> None:
     """A ticket that comes round again gets another number at its end, so that none is stored."""
-    tickets = pd.read_csv(load_settings(["task=tickets"]).task.data())["message"]
+    tickets = pd.read_csv(DATA_DIR / "tickets.csv")["message"]
     repeated = enumerate(islice(cycle(shuffled(tickets.to_frame())["message"]), given.rows))
     backlog = pd.DataFrame({"message": [f"{text} {at // len(tickets)}" for at, text in repeated]})
     for names in [_QUESTION_SETS[count - 2] for count in given.questions]:

@@ -166,3 +166,12 @@ def test_a_damaged_file_is_blamed_by_key_and_our_own_fault_is_not_blamed_on_one(
     )
     with pytest.raises(SystemExit, match=r"damaged.*methods\.majority"):
         cli(report, run)
+
+
+def test_latex_does_not_read_a_rows_first_cell_as_the_line_breaks_argument():
+    from ots.report.document import Table
+    from ots.report.writing import as_latex
+
+    lines = as_latex(Table(["Tag", "n"], [["[none]", "1"], ["*", "2"], ["a", "3"]])).splitlines()
+    assert not any(line.startswith(("[", "*")) for line in lines)
+    assert sum(line.endswith(r"\\") for line in lines) == 4

@@ -20,7 +20,7 @@ from ots.jobs.evaluate.shipping import Shipper
 from ots.jobs.evaluate.study import Finished, predictions_of, task_notes
 from ots.learn import calibrators
 from ots.learn.selection import HEAD
-from ots.results.calibration import ThresholdResult, row_name
+from ots.results.calibration import ReadingResult, ThresholdResult, row_name
 from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
 from ots.rules.rule import Rule
 from ots.stats.bootstrap import Bootstrap, Statistic, wilson
@@ -122,15 +122,19 @@ def _study_label(evidence: Evidence, job: Job) -> _Label:
         automated=predictions["automated"].to_numpy(),
         wrong=rule.decide(shipment.answers).picks != task.labels,
     )
-    result = _describe(marks, task.groups, shipment.method, threshold, seed)
     readings = promises.describe_readings(evidence, shipper, shipment, seed)
-    result = result.model_copy(update={"readings": readings})
+    result = _describe(marks, task.groups, shipment.method, threshold, readings, seed)
     positions = predictions["row"].to_numpy()
     return _Label(result, marks, positions, shipment.rules, predictions)
 
 
 def _describe(
-    marks: _Marks, groups: Indices, method: str, threshold: ThresholdResult, seed: int
+    marks: _Marks,
+    groups: Indices,
+    method: str,
+    threshold: ThresholdResult,
+    readings: list[ReadingResult],
+    seed: int,
 ) -> LabelResult:
     bootstrap = Bootstrap(groups, seed)
     statistics = _finding(bootstrap, marks.applies[:, None], marks.found[:, None])
@@ -140,6 +144,7 @@ def _describe(
         rows=int(marks.applies.sum()),
         method=method,
         threshold=threshold,
+        readings=readings,
     )
 
 

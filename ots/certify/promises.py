@@ -6,10 +6,13 @@ import numpy as np
 from scipy.special import betainc, betaincinv
 
 from ots.arrays import Floats, Indices
-from ots.rules.promises import CONFIDENCE
+from ots.rules.promises import CONFIDENCE, Certify
 
 AUTO_MISS = 0.25
 _NEARLY_ALWAYS = 0.9
+# The cross chooses and scales its method on the labels that it tests. In simulation, this stricter
+# level makes up for that.
+LEVELS: dict[Certify, float] = {"split": 1 - CONFIDENCE, "cross": 0.08}
 
 
 def p_values(errors: Any, counts: Any, rate: Any) -> Floats:
@@ -36,11 +39,11 @@ def most_errors(counts: Indices, rate: Any, level: float = 1 - CONFIDENCE) -> In
     return allowed
 
 
-def fewest_rows(rate: float) -> int:
+def fewest_rows(rate: float, certify: Certify = "split") -> int:
     """With fewer, a test fails though every answer is right."""
     if rate == 1:
         return 1
-    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(1 - rate)))
+    return int(np.ceil(np.log(LEVELS[certify]) / np.log(1 - rate)))
 
 
 def auto_miss(tolerance: int, labels: Indices, groups: Indices) -> float | None:

@@ -15,17 +15,15 @@ from ots.arrays import Flags
 from ots.certify.counting import Count, Outcomes, count_both_ways, outcomes
 from ots.certify.guard import Floors, floors_against_loss
 from ots.certify.planning import Outlook, candidate_thresholds, outlook
+from ots.certify.promises import LEVELS
 from ots.certify.shortlists import with_shortlist
 from ots.certify.trial import Trial
 from ots.learn.dataset import Dataset
-from ots.rules.promises import CONFIDENCE, Certify, Promise, Threshold, count_by_class
+from ots.rules.promises import Promise, Threshold, count_by_class
 from ots.rules.rule import Rule
 from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import signal_scores
 
-# The cross chooses and scales its method on the labels that it tests. In simulation, this stricter
-# level makes up for that.
-LEVELS: dict[Certify, float] = {"split": 1 - CONFIDENCE, "cross": 0.08}
 _CLEAR_SIGNAL = 3.5  # Standard errors.
 # The risks at which a cross may be entered: fine enough that little is lost between two of them.
 _ENTRY_RISKS = np.concatenate(

@@ -150,6 +150,7 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
     limits = threshold.miss.values() if isinstance(threshold.miss, dict) else [threshold.miss or 0]
     needed, miss = threshold.labels_needed, rate(min(limits))
     # The first files name no cause.
+    fewest = fewest_rows(threshold.risk, threshold.certify)
     match threshold.cause or (
         "too_few_rows" if needed and needed <= 10 * groups else "too_many_errors"
     ):
@@ -168,10 +169,12 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
                 f"automated wrongly: that needs {'about' if needed else 'at least'} "
                 f"{wanted}{total}."
             )
-        case "too_few_rows" if (threshold.tested_groups or 0) < fewest_rows(threshold.risk):
+        case "too_few_rows" if (threshold.tested_groups or 0) < fewest_rows(
+            threshold.risk, threshold.certify
+        ):
             return (
                 f"{rows} are too few to promise that, however good the answers are: the test "
-                f"needs at least {fewest_rows(threshold.risk):,} automated answers, which takes "
+                f"needs at least {fewest:,} automated answers, which takes "
                 f"about {needed:,} rows even with a very good model."
             )
         case "too_few_rows":
@@ -181,7 +184,7 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
             )
         case "risk_too_low":
             return (
-                f"To promise so low an error rate takes {fewest_rows(threshold.risk):,} answers "
+                f"To promise so low an error rate takes {fewest:,} answers "
                 "in a row without one error."
             )
         case "errors_by_row":

@@ -79,7 +79,7 @@ def shares_of_runs(runs: Mapping[str, SharesResults]) -> Table:
 def _lines(results: SharesResults) -> list[_Line]:
     def title(name: str, question: QuestionShares, option: str) -> str:
         if question.type == "noul" and option == "yes":
-            return name
+            return f"{name}: yes"
         return option if len(results.questions) == 1 else f"{name}: {option}"
 
     return [

@@ -39,6 +39,11 @@ class Example(NamedTuple):
     votes: Mapping[str, int] = {}  # Each rater's label.
     written_tag: str = ""  # In its own capitals.
 
+    @property
+    def given(self) -> str:
+        """What other systems said of it, by which a row without a document is known again."""
+        return repr((self.probabilities, self.said))
+
     def item(self, orders: Orders) -> Item:
         return Item(self.document, self.question, orders, self.place)
 

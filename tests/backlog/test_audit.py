@@ -7,10 +7,10 @@ import pytest
 from scipy.stats import binom, binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
-from ots import OtsError
+from ots import Noul, OtsError
 from ots.certify import audits
 from ots.cli.audit import main
-from ots.evaluation import audit, predict
+from ots.evaluation import audit, evaluate, predict
 from ots.report.audit import findings
 from ots.results.audit import AuditResults
 from tests.backlog.test_predict import CASES, with_text
@@ -335,3 +335,18 @@ def test_a_warning_in_python_names_no_keyword_that_audit_lacks(refund, caplog):
     caplog.clear()
     audit(frame, refund)
     assert "taken as unlabelled" in caplog.text and "criteria" not in caplog.text
+
+
+def test_rows_without_documents_are_known_again_whatever_their_labels_are_now():
+    def judged(seed):
+        random = np.random.default_rng(seed)
+        truth = random.random(400) < 0.5
+        said = {name: truth ^ (random.random(400) < 0.03) for name in "ab"}
+        return pd.DataFrame({"label": truth, **said})
+
+    fitted = judged(0)
+    calibration = evaluate(fitted, {"label": Noul()}, answers={"label": ["a", "b"]}).calibration
+    fitted.loc[0, "label"] = not fitted.label[0]
+    again, new = (audit(rows, calibration).results for rows in (fitted, judged(1)))
+    assert again.questions["label"].seen_rows == 400 and again.verdict != "holds"
+    assert new.questions["label"].seen_rows is None

@@ -23,6 +23,7 @@ from ots.results.audit import FORMAT_VERSION, AuditResults, Check, CountedOn, Ou
 from ots.rules.file import Calibration
 from ots.rules.merging import Calibrations, load_calibrations
 from ots.rules.predictor import UNFAMILIAR, Prediction
+from ots.rules.stored import RowMarks
 from ots.tables.cells import listed
 from ots.tables.columns import Column
 from ots.tables.examples import Example, Task
@@ -30,6 +31,8 @@ from ots.tables.fields import Fields, Names
 from ots.tables.load import open_labelled, read_tasks
 from ots.tables.multi import new_labels
 from ots.tables.rows import Rows
+
+_CLEAR_REUSE = 5  # Standard errors.
 
 _log = logging.getLogger(__name__)
 
@@ -160,8 +163,12 @@ def _outcome(checks: list[Check]) -> Outcome:
 
 def _seen(subject: Subject, task: Task, rows: list[Example]) -> np.ndarray | None:
     """Which rows the calibration was fitted or certified on, if it can tell."""
-    if subject.origin and subject.origin.row_marks and task.has_documents:
-        return np.array(subject.origin.row_marks.holds(row.document for row in rows), bool)
+    if subject.origin and (marks := subject.origin.row_marks):
+        if not subject.origin.state:
+            if (known := _seen_by_place(marks, rows)) is not None:
+                return known
+        elif task.has_documents:
+            return np.array(marks.holds(row.document for row in rows), bool)
     labelled = [row for row in task.examples if row.label is not None]
     # Without documents, any file of the same length whose labels are all one has the same digest.
     if not task.has_documents and len({row.label for row in labelled}) < 2:
@@ -169,6 +176,15 @@ def _seen(subject: Subject, task: Task, rows: list[Example]) -> np.ndarray | Non
     if labelled and replace(task, examples=labelled).digest == subject.rule.fitted_on.data_sha256:
         return np.array([row.label is not None for row in rows], bool)
     return None
+
+
+def _seen_by_place(marks: RowMarks, rows: list[Example]) -> np.ndarray | None:
+    """Those that stand where a fitted row stood, with its answers, if chance cannot explain it."""
+    known = np.array(marks.holds(f"{row.row} {row.given}" for row in rows), bool)
+    counts = Counter(row.given for row in rows)
+    chances = np.array([counts[row.given] for row in rows]) / max(len(rows), 1)
+    spread = np.sqrt(chances @ (1 - chances))
+    return known if known.sum() > chances.sum() + _CLEAR_REUSE * (spread + 1) else None
 
 
 def _audit_question(

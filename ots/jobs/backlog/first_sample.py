@@ -75,8 +75,9 @@ class FirstSample:
         return (
             f"To automate most rows at 5% error, expect to need about {usual:,} labels, and at "
             f"least {_LABELS_AN_OPTION} for each option. Even a perfect model needs "
-            f"{fewest_rows(0.05)}, and a rare class needs more. To estimate shares, {drawn:,} "
-            f"labels alone give about ±{margin:.0f} percentage points, which a good model narrows."
+            f"{fewest_rows(0.05, 'cross')}, and a rare class needs more. To estimate shares, "
+            f"{drawn:,} labels alone give about ±{margin:.0f} percentage points, which a good "
+            "model narrows."
         )
 
     def _lots(self) -> Iterator[tuple[float, Row]]:

@@ -178,7 +178,7 @@ def check_can_fit(task: Task, least_groups: int) -> None:
         raise OtsError(
             f"{what} has {rows:,} usable rows{linked}, and scoring a correction out of sample "
             f"needs {least_groups} independent groups.",
-            f"{remedy}: certifying 5% error takes {fewest_rows(0.05)} at the very least.",
+            f"{remedy}: certifying 5% error takes {fewest_rows(0.05, 'cross')} at the very least.",
         )
     if len(np.unique(task.labels)) < 2 and not task.part:  # One unused label stops no multi.
         if len({names[task.labels[0]] for names in task.options}) > 1:

@@ -76,7 +76,8 @@ def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
     """`unseen` are the rule's answers to rows that it did not see."""
     if not (question := task.only_question):
         return None
-    documents, characters, marks = [row.document for row in task.examples], None, None
+    documents, characters = [row.document for row in task.examples], None
+    marks = RowMarks.of(f"{row.row} {row.given}" for row in task.examples)
     if task.has_documents:
         characters = int(np.median([len(as_text(document)) for document in documents]))
         marks = RowMarks.of([*task.shown, *documents])

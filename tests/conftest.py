@@ -1,6 +1,7 @@
 import gc
 import inspect
 import json
+import os
 import pickle
 import sys
 from copy import deepcopy
@@ -16,6 +17,8 @@ from tests.support import save_encoder, save_model
 
 preload_openblas()  # Before any test module imports MLX.
 gc.set_threshold(100_000)  # As the commands do. At Python's own, importing takes a third longer.
+# Ray lowers its workers' priority, and beside the other tests they would then wait for minutes.
+os.environ.setdefault("RAY_worker_niceness", "0")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -30,7 +30,7 @@ def frozen(tmp_path):
 def test_the_public_names():
     questions = {"Noul", "Choice", "Score"}
     answers = {"Response", "Usage", *(f"{name}Answer" for name in questions)}
-    assert set(ots.__all__) == {"Engine", "Calibration", "OtsError"} | questions | answers
+    assert set(ots.__all__) == {"Engine", "Calibration", "OtsError", "Multi"} | questions | answers
 
 
 def test_new_wording_needs_a_new_prompt_version():

@@ -73,7 +73,7 @@ def test_an_audit_does_not_hold_stopped_rows_against_the_rule(gated, tmp_path):
     stopped = (predict(frame, gated).label_reason == UNFAMILIAR).sum()
     assert (found.verdict, question.new_classes) == ("holds", {"spam": 50})
     assert question.unfamiliar_rows == stopped and not question.lost_classes
-    assert f"The gate found {stopped} of them" in found.save(tmp_path / "out").read_text()
+    assert f"gate found {stopped} rows unlike" in found.save(tmp_path / "out").read_text()
 
 
 def test_no_pick_is_wasted_on_junk(gated):

@@ -151,4 +151,4 @@ def test_the_gate_costs_about_its_share_and_the_file_holds_no_rows_vector(tiny_e
     assert rule.gate.probe.weights.shape[1] <= 300 / 4
     assert 0.85 < rule.threshold.coverage < 0.92  # The gate is certified with the rest.
     share, result = stopped(unfamiliar=0)
-    assert share == 0 and "The rule has no gate" in result.save("out").read_text()
+    assert share == 0 and "They may be automated wrongly" in result.save("out").read_text()

@@ -79,7 +79,7 @@ def test_the_engine_and_the_server_need_no_language_model(fitted, model, tmp_pat
 
 
 def test_what_cannot_work_without_a_model_is_refused(fitted, encoder, tiny_model):
-    with pytest.raises(OtsError, match="only a calibration that was fitted with model=none"):
+    with pytest.raises(OtsError, match="Give one that was fitted with model=none"):
         Engine("none")
     with pytest.raises(OtsError, match="reads no language model"):
         Engine(tiny_model, calibration=fitted.calibration)

@@ -169,5 +169,5 @@ def test_label_studio_s_full_export_is_named(tmp_path):
 
 
 def test_a_disagreement_may_be_several_people_s_labels():
-    with pytest.raises(OtsError, match=r"line 4: .*several people's labels: then settle on one"):
+    with pytest.raises(OtsError, match=r"line 4: .*several people's labels: then name .*raters"):
         load("argilla-disagreement.jsonl", label="label.responses")

@@ -54,9 +54,9 @@ def study(evidence: Evidence, job: Job) -> Finished:
     task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
     shipper = Shipper(evidence, job.settings, job.fields.group)
     shipment, held_out = shipper.ship(), {name: fit.held_out for name, fit in shipper.fits.items()}
-    answers = _table_rows(evidence, job, shipper.fits)
     saved = row_name(shipment.method) if shipment.extent == FULL else CHEAPER_HEAD
-    answers[saved] = shipment.cross_fitted
+    cheaper = {} if shipment.extent == FULL else {saved: shipper.readings[shipment.extent]}
+    answers = _table_rows(evidence, job, {**shipper.fits, **cheaper})
     table = scores.score_methods(answers, rows, seed, saved, job.metrics)
 
     threshold = promises.describe_threshold(task, shipper, shipment)
@@ -157,7 +157,7 @@ def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dic
     task, rows = evidence.task, evidence.dataset
     answers = {"majority": calibrators.majority(rows.offered, rows.labels)}
     for name, fit in fits.items():
-        answers |= {**fit.alone, row_name(name): fit.held_out}
+        answers |= {**({} if name == CHEAPER_HEAD else fit.alone), row_name(name): fit.held_out}
     for name, calibrator in job.calibrators.items():
         answers[name] = cross_fit(
             as_fitter(name, calibrator), evidence.raw.logprobs, evidence.raw, job.settings.seed

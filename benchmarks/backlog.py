@@ -49,7 +49,9 @@ class Intents(NamedTuple):
         return cls(rows[:labels], rows[labels : labels + most])
 
     def fit(self, labels: int | None = None, **keywords: Any) -> Calibration:
-        options = dict.fromkeys(sorted({*self.labelled["intent"], *self.backlog["intent"]}))
+        options = dict.fromkeys(
+            sorted({*self.labelled["intent"], *self.backlog["intent"].dropna()})
+        )
         question = Choice(instructions="What is the intent of this message?", criteria=options)
         rows = self.labelled[:labels]
         return evaluate(rows, {"intent": question}, encoder=_ENCODER, **keywords).calibration
@@ -61,8 +63,11 @@ def banking77(folder: Path, most: int) -> Intents:
 
 
 def clinc150(folder: Path, most: int) -> Intents:
-    rows = pd.read_csv(folder / "clinc150/intents.csv")
-    return Intents.of(rows[rows["domain"] == _DOMAIN], 400, most)
+    """One domain has too few rows, so the others' follow them, with no label."""
+    rows = pd.read_csv(folder / "clinc150/intents.csv").drop_duplicates("text")
+    labelled, backlog = Intents.of(rows[rows["domain"] == _DOMAIN], 400, most)
+    others = shuffled(rows[rows["domain"] != _DOMAIN][["text"]])
+    return Intents(labelled, pd.concat([backlog, others])[:most])
 
 
 _SETS = {"banking77": banking77, "clinc150": clinc150}
@@ -103,7 +108,7 @@ def _whole_command(name: str, folder: Path, labels: pd.Series) -> tuple[float, f
         took = _seconds(lambda: subprocess.check_output([sys.executable, *line]))
         right = pd.read_csv(answers)["intent_answer"].to_numpy() == labels.to_numpy()
     say(f"  {name}: {took:.1f} s")
-    return took, float(right.mean())
+    return took, float(right[labels.notna().to_numpy()].mean())
 
 
 def _with_model(intents: Intents, rows: int, cache_dir: str) -> float:

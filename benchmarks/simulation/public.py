@@ -123,7 +123,9 @@ def worlds(data: Data) -> dict[str, World]:
         "NLU++ transfer, states at full effort": world(
             partial(data.nlupp, "transfer", ("states",)), 150, effort="full"
         ),
-        "NLU++ transfer, both": world(partial(data.nlupp, "transfer", ("states", "encoder")), 200),
+        "NLU++ transfer, both at full effort": world(
+            partial(data.nlupp, "transfer", ("states", "encoder")), 200, effort="full"
+        ),
         "GoEmotions gratitude": world(partial(data.goemotions, "gratitude"), 500),
         "GoEmotions neutral, at 20% error": world(
             partial(data.goemotions, "neutral"), 300, risk=0.2

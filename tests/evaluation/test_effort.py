@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from benchmarks.simulation.draws import evidence_of, fit, settings_of
 from benchmarks.simulation.made_up import Rows
-from ots import Choice, Engine, Noul, OtsError
+from ots import Choice, Engine, Multi, Noul, OtsError
 from ots.backends.torch_layer import Layer
 from ots.evaluation import evaluate, predict
 from ots.jobs.evaluate.shipping import Shipper
@@ -192,3 +192,13 @@ def test_only_a_setting_that_would_help_is_named():
     assert "{head=only}" not in named(Noul()) and "{orders" not in named(Noul())
     assert "{orders=written}" in named(many, has_documents=False)
     assert "{model=none}" not in named(many, has_documents=False)
+
+
+def test_each_label_of_a_multi_reports_its_reading(tiny_model, tiny_encoder, tmp_path):
+    rows = weather(120, 0)
+    rows["label"] = [["hot"] if each == "yes" else ["cold"] for each in rows.label]
+    asked = {"label": Multi(instructions="Weather?")}
+    result = evaluate(rows, asked, model=tiny_model, encoder=tiny_encoder, cache_dir=tmp_path)
+    assert [rule.extent for rule in result.calibration.corrections] == [ENCODER_ALONE] * 2
+    result.save(tmp_path / "out")
+    assert "| hot | Sentence encoder alone |" in (tmp_path / "out/report.md").read_text()

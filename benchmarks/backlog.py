@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from itertools import cycle, islice, product
 from pathlib import Path
 from statistics import median
@@ -20,19 +19,18 @@ import pandas as pd
 
 from benchmarks.labels.sets import shuffled
 from benchmarks.predicting import extrapolated_seconds
-from benchmarks.timing import own_process
-from ots import Choice
+from benchmarks.simulation.public import MODEL, intents_of
+from benchmarks.timing import own_process, timed
 from ots.backends.sentences import SentenceEncoder
 from ots.cli import predict as predict_command
 from ots.cli.console import command, say
 from ots.evaluation import evaluate
+from ots.jobs.settings import AUTO_ENCODER
 from ots.report.document import Table
 from ots.report.writing import as_plain_text
 from ots.results.common import hardware
 from ots.rules.file import Calibration
 
-_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-_MODEL = "ibm-granite/granite-4.0-350m"
 _DOMAIN = "credit_cards"
 _MODEL_LABELS = 64  # A head takes the same time however many labels it was fitted on.
 
@@ -49,12 +47,9 @@ class Intents(NamedTuple):
         return cls(rows[:labels], rows[labels : labels + most])
 
     def fit(self, labels: int | None = None, **keywords: Any) -> Calibration:
-        options = dict.fromkeys(
-            sorted({*self.labelled["intent"], *self.backlog["intent"].dropna()})
-        )
-        question = Choice(instructions="What is the intent of this message?", criteria=options)
+        question = intents_of(pd.concat([self.labelled, self.backlog])["intent"].dropna())
         rows = self.labelled[:labels]
-        return evaluate(rows, {"intent": question}, encoder=_ENCODER, **keywords).calibration
+        return evaluate(rows, {"intent": question}, encoder=AUTO_ENCODER, **keywords).calibration
 
 
 def banking77(folder: Path, most: int) -> Intents:
@@ -73,17 +68,13 @@ def clinc150(folder: Path, most: int) -> Intents:
 _SETS = {"banking77": banking77, "clinc150": clinc150}
 
 
-def _seconds(job: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    job()
-    return time.perf_counter() - started
-
-
 def _fit_plain_script(labelled: pd.DataFrame, path: Path) -> None:
     from sentence_transformers import SentenceTransformer
     from sklearn.linear_model import LogisticRegression
 
-    vectors = SentenceTransformer(_ENCODER, local_files_only=True).encode(list(labelled["text"]))
+    vectors = SentenceTransformer(AUTO_ENCODER, local_files_only=True).encode(
+        list(labelled["text"])
+    )
     classifier = LogisticRegression(C=30, max_iter=1000).fit(vectors, labelled["intent"])
     path.write_bytes(pickle.dumps(classifier))
 
@@ -104,8 +95,12 @@ def _whole_command(name: str, folder: Path, labels: pd.Series) -> tuple[float, f
         line: list[Any] = ["-m", "ots.cli.predict", *_predict_arguments(folder, Path(scratch))]
         if name == "plain script":
             files = folder / "plain.pickle", folder / "rows.csv", answers
-            line = ["-m", "benchmarks.plain_script", _ENCODER, *files]
-        took = _seconds(lambda: subprocess.check_output([sys.executable, *line]))
+            line = ["-m", "benchmarks.plain_script", AUTO_ENCODER, *files]
+
+        def job() -> None:
+            subprocess.check_output([sys.executable, *line])
+
+        took = timed(job)[0]
         right = pd.read_csv(answers)["intent_answer"].to_numpy() == labels.to_numpy()
     say(f"  {name}: {took:.1f} s")
     return took, float(right[labels.notna().to_numpy()].mean())
@@ -115,7 +110,7 @@ def _with_model(intents: Intents, rows: int, cache_dir: str) -> float:
     """Seconds for the whole backlog, on the line through two short ones. Imports are left out."""
     calibration = intents.fit(
         _MODEL_LABELS,
-        model=_MODEL,
+        model=MODEL,
         dtype="float32",
         head="only",
         effort="full",

@@ -34,20 +34,21 @@ class _Parts(NamedTuple):
 
 class HeadLearner:
     def fit(self, rows: Dataset, seed: int) -> Fitted:
-        if len(rows.labels) <= MAX_FIT_ROWS:
-            return _fit(rows, seed, {}, each_alone=True)
-        return fit_some(rows, _whole_groups(rows, MAX_FIT_ROWS), seed)
+        return _fit_capped(rows, seed, {}, each_alone=True)
 
 
 def fit_heads(readings: Sequence[Dataset], seed: int) -> list[Fitted]:
     """The same rows with different states. The encoder's part is fitted once for them all."""
     shared: dict[VectorName, _Parts] = {}
-    return [
-        _fit(rows, seed, shared)
-        if len(rows.labels) <= MAX_FIT_ROWS
-        else HeadLearner().fit(rows, seed)
-        for rows in readings
-    ]
+    return [_fit_capped(rows, seed, shared) for rows in readings]
+
+
+def _fit_capped(
+    rows: Dataset, seed: int, shared: dict[VectorName, _Parts], *, each_alone: bool = False
+) -> Fitted:
+    if len(rows.labels) <= MAX_FIT_ROWS:
+        return _fit(rows, seed, shared, each_alone=each_alone)
+    return fit_some(rows, _whole_groups(rows, MAX_FIT_ROWS), seed)
 
 
 def fit_some(rows: Dataset, chosen: Flags, seed: int) -> Fitted:

@@ -157,7 +157,7 @@ def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dic
     task, rows = evidence.task, evidence.dataset
     answers = {"majority": calibrators.majority(rows.offered, rows.labels)}
     for name, fit in fits.items():
-        answers |= {**({} if name == CHEAPER_HEAD else fit.alone), row_name(name): fit.held_out}
+        answers |= {**fit.alone, row_name(name): fit.held_out}
     for name, calibrator in job.calibrators.items():
         answers[name] = cross_fit(
             as_fitter(name, calibrator), evidence.raw.logprobs, evidence.raw, job.settings.seed

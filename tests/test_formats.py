@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import ots
 from ots.backends.models import find_model
+from ots.cli.predict import main as predict
 from ots.cli.report import main as report
 from ots.reading.prompt import PROMPT_VERSION, states_digest, wording_digest
 from ots.reading.readout import Item
@@ -25,6 +26,11 @@ from tests.support import FIXTURES, STATE
 @pytest.fixture
 def frozen(tmp_path):
     return shutil.copytree(FIXTURES / "v1", tmp_path / "v1")
+
+
+def frozen_store(folder):
+    about = json.loads(pq.read_schema(next(folder.glob("store/**/*.parquet"))).metadata[b"ots"])
+    return Store(folder / "store", about["model"])
 
 
 def test_the_public_names():
@@ -91,7 +97,9 @@ def test_the_store_answers_with_no_server_running(run, frozen, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "run", [*sorted(FIXTURES.glob("v1/runs/*")), FIXTURES / "v2/run"], ids=lambda run: run.name
+    "run",
+    sorted(each.parent for each in FIXTURES.glob("v*/**/results.json")),
+    ids=lambda run: run.name,
 )
 def test_results_open_whole(run):
     stored = json.loads((run / "results.json").read_text())
@@ -110,8 +118,7 @@ def test_version_2_opens_whole_and_its_head_decides_as_it_did_on_its_stored_stat
     )
     texts = pd.read_csv(folder / "rows.csv").text[then.row]
     keys = item_keys([rule.reading(Item(text, rule.question)) for text in texts])
-    about = json.loads(pq.read_schema(next(folder.glob("store/**/*.parquet"))).metadata[b"ots"])
-    store = Store(folder / "store", about["model"])
+    store = frozen_store(folder)
     readouts, states = store.fetch(keys), dict(store.fetch_states(keys))
     logprobs, features = (
         np.array([readouts[key].logprobs for key in keys]),
@@ -147,3 +154,37 @@ def test_version_3_opens_whole_and_decides_as_it_did():
     assert now.decisions.probabilities.max(axis=1) == pytest.approx(then.team_probability, abs=1e-5)
     assert (now.automated != then.team_needs_person).all()
     assert now.withheld == then.team_reason[then.team_reason == UNFAMILIAR].to_dict() != {}
+
+
+@pytest.mark.parametrize("name", ["systems", "multi", "document"])
+def test_version_3_of_each_kind_of_rule_opens_whole(name):
+    path = FIXTURES / "v3" / name / "calibration.json"
+    stored = json.loads(path.read_text())
+    assert stored["format_version"] == 3
+    assert ots.Calibration.load(path).model_dump(mode="json") == stored
+
+
+@pytest.mark.parametrize("name", ["systems", "multi"])
+def test_other_systems_answers_are_decided_as_they_were(cli, name):
+    folder = FIXTURES / "v3" / name
+    calibration = folder / "calibration.json"
+    cli(predict, folder / "backlog.csv", "--calibration", calibration, "--output", "now.csv")
+    then = pd.read_csv(folder / "answers.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv")[then.columns], then)
+
+
+def test_a_cheaper_reading_finds_its_stored_states_and_decides_as_it_did():
+    folder = FIXTURES / "v3/document"
+    (rule,) = ots.Calibration.load(folder / "calibration.json").corrections
+    assert rule.extent.reading == "document"
+    then = pd.read_csv(folder / "answers.csv")
+    texts = then.message.tolist()
+    keys = item_keys([rule.reading(Item(text, rule.question)) for text in texts])
+    states = dict(frozen_store(folder).fetch_states(keys))
+    features = {"states": np.array([states[key] for key in keys])}
+    now = predict_from(Cases(rule, rule.question, texts, texts), features, None, list(then.index))
+    assert now.decisions.answers == then.refund_answer.tolist()
+    assert now.decisions.probabilities.max(axis=1) == pytest.approx(
+        then.refund_probability, abs=1e-5
+    )
+    assert (now.automated != then.refund_needs_person).all()

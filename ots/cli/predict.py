@@ -78,7 +78,7 @@ def _predict(given: argparse.Namespace) -> None:
                 f"{tally.name}: {tally.automated:,} of {rows:,} rows automated "
                 f"({tally.automated / max(rows, 1):.0%}), {rows - tally.automated:,} for a person."
             )
-            if tally.has_gate:
+            if tally.has_gate and tally.automated < rows:
                 summary += f" Of those, {tally.strangers:,} were {UNFAMILIAR}."
             if len(tally.tallies) > 1:
                 answers = sum(each.automated for each in tally.tallies) / len(tally.tallies)

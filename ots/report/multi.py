@@ -247,7 +247,8 @@ def _promises(results: MultiResults) -> list[Block]:
         return []
     header = ["Label", "Wrong, at most", "Wrong", "Missed, at most", "Missed", "Method"]
     caption = (
-        "Wrong is of the label's automated answers, and missed is of the rows that have the label. "
+        "Wrong counts the errors among the label's automated answers. Missed counts the rows that "
+        "have the label and were automated as no. "
         "Each label's promise holds with its own confidence, so among many labels a few may fail."
     )
     return [Heading("Each label's promise"), Table(header, rows, caption)]

@@ -8,9 +8,12 @@ from benchmarks.labels.arguments import new_parser
 from benchmarks.labels.page import REGRESSION, SETFIT, TFIDF, LabelResults, SetResults, publish
 from benchmarks.labels.reading import read
 from benchmarks.labels.rivals import Rival, regression, setfit, tfidf
+from benchmarks.labels.row_times import RowTimes
 from benchmarks.labels.scoring import measure, pool_and_test
 from benchmarks.labels.sets import SETS
+from benchmarks.labels.tuning import Tuning
 from benchmarks.simulation.public import MODEL, Data
+from ots.backends.models import find_model
 from ots.cli.console import command, say
 from ots.cli.printing import print_report
 from ots.errors import OtsError
@@ -23,20 +26,22 @@ def main() -> None:
     parser.add_argument("--setfit-steps", type=int, default=0, help="0 leaves SetFit out")
     parser.add_argument("--output", type=Path, default=Path("outputs/labels"), metavar="DIR")
     given = parser.parse_args()
-    data = Data(given.data, given.cache_dir)
+    data, dtype = Data(given.data, given.cache_dir), find_model(MODEL).identity.dtype
     rivals: dict[str, Rival] = {TFIDF: tfidf, REGRESSION: regression}
     if given.setfit_steps:
         if not find_spec("setfit"):
             raise OtsError("SetFit is missing.", 'Run pip install ".[setfit]".')
-        rivals[SETFIT] = partial(setfit, data.encoder, given.setfit_steps)
+        tuning = Tuning(data.encoder, given.setfit_steps, mixed_precision=dtype == "bfloat16")
+        rivals[SETFIT] = partial(setfit, tuning, data.cache_dir)
 
     found = []
     for labelled in [SETS[name](data.folder) for name in given.only]:
         for title, rows in read(labelled, data).items():
             (pool, test), scores = pool_and_test(rows, labelled.test_rows), []
+            times = RowTimes(test, data.encoder)
             for labels in labelled.sizes:
                 say(f"{title}: fitting on {labels:,} labels")
-                scores += measure(pool, test, labels, given.draws, rivals)
+                scores += measure(pool, test, labels, given.draws, rivals, times)
             found.append(
                 SetResults(
                     title=title,
@@ -49,6 +54,7 @@ def main() -> None:
     results = LabelResults(
         hardware=hardware(),
         model=Path(MODEL).name,
+        dtype=dtype,
         encoder=Path(data.encoder).name,
         draws=given.draws,
         setfit_steps=given.setfit_steps,

@@ -1,17 +1,18 @@
 """Compare encoders, each with no language model, on the rows that are set aside for choices."""
 
-import time
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.labels.arguments import new_parser
+from benchmarks.labels.page import OUTCOME_HEADER, outcome_cells
+from benchmarks.labels.row_times import RowTimes
 from benchmarks.labels.sets import intents, shuffled
-from benchmarks.labels.targets import HEADER, mean_cells
-from benchmarks.simulation.public import ENCODER, NLUPP, Data
+from benchmarks.simulation.draws import Pool, World, run_draw
+from benchmarks.simulation.public import ENCODER, NLUPP, Data, sampled
 from ots import Noul
-from ots.backends.sentences import SentenceEncoder
 from ots.cli.console import command
 from ots.report.document import Table
 from ots.report.writing import as_plain_text
@@ -22,15 +23,14 @@ _CANDIDATES = [
     "ibm-granite/granite-embedding-small-english-r2",
     "ibm-granite/granite-embedding-english-r2",
 ]
-_TIMED_ROWS = 200
+_TIMED_ROWS = 500
 
 
-def _row_seconds(name: str, texts: list[str]) -> float:
-    with closing(SentenceEncoder(name)) as encoder:
-        encoder.encode(texts[:2])  # Loads it.
-        started = time.process_time()
-        encoder.encode(texts)
-        return (time.process_time() - started) / len(texts)
+def mean_cells(pool: Pool, labels: int, draws: int) -> list[str]:
+    """Each draw is scored on the rest of the pool."""
+    return outcome_cells(
+        [run_draw(World(partial(sampled, pool, labels)), seed) for seed in range(draws)]
+    )
 
 
 def compare(data: Data, draws: int) -> None:
@@ -38,12 +38,12 @@ def compare(data: Data, draws: int) -> None:
     nlupp = shuffled(pd.read_csv(data.folder / "nlupp/banking.csv")).head(1000)
     pool = data.pool(intents(banking), banking["text"], banking["category"], ENCODER)
     rows = [["BANKING77", str(labels), *mean_cells(pool, labels, draws)] for labels in (300, 770)]
+    seconds = RowTimes(pool.take(np.arange(_TIMED_ROWS)), data.encoder).encoder
     for column in ("transfer", "problem"):
         pool = data.pool(Noul(instructions=NLUPP[column]), nlupp["text"], nlupp[column], ENCODER)
         rows.append([f"NLU++ {column}", "200", *mean_cells(pool, 200, draws)])
-    seconds = _row_seconds(data.encoder, list(banking["text"].head(_TIMED_ROWS)))
-    print(f"\n{Path(data.encoder).name}: {1000 * seconds:.0f} CPU ms a row of BANKING77")
-    print(as_plain_text(Table(["Set", "Labels", *HEADER], rows)), flush=True)
+    print(f"\n{Path(data.encoder).name}: {1000 * seconds:.1f} ms a row of BANKING77")
+    print(as_plain_text(Table(["Set", "Labels", *OUTCOME_HEADER], rows)), flush=True)
 
 
 def main() -> None:

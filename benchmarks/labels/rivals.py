@@ -1,13 +1,14 @@
 """What a user might fit instead. Each learns from all the labelled rows, and answers the test's."""
 
-import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.labels.tuning import Tuning, tuned_vectors
 from benchmarks.simulation.draws import Pool, evidence_of
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
@@ -16,17 +17,26 @@ from ots.learn.tfidf import Grams
 from ots.questions import option_names
 from ots.stats.metrics import log_losses
 
-Rival = Callable[[Pool, Pool], Indices]
-
 _INVERSE_PENALTIES = (1, 10, 100, 1000)
 _UNSEEN_CLASS = 1e-9
-_PAIRS_A_STEP = 16
 
 
-def _best(fitters: list[Callable[[Indices, Indices], Any]], labelled: Pool, test: Pool) -> Indices:
-    """The answers of the fitter with the lowest held-out log loss, corrected as logits are.
+class Answers(NamedTuple):
+    picks: Indices
+    seconds: float  # For all the test rows, without the encoder's.
+    needs_encoder: bool
 
-    A fitter takes row numbers, which count the labelled rows and then the test's.
+
+Rival = Callable[[Pool, Pool], Answers]
+
+
+def _best(
+    fitters: list[Callable[[Indices, Indices], Any]], labelled: Pool, test: Pool
+) -> tuple[Indices, float]:
+    """The answers of the fitter with the lowest held-out log loss, and the seconds they took.
+
+    They are corrected as logits are. A fitter takes row numbers, which count the labelled rows and
+    then the test's.
     """
     dataset = evidence_of(labelled).dataset
     sample, labels = dataset.answered(np.zeros(dataset.offered.shape)), labelled.labels
@@ -39,13 +49,17 @@ def _best(fitters: list[Callable[[Indices, Indices], Any]], labelled: Pool, test
         for correction, each in zip(corrections, held_out, strict=True)
     ]
     best = int(np.argmin(losses))
-    scores = fitters[best](seen, labels).apply(unseen)
-    return np.asarray(corrections[best].apply(scores).argmax(axis=1))
+    fitted, started = fitters[best](seen, labels), time.perf_counter()
+    picks = corrections[best].apply(fitted.apply(unseen)).argmax(axis=1)
+    return picks, time.perf_counter() - started
 
 
-def tfidf(labelled: Pool, test: Pool) -> Indices:
-    grams = Grams(labelled.texts + test.texts, len(option_names(labelled.question)), 0)
-    return _best([grams.fit], labelled, test)
+def tfidf(labelled: Pool, test: Pool) -> Answers:
+    texts, started = labelled.texts + test.texts, time.perf_counter()
+    grams = Grams(texts, len(option_names(labelled.question)), 0)
+    counting = (time.perf_counter() - started) * len(test.texts) / len(texts)
+    picks, seconds = _best([grams.fit], labelled, test)
+    return Answers(picks, counting + seconds, needs_encoder=False)
 
 
 class _Regression:
@@ -62,30 +76,19 @@ class _Regression:
         return normalise(np.log(probabilities))
 
 
-def regression(labelled: Pool, test: Pool) -> Indices:
+def _regression_on(vectors: Floats, labelled: Pool, test: Pool) -> Answers:
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    fitter = partial(_Regression, unit, len(option_names(labelled.question)))
+    picks, seconds = _best([partial(fitter, each) for each in _INVERSE_PENALTIES], labelled, test)
+    return Answers(picks, seconds, needs_encoder=True)
+
+
+def regression(labelled: Pool, test: Pool) -> Answers:
     blocks = np.concatenate([labelled.features["encoder"], test.features["encoder"]])
-    vectors = blocks.reshape(len(blocks), -1).astype(float)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    fitter = partial(_Regression, vectors, len(option_names(labelled.question)))
-    return _best([partial(fitter, each) for each in _INVERSE_PENALTIES], labelled, test)
+    return _regression_on(blocks.reshape(len(blocks), -1).astype(float), labelled, test)
 
 
-def setfit(encoder: str, steps: int, labelled: Pool, test: Pool) -> Indices:
-    """Its defaults, but for the number of steps: a whole epoch of pairs takes hours on a CPU."""
-    from datasets import Dataset
-    from setfit import SetFitModel, Trainer, TrainingArguments
-
-    model = SetFitModel.from_pretrained(encoder)
-    shown = Dataset.from_dict({"text": labelled.texts, "label": labelled.labels.tolist()})
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = TrainingArguments(
-            output_dir=folder,
-            batch_size=_PAIRS_A_STEP,
-            max_steps=steps,
-            save_strategy="no",
-            report_to="none",
-            show_progress_bar=False,
-        )
-        Trainer(model=model, args=arguments, train_dataset=shown).train()
-    probabilities = model.predict_proba(test.texts, as_numpy=True)
-    return np.asarray(model.model_head.classes_[probabilities.argmax(axis=1)])
+def setfit(tuning: Tuning, cache_dir: str, labelled: Pool, test: Pool) -> Answers:
+    """Its own head has a fixed penalty, which is far too strong for many options."""
+    vectors = tuned_vectors(tuning, labelled.texts, labelled.labels.tolist(), test.texts, cache_dir)
+    return _regression_on(vectors.astype(float), labelled, test)

@@ -1,32 +1,42 @@
 """Give every method the same draws of labels, and score it on the same test rows."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from benchmarks.labels.rivals import Rival
+from benchmarks.labels.row_times import RowTimes
 from benchmarks.simulation.draws import Outcome, Pool, fit, judge, predict, settings_of
 from benchmarks.simulation.public import sampled
-from ots.arrays import FeatureName
+from ots.arrays import FeatureName, Floats, Indices
+from ots.jobs.settings import Effort
 from ots.records import Record
 from ots.stats.bootstrap import Bootstrap
 from ots.stats.records import Estimate
 from ots.tables.groups import link_rows, originals
 
-LOGITS, ENCODER, BOTH = "ots, corrected logits", "ots, encoder alone", "ots, model and encoder"
-_OURS: dict[str, set[FeatureName]] = {
-    LOGITS: {"logits"},
-    ENCODER: {"encoder"},
-    BOTH: {"logits", "states", "encoder"},
+LOGITS, ENCODER = "ots, corrected logits", "ots, encoder alone"
+CHEAPEST, WHOLE = "ots, cheapest reading", "ots, whole model"
+_EVERYTHING: set[FeatureName] = {"logits", "states", "encoder"}
+_OURS: dict[str, tuple[set[FeatureName], Effort]] = {
+    LOGITS: ({"logits"}, "full"),
+    ENCODER: ({"encoder"}, "full"),
+    CHEAPEST: (_EVERYTHING, "auto"),
+    WHOLE: (_EVERYTHING, "full"),
 }
+
+
+def mean_and_range(draws: Floats) -> Estimate:
+    return Estimate(value=draws.mean(), low=draws.min(), high=draws.max())
 
 
 class Automation(Record):
     """Over several draws. One that certifies nothing automates nothing."""
 
-    share: Estimate  # The mean, with the lowest and the highest draw.
+    share: Estimate
     wrong: float | None  # Of all the draws' automated rows.
     refused: int
 
@@ -35,7 +45,7 @@ class Automation(Record):
         shares = np.array([each.automated for each in outcomes])
         errors = [each.error for each in outcomes]
         return cls(
-            share=Estimate(value=shares.mean(), low=shares.min(), high=shares.max()),
+            share=mean_and_range(shares),
             wrong=float(np.average(errors, weights=shares)) if shares.any() else None,
             refused=sum(not each.certified for each in outcomes),
         )
@@ -47,6 +57,15 @@ class Scored(Record):
     accuracy: Estimate
     lead: Estimate  # Its accuracy less that of the best rival, paired.
     automation: dict[str, Automation]  # By the value of `certify`. A rival has none.
+    seconds_a_row: float
+
+
+class _Tested(NamedTuple):
+    """One method, with an entry in each list for each draw."""
+
+    picks: list[Indices]
+    seconds_a_row: list[float]
+    automation: dict[str, Automation]
 
 
 def _only(pool: Pool, sources: set[FeatureName]) -> Pool:
@@ -66,25 +85,48 @@ def pool_and_test(rows: Pool, test_rows: int) -> tuple[Pool, Pool]:
     return rows.take(apart), rows.take(np.arange(test_rows))
 
 
+def _test_rival(rival: Rival, drawn: list[Pool], test: Pool, times: RowTimes) -> _Tested:
+    tested = _Tested([], [], {})
+    for answers in (rival(each, test) for each in drawn):
+        reading = times.encoder if answers.needs_encoder else 0
+        tested.picks.append(answers.picks)
+        tested.seconds_a_row.append(reading + answers.seconds / len(test.labels))
+    return tested
+
+
+def _test_ours(drawn: list[Pool], effort: Effort, test: Pool, times: RowTimes) -> _Tested:
+    rules = {
+        certify: [
+            fit(each, settings_of(seed, certify=certify, effort=effort))
+            for seed, each in enumerate(drawn)
+        ]
+        for certify in ("cross", "split")
+    }
+    automation = {
+        certify: Automation.of([judge(rule, test) for rule in own])
+        for certify, own in rules.items()
+    }
+    tested = _Tested([], [], automation)
+    for rule in rules["cross"]:
+        reading = times.of(rule, has_model=set(drawn[0].features) != {"encoder"})
+        started = time.perf_counter()
+        tested.picks.append(predict(rule, test).decisions.picks)
+        tested.seconds_a_row.append(reading + (time.perf_counter() - started) / len(test.labels))
+    return tested
+
+
 def measure(
-    pool: Pool, test: Pool, labels: int, draws: int, rivals: Mapping[str, Rival]
+    pool: Pool, test: Pool, labels: int, draws: int, rivals: Mapping[str, Rival], times: RowTimes
 ) -> list[Scored]:
     drawn = [sampled(pool, labels, seed)[0] for seed in range(draws)]
-    picks = {name: [rival(each, test) for each in drawn] for name, rival in rivals.items()}
-    automation: dict[str, dict[str, Automation]] = {name: {} for name in [*rivals, *_OURS]}
-    for name, sources in _OURS.items():
-        if sources.isdisjoint(pool.features):
-            continue
-        for certify in ("cross", "split"):
-            rules = [
-                fit(_only(each, sources), settings_of(seed, certify=certify, effort="full"))
-                for seed, each in enumerate(drawn)
-            ]
-            automation[name][certify] = Automation.of([judge(rule, test) for rule in rules])
-            if certify == "cross":
-                picks[name] = [predict(rule, test).decisions.picks for rule in rules]
+    tested = {name: _test_rival(rival, drawn, test, times) for name, rival in rivals.items()}
+    for name, (sources, effort) in _OURS.items():
+        if not sources.isdisjoint(pool.features):
+            tested[name] = _test_ours([_only(each, sources) for each in drawn], effort, test, times)
 
-    right = {name: np.mean(np.array(each) == test.labels, axis=0) for name, each in picks.items()}
+    right = {
+        name: np.mean(np.array(each.picks) == test.labels, axis=0) for name, each in tested.items()
+    }
     best_rival = max((right[name] for name in rivals), key=np.mean)
     bootstrap, scored = Bootstrap(np.arange(len(test.labels)), 0), []
     for name, own in right.items():
@@ -97,7 +139,8 @@ def measure(
                 labels=labels,
                 accuracy=accuracy,
                 lead=lead,
-                automation=automation[name],
+                automation=tested[name].automation,
+                seconds_a_row=float(np.mean(tested[name].seconds_a_row)),
             )
         )
     return scored

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from benchmarks.simulation.public import NLUPP
+from benchmarks.simulation.public import NLUPP, intents_of
 from ots import Choice, Noul, Score
 from ots.questions import Question
 from ots.tables.load import sample_order
@@ -45,6 +45,18 @@ def banking77(folder: Path) -> LabelledSet:
     )
 
 
+def clinc150(folder: Path) -> LabelledSet:
+    rows = pd.read_csv(folder / "clinc150/intents.csv")
+    rows = rows[rows["domain"].isin(["credit_cards", "home"])]  # No setting was chosen on these.
+    return LabelledSet(
+        credit="Larson et al. 2019, CC BY 3.0. The 30 intents of credit_cards and home.",
+        rows=shuffled(rows).head(1500).rename(columns={"intent": "CLINC150"}),
+        test_rows=600,
+        questions={"CLINC150": intents_of(rows["intent"])},
+        sizes=(150, 300),
+    )
+
+
 def nlupp(folder: Path) -> LabelledSet:
     titles = {"card": "NLU++ card", "cancel": "NLU++ cancel"}
     rows = shuffled(pd.read_csv(folder / "nlupp/banking.csv")).head(900)
@@ -71,4 +83,4 @@ def sst5(folder: Path) -> LabelledSet:
     )
 
 
-SETS = {"banking77": banking77, "nlupp": nlupp, "sst5": sst5}
+SETS = {"banking77": banking77, "clinc150": clinc150, "nlupp": nlupp, "sst5": sst5}

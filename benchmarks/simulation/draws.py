@@ -18,7 +18,7 @@ from ots.jobs.evaluate.shipping import Shipper
 from ots.jobs.settings import Settings
 from ots.questions import Question, option_names
 from ots.reading.extent import FULL
-from ots.reading.readout import Readout
+from ots.reading.readout import Readout, Wants
 from ots.results.common import RunSummary
 from ots.rules.file import Calibration
 from ots.rules.head import EncoderUsed, StatesUsed
@@ -114,7 +114,8 @@ def evidence_of(pool: Pool) -> Evidence:
     answered = Answered(model.name, model, {}, [Readout([])] * len(examples), summary)
     task = Task("simulated", pool.question.type, examples, systems=systems)
     evidence = Evidence.of(task, examples[0].item("balanced"), answered)
-    states = StatesUsed(wants="both", digest="", backend="torch", dtype="float32")
+    wants: Wants = "both" if "logits" in pool.features else "states"  # As under head=only.
+    states = StatesUsed(wants=wants, digest="", backend="torch", dtype="float32")
     encoder = EncoderUsed(name="", revision=None, weights="")
     evidence.dataset = replace(
         evidence.dataset,

@@ -13,6 +13,7 @@ from benchmarks.simulation.draws import Pool, evidence_of
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
 from ots.learn.folds import cross_fit
+from ots.learn.linear import one_blas_thread
 from ots.learn.tfidf import Grams
 from ots.questions import option_names
 from ots.stats.metrics import log_losses
@@ -68,7 +69,8 @@ class _Regression:
     ) -> None:
         self._vectors, self._width = vectors, width
         self._model = LogisticRegression(C=inverse_penalty, max_iter=1000)
-        self._model.fit(vectors[rows], labels)
+        with one_blas_thread():
+            self._model.fit(vectors[rows], labels)
 
     def apply(self, rows: Indices) -> Floats:
         probabilities = np.full((len(rows), self._width), _UNSEEN_CLASS)

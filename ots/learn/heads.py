@@ -10,7 +10,7 @@ from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset
 from ots.learn.folds import cross_fit, folds
 from ots.learn.learner import Fitted
-from ots.learn.linear import LINEAR
+from ots.learn.linear import LINEAR, one_blas_thread
 from ots.learn.panels import PanelLearner
 from ots.learn.stacking import fit_stack
 from ots.rules.head import Head, VectorName
@@ -128,13 +128,14 @@ def _fit_source(rows: Dataset, name: VectorName, held: list[Flags]) -> _Parts:
     inputs = scaling.probe(directions).logits(vectors)
 
     held_out = np.empty((len(LINEAR), len(rows.labels), options))
-    for fold in held:
-        unseen = np.flatnonzero(fold)
-        seen = np.delete(inputs, unseen, axis=0), np.delete(labels, unseen)
-        for at, learner in enumerate(LINEAR.values()):
-            weights, intercept = learner(*seen, options)
-            held_out[at, unseen] = inputs[unseen] @ weights + intercept
-    whole = [learner(inputs, labels, options) for learner in LINEAR.values()]
+    with one_blas_thread():
+        for fold in held:
+            unseen = np.flatnonzero(fold)
+            seen = np.delete(inputs, unseen, axis=0), np.delete(labels, unseen)
+            for at, learner in enumerate(LINEAR.values()):
+                weights, intercept = learner(*seen, options)
+                held_out[at, unseen] = inputs[unseen] @ weights + intercept
+        whole = [learner(inputs, labels, options) for learner in LINEAR.values()]
     parts = [np.array(each, dtype=float) for each in zip(*whole, strict=True)] + [held_out]
     if rows.type == "score" and options > 2:
         # Levels also have a trend from low to high, which the stack may weigh apart.

@@ -6,10 +6,13 @@ options. It returns weights (components x options) and an intercept for each opt
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import cast
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from threadpoolctl import threadpool_limits
 
 from ots.arrays import Indices, Singles
 
@@ -21,6 +24,14 @@ _UNSEEN_CLASS = -5.0
 # The sphere that a covariance is shrunk halfway to has the same total variance in so many
 # directions. A number that grew with the rows would make a fold's fit unlike the whole one.
 _SPHERE_DIRECTIONS = 384
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """NumPy and SciPy each bring a BLAS, whose idle threads spin and starve the other's.
+
+    A fit goes back and forth between the two, and on two cores it then takes six times as long.
+    """
+    return cast(AbstractContextManager[object], threadpool_limits(1, user_api="blas"))
 
 
 def ridge(vectors: Singles, labels: Indices, options: int, *, penalty: float) -> Linear:

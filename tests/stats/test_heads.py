@@ -8,6 +8,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ots.certify.split import split_rows
 from ots.learn import heads, linear
@@ -172,3 +173,20 @@ def test_tfidf_learns_words_and_their_misspellings_and_nothing_from_noise(option
     for noise in (texts[::-1], ["", "?"] * 100, [""] * 200):
         losses = log_loss(sample.labels, np.exp(cross_fit_tfidf(noise, sample, 0)))
         assert losses == pytest.approx(np.log(options), abs=0.06)
+
+
+def test_a_head_is_fitted_on_one_blas_thread_and_the_callers_come_back(monkeypatch):
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    (sample, states), during = planted(60), set()
+
+    def watching(vectors, labels, options):
+        during.update(threads())
+        return linear.ridge(vectors, labels, options, penalty=1)
+
+    monkeypatch.setitem(linear.LINEAR, "ridge", watching)
+    with threadpool_limits(2):
+        before = threads()
+        HeadLearner().fit(dataset(sample, states=states), 0)
+        assert (during, threads()) == ({1}, before) and 2 in before

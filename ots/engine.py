@@ -45,8 +45,10 @@ _LONGEST_TOKEN = 100  # Characters, in any sentence encoder.
 class Engine:
     """Answers noul, choice and score questions from a local model's logits.
 
-    `model` is a Hugging Face hub id or a folder, by default Qwen3-0.6B. If the calibration's rules
-    read a sentence encoder alone, it is not fetched or loaded until another question is asked.
+    `model` is a Hugging Face hub id or a folder. By default it is the calibration's model, at the
+    revision that was calibrated, and without a calibration it is Qwen3-0.6B. If the calibration's
+    rules read a sentence encoder alone, a model is loaded only if you name one, and not until
+    another question is asked.
     One engine may be shared between threads. Short requests that wait are read together: with
     `batching="auto"` only where that changes no bit of an answer, with "always" also where it
     changes the rounding, and with "never" nowhere.
@@ -93,14 +95,17 @@ class Engine:
                 "With no language model, only a calibration whose rules read a sentence encoder "
                 "alone can answer. Give one that was fitted with model=none, or name a model."
             )
-        self._name = name = fspath(model or DEFAULT_MODEL)
-        is_fitted_model = fitted and (kind_of(fitted.model), fitted.model.name) == ("local", name)
-        if fitted and answers_alone and model in (None, NO_MODEL) and not is_fitted_model:
+        if fitted and answers_alone and model in (None, NO_MODEL):
             self._name = fitted.model.name
         else:
-            find = cache(partial(_find, name, revision, backend, dtype, fitted, orders))
-            if not (answers_alone and is_fitted_model):
-                find()
+            own = fitted.model if fitted and kind_of(fitted.model) == "local" else None
+            self._name = fspath(model or (own.name if own else DEFAULT_MODEL))
+            is_own = own is not None and own.name == self._name
+            if own and is_own:
+                revision = revision or own.revision
+            find = cache(partial(_find, self._name, revision, backend, dtype, fitted, orders))
+            if not (answers_alone and is_own):
+                find()  # Any other model is checked against the calibration at once.
             self._model = LazyReader(find, budget, memory_limit_gb, batching, tune_process)
         self._predictor = Predictor(rules, orders)
         try:

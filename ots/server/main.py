@@ -41,9 +41,9 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
 
     setting(
         "model",
-        f"a Hugging Face id or a folder (default: {DEFAULT_MODEL}, unless the calibration needs "
-        "no language model)",
+        f"a Hugging Face id or a folder (default: the calibration's model, or else {DEFAULT_MODEL})",
     )
+    setting("revision", "the model's branch, tag or commit (default: the calibration's, or main)")
     setting("backend", "the library that runs the model: auto, mlx or torch", "auto")
     setting("dtype", "the model's float type: auto, float32, bfloat16 or float16", "auto")
     setting(
@@ -69,7 +69,7 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
         setting(limit.name, LIMIT_HELP[limit.name], limit.default, int)
     setting(
         "memory_limit_gb",
-        "a hint to MLX only; it is the token limits that bound the memory",
+        "the memory that MLX should try to stay under; only the token limits set a firm bound",
         kind=float,
     )
     parser.add_argument(

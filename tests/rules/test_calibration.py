@@ -198,3 +198,22 @@ def test_a_first_file_for_a_checkpoint_that_was_misread_gets_a_warning(
     folder = save_model(tmp_path, rope_parameters={"rope_type": "default", "rope_theta": 500.0})
     Engine(folder, backend="mlx", calibration=calibration(folder, PLATT, wording=wording)).close()
     assert ("may have misread" in caplog.text) == warned
+
+
+def test_an_engine_loads_the_calibrations_model_at_its_revision(tiny_model, monkeypatch):
+    fitted, asked = calibration(tiny_model, PLATT), []
+    on_hub = fitted.model.model_copy(update={"name": "owner/tiny", "revision": "abc123"})
+    fitted = fitted.model_copy(update={"model": on_hub})
+
+    def download(name, revision, **_):
+        asked.append((name, revision))
+        return tiny_model
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    with Engine(calibration=fitted) as engine:
+        assert engine.ask(STATE, QUESTIONS).answers["refund"].x_calibrated
+    Engine("owner/tiny", calibration=fitted).close()
+    Engine("owner/tiny", revision="main", calibration=fitted).close()
+    Engine("owner/mirror", calibration=fitted).close()
+    pinned = ("owner/tiny", "abc123")
+    assert asked == [pinned, pinned, ("owner/tiny", "main"), ("owner/mirror", None)]

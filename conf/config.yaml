@@ -81,7 +81,7 @@ risk: 0.05 # At most this share of the automated answers may be wrong. 1 turns t
 miss: auto # At most this share of any class's rows may be automated as another class.
 tolerance: 0 # For a score, an answer within this many levels of the label counts as right.
 certify: cross # cross tests cross-validated answers, and split sets rows aside for an exact test.
-unfamiliar: 0.01 # The share of ordinary rows that the outlier check may send to a person.
+unfamiliar: 0.01 # The share of ordinary rows that the out-of-distribution check may stop.
 
 # A head is a linear classifier that is trained on your labels. docs/heads.md explains these two.
 head: auto # auto, always, only or never.
@@ -118,7 +118,7 @@ hydra:
 
       Settings are written key=value. These are the ones that most runs need:
 
-        model=NAME         a model from the list below; none is the fastest, and uses no language model
+        model=NAME         a model from the list below; model=none uses only a sentence encoder
         task.state=COLUMN  the column that holds the text to read (for a file, the default is text)
         task.label=COLUMN  the column that holds the right answer (for a file, the default is label)
         task.type=TYPE     noul (yes or no), choice (one option), score (ordered levels) or multi
@@ -127,8 +127,8 @@ hydra:
         hydra.run.dir=DIR  the folder to write to (default: outputs/DATE/TIME)
 
       Add --force to replace files in that folder that ots did not write, or that have changed since.
-      Every key is listed below, and docs/configuration.md explains them. The values shown are those
-      of the chosen presets, which are model=qwen3-1.7b and task=boolq unless you name others.
+      The keys are listed below, and docs/configuration.md in the repository explains them. The values
+      are those of the chosen presets, which are model=qwen3-1.7b and task=boolq unless you name others.
   callbacks:
     sweep:
       _target_: experiments.sweep.SweepWatcher

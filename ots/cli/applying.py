@@ -43,8 +43,8 @@ def parser_for(
         "with --question, give it once for each option"
     )
     if not needs_calibration:
-        label_help += "; for a first sample, name the empty column to add"
-        option_help += "; for a first sample, list the labels to offer in the same way"
+        label_help += "; with --pick and no calibration, name the empty column to add"
+        option_help += "; with --pick and no calibration, give it once for each label to offer"
     add = parser.add_argument_group(
         "columns and questions (by default, those that the calibration was fitted on)"
     ).add_argument

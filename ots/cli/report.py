@@ -107,8 +107,9 @@ def main() -> None:
     parser.add_argument(
         "--output",
         type=Path,
-        metavar="DIR",
-        help="the folder to write to (default: DIR if you give one, and else outputs/comparison)",
+        metavar="OUT",
+        help="the folder to write to (default: DIR if there is only one, and otherwise "
+        "outputs/comparison)",
     )
     parser.add_argument(
         "--pdf", action="store_true", help="save each plot as a PDF too, beside its PNG and SVG"

@@ -10,9 +10,7 @@ def new_parser(module: str, description: str, draws: int) -> argparse.ArgumentPa
         "data",
         type=Path,
         metavar="DATA",
-        help="a folder with banking77/train.csv and test.csv (columns text, category), "
-        "nlupp/banking.csv (text, and yes or no under transfer, problem, card and cancel), "
-        "sst5/validation.jsonl (text, label_text) and clinc150/intents.csv (text, intent, domain)",
+        help="a folder with the public datasets, laid out as reports/README.md describes",
     )
     parser.add_argument("--draws", type=int, default=draws)
     parser.add_argument("--cache-dir", default=".ots_cache")

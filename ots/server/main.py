@@ -41,7 +41,7 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
 
     setting(
         "model",
-        f"a Hugging Face id or a folder (default: the calibration's model, or else {DEFAULT_MODEL})",
+        f"a Hugging Face id or a folder (default: the calibration's, or else {DEFAULT_MODEL})",
     )
     setting("revision", "the model's branch, tag or commit (default: the calibration's, or main)")
     setting("backend", "the library that runs the model: auto, mlx or torch", "auto")

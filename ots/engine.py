@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from os import PathLike, fspath
 from typing import Self
@@ -23,7 +24,7 @@ from ots.reading.lazy import LazyReader
 from ots.reading.reader import Reader
 from ots.reading.readout import LOW_RAW_MASS, Item
 from ots.rules.file import Calibration
-from ots.rules.matching import Rules, check_compatible, head_warning
+from ots.rules.matching import Rules, check_compatible, dtype_for, head_warning
 from ots.rules.merging import Calibrations, load_calibrations
 from ots.rules.predictor import Cases, Predictor
 from ots.rules.rule import Rule
@@ -48,7 +49,7 @@ class Engine:
     `model` is a Hugging Face hub id or a folder. By default it is the calibration's model, at the
     revision that was calibrated, and without a calibration it is Qwen3-0.6B. If the calibration's
     rules read a sentence encoder alone, a model is loaded only if you name one, and not until
-    another question is asked.
+    another question is asked. `dtype="auto"` is the calibration's, if this machine runs that well.
     One engine may be shared between threads. Short requests that wait are read together: with
     `batching="auto"` only where that changes no bit of an answer, with "always" also where it
     changes the rounding, and with "never" nowhere.
@@ -277,6 +278,11 @@ def _find(
     found = find_model(name, revision, backend, dtype)
     if fitted:
         _check_fits(fitted, found, orders)
+        if dtype == "auto":
+            own = found.identity.model_copy(
+                update={"dtype": dtype_for(fitted.model, found.identity)}
+            )
+            return replace(found, identity=own)
     return found
 
 

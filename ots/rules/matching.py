@@ -55,6 +55,16 @@ def _describe(model: ModelIdentity) -> str:
     return f"{model.name} ({model.quantisation or 'unquantised'}, weights {model.weights[:12]})"
 
 
+def dtype_for(fitted: ModelIdentity, automatic: ModelIdentity) -> str:
+    """What was certified is what runs, unless this machine would only emulate it."""
+    runs_well = (
+        fitted.dtype == "float32"
+        or automatic.device == "metal"
+        or (automatic.device, fitted.dtype) == ("cuda", "float16")
+    )
+    return fitted.dtype if runs_well else automatic.dtype
+
+
 def head_warning(head: Head | None, model: ModelIdentity) -> str | None:
     """A head magnifies rounding more than a correction does."""
     if not (head and (fitted := head.states)) or (fitted.backend, fitted.dtype) == (

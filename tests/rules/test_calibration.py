@@ -217,3 +217,24 @@ def test_an_engine_loads_the_calibrations_model_at_its_revision(tiny_model, monk
     Engine("owner/mirror", calibration=fitted).close()
     pinned = ("owner/tiny", "abc123")
     assert asked == [pinned, pinned, ("owner/tiny", "main"), ("owner/mirror", None)]
+
+
+@pytest.mark.parametrize(
+    ("native", "fitted_in", "asked", "runs_in"),
+    [
+        (True, "float32", "auto", "float32"),
+        (True, "float32", "bfloat16", "bfloat16"),
+        (True, "bfloat16", "auto", "bfloat16"),
+        (False, "bfloat16", "auto", "float32"),
+    ],
+)
+def test_an_engine_runs_in_the_calibrations_float_type_unless_that_is_emulated(
+    native, fitted_in, asked, runs_in, tiny_model, monkeypatch
+):
+    monkeypatch.setattr("ots.backends.models._device", lambda _: "cpu")
+    monkeypatch.setattr("ots.backends.models._cpu_has_bfloat16", lambda: native)
+    fitted = calibration(tiny_model, PLATT)
+    model = fitted.model.model_copy(update={"dtype": fitted_in})
+    fitted = fitted.model_copy(update={"model": model})
+    with Engine(tiny_model, backend="torch", dtype=asked, calibration=fitted) as engine:
+        assert engine.as_source().identity.dtype == runs_in

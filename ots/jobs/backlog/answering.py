@@ -14,7 +14,7 @@ from ots.errors import OtsError
 from ots.jobs.backlog.subjects import Subject
 from ots.reading.budget import Budget
 from ots.rules.file import Calibration
-from ots.rules.matching import check_compatible, head_warning
+from ots.rules.matching import check_compatible, dtype_for, head_warning
 from ots.rules.predictor import Cases, Prediction, Predictor
 from ots.rules.rule import Rule
 from ots.sources.choosing import Server, check_model, source_for
@@ -185,21 +185,11 @@ def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
         ) from None
     if kind_of(fitted) == "server":
         return found
-    # What was certified is what runs, unless this machine would only emulate it.
     if not backend and found.identity.backend != fitted.backend:
         with suppress(OtsError):  # It is not installed.
             if (own := source(fitted.backend, dtype or "auto")).identity.device == fitted.device:
                 found = own
     here = found.identity
-    if not dtype and here.dtype != fitted.dtype and _runs_well(fitted.dtype, here):
-        return source(here.backend, fitted.dtype)
+    if not dtype and (own_dtype := dtype_for(fitted, here)) != here.dtype:
+        return source(here.backend, own_dtype)
     return found
-
-
-def _runs_well(dtype: str, automatic: ModelIdentity) -> bool:
-    """For a dtype other than the one that `auto` chose."""
-    return (
-        dtype == "float32"
-        or automatic.device == "metal"
-        or (automatic.device, dtype) == ("cuda", "float16")
-    )

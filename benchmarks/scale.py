@@ -33,6 +33,7 @@ def prepare(folder: Path, rows: int, kind: str, options: int) -> list[str]:
         csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=False)])
     overrides = ["model=custom", f"model.repo={SMALL}", "task=file", f"task.path={folder}/rows.csv"]
     overrides += [f"task.type={kind}", "task.question=Which", "transfer.tasks=[]"]
+    overrides += ["head=never"]  # A head would run the encoder, whose vectors are not stored here.
     settings = load_settings(overrides)
     items = [row.item("balanced") for row in settings.task.load(0)["label"].examples]
     items.append(items[0]._replace(document=CONTENT_FREE_STATE))

@@ -219,6 +219,7 @@ def _errors(results: CalibrationResults) -> list[Block]:
 def _to_relabel(results: CalibrationResults) -> list[Block]:
     if not (rows := results.to_relabel):
         return []
+    places, texts = [row.place for row in rows], [row.text for row in rows]
     return [
         Heading("Rows to label again"),
         Paragraph(
@@ -227,7 +228,9 @@ def _to_relabel(results: CalibrationResults) -> list[Block]:
             "them all afresh, without seeing the old labels or the answers. Changing "
             "labels to agree with the answers would make a promise false."
         ),
-        _with_texts(["Where"], [[row.place] for row in rows], [row.text for row in rows]),
+        Paragraph(f"They are {', '.join(places)}.")
+        if texts[0] is None
+        else _with_texts(["Where"], [[place] for place in places], texts),
     ]
 
 

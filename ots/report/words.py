@@ -145,12 +145,15 @@ def class_scores(count: ClassCount) -> list[str]:
 
 
 def difference(estimate: Estimate, metric: str) -> str:
-    if estimate.low is None:
+    if estimate.low is None or estimate.high is None:
         return interval(estimate, "+z.3f")
     words = ["better", "tied", "worse"] if metric in METRICS else ["lower", "tied", "higher"]
     if metric in ("accuracy", "auc", "separation"):
         words = ["worse", "tied", "better"]
-    return f"{interval(estimate, '+z.3f')} {words[estimate.side() + 1]}"
+    word = words[estimate.side() + 1]
+    if estimate.side() and 0 in (round(estimate.low, 3), round(estimate.high, 3)):
+        word = f"barely {word}"  # As printed, the interval seems to include 0.
+    return f"{interval(estimate, '+z.3f')} {word}"
 
 
 def shorten(text: str, length: int) -> str:

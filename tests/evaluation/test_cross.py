@@ -61,6 +61,13 @@ def test_the_rows_to_label_again_hide_the_answer_among_other_rows(tmp_path):
     assert json.loads((tmp_path / "out/results.json").read_text())["confident_errors"] == []
 
 
+def test_rows_to_label_again_that_have_no_text_are_named_in_a_sentence():
+    result = evaluated(nouls(300, signal=2))
+    places = [row.place for row in result.results["refund"].to_relabel]
+    assert len(places) == 30
+    assert f"They are {', '.join(places)}." in result.save("out").with_suffix(".md").read_text()
+
+
 @pytest.mark.parametrize("key", ["OFFENSE", "yes", True])
 def test_a_recall_target_keeps_its_class_and_sends_few_rows_to_people(key):
     def rows(count, seed):

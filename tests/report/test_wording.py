@@ -16,7 +16,9 @@ from ots.report.decision import decide
 from ots.report.document import Decision, Heading, Plots, Table, Verdict
 from ots.report.next_step import rerun
 from ots.report.pages import overview_page, run_page
+from ots.report.words import difference
 from ots.results.files import load_results
+from ots.stats.records import Estimate
 from tests.evaluation.made_up import COLUMNS, LEVELS, choices, evaluated, nouls, scores
 from tests.support import FIXTURES
 
@@ -168,3 +170,17 @@ def test_a_comparison_of_runs_on_one_question_has_it_for_a_title(cli):
     page = Path("both/report.md").read_text()
     assert page.startswith(f"# {question}\n")
     assert page.index("| Automated |") < page.index("Log loss")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "ending"),
+    [
+        (-0.0011, -0.0002, "[-0.001, +0.000] barely worse"),
+        (-0.0011, 0.0002, "[-0.001, +0.000] tied"),
+        (0.0002, 0.0031, "[+0.000, +0.003] barely better"),
+        (0.0008, 0.0031, "[+0.001, +0.003] better"),
+    ],
+)
+def test_a_difference_says_when_rounding_hides_that_it_excludes_zero(low, high, ending):
+    estimate = Estimate(value=(low + high) / 2, low=low, high=high)
+    assert difference(estimate, "auc").endswith(ending)

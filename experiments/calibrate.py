@@ -6,7 +6,6 @@ questions, and promises no error rate. If you have labels, use ots-run.
 
 import argparse
 import hashlib
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +22,9 @@ from ots.jobs.evaluate.scores import score_methods
 from ots.learn.folds import FOLDS
 from ots.learn.learners import learners_for, standard_correction
 from ots.learn.selection import recommend
-from ots.ownership import writers_of
 from ots.report.document import Table
 from ots.report.words import interval
 from ots.report.writing import as_plain_text
-from ots.rules.file import Calibration
 from ots.rules.rule import Rule
 from ots.sources.collect import Collector
 
@@ -64,13 +61,14 @@ def main() -> None:
             check_can_fit(task, FOLDS)
         path = arguments.output.expanduser().resolve()  # A link stays a link.
         outputs = Outputs(path.parent, _writer(arguments.overrides), arguments.force)
-        if not _unrecorded(path):
-            outputs.check([path.name])
+        outputs.check([path.name])
         with Collector(first.model_of(first.model).source(), first.cache_dir) as collector:
             gathered = list(from_model(tasks, collector, first.orders, "never").values())
         corrections = [_fit(evidence, first.seed, table) for evidence in gathered]
         print(as_plain_text(table))
-        _save(as_calibration(gathered[0], corrections), path, outputs)
+        with draft_in(path.parent) as draft:
+            as_calibration(gathered[0], corrections).save(draft / path.name)
+            outputs.publish(draft)
         print(f"Calibration: {arguments.output}")
 
 
@@ -92,23 +90,3 @@ def _writer(overrides: list[str]) -> str:
     """Other settings make another command: a server may be relying on the file that is there."""
     settings = "\n".join(sorted(overrides)).encode(errors="surrogateescape")
     return f"calibrate {hashlib.sha256(settings).hexdigest()[:12]}"
-
-
-def _unrecorded(path: Path) -> Calibration | None:
-    """A file that version 0.1.0, which kept no record, may have written. Only the fit can tell."""
-    if not path.is_file() or writers_of(path):
-        return None
-    try:
-        old = Calibration.load(path)
-    except OtsError:
-        return None
-    return old if len(old.corrections) == len(_TASKS) else None
-
-
-def _save(calibration: Calibration, path: Path, outputs: Outputs) -> None:
-    old = _unrecorded(path)
-    if old and old.model_copy(update={"wording": calibration.wording}) == calibration:
-        outputs = replace(outputs, inherited=[path])
-    with draft_in(path.parent) as draft:
-        calibration.save(draft / path.name)
-        outputs.publish(draft)

@@ -23,21 +23,16 @@ def save_job_notes(folder: Path, composed: DictConfig, context: Any) -> None:
         "hydra.yaml": {"hydra": OmegaConf.to_container(context)},
         "overrides.yaml": context.overrides.task,
     }
-    _save(folder / ".hydra", notes, signed="hydra.yaml", force=is_forced(context))
+    _save(folder / ".hydra", notes, force=is_forced(context))
 
 
 def save_sweep_notes(folder: Path, config: DictConfig) -> None:
     """Hydra cannot be told to leave this one out, but it then writes the very same bytes."""
-    _save(folder, {"multirun.yaml": config}, signed="multirun.yaml", force=is_forced(config.hydra))
+    _save(folder, {"multirun.yaml": config}, force=is_forced(config.hydra))
 
 
-def _save(folder: Path, notes: Mapping[str, Any], *, signed: str, force: bool) -> None:
-    from ots.results.unrecorded import HYDRA_SIGN, has_sign
-
-    inherited = []
-    if has_sign(folder / signed, HYDRA_SIGN):
-        inherited = [folder / name for name in notes if (folder / name).is_file()]
+def _save(folder: Path, notes: Mapping[str, Any], *, force: bool) -> None:
     with draft_in(folder) as draft:
         for name, content in notes.items():
             (draft / name).write_text(OmegaConf.to_yaml(content), encoding="utf-8")
-        Outputs(folder, "hydra", force, inherited=inherited).publish(draft)
+        Outputs(folder, "hydra", force).publish(draft)

@@ -47,10 +47,9 @@ def recording_failure(
     folder: Path, overrides: Sequence[str], *, in_sweep: bool, with_text: bool, force: bool
 ) -> Iterator[None]:
     from ots.results.files import FAILURE_FILE
-    from ots.results.unrecorded import is_unrecorded_failure
 
     failure, outputs = folder / FAILURE_FILE, Outputs(folder, "sweep", force)
-    if is_untouched(failure, outputs.writer) or is_unrecorded_failure(failure):
+    if is_untouched(failure, outputs.writer):
         failure.unlink()
     if in_sweep:
         outputs.check([FAILURE_FILE])

@@ -3,7 +3,7 @@
 Those are rows x options. A row with fewer options than the widest is padded with -inf.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -40,6 +40,12 @@ def normalise(logprobs: Floats) -> Floats:
     logprobs = by_column(logprobs)
     shifted = logprobs - logprobs.max(axis=-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
+
+
+def top_options(logprobs: Floats, precedence: Sequence[int] | None = None) -> Indices:
+    """Each row's likeliest option. Of several, the first in `precedence`, or else in the row."""
+    order = np.array(precedence or range(logprobs.shape[1]))
+    return np.asarray(order[np.exp(logprobs)[:, order].argmax(axis=1)])
 
 
 def log_odds(logprobs: Floats) -> Floats:

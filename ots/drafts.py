@@ -58,15 +58,13 @@ def _holding(draft: Path, *, wait: bool) -> Iterator[None]:
 class Outputs:
     """The files that one `writer` puts in a folder. It may replace only its own, untouched.
 
-    `force` lets it replace any file but its `inputs`. `inherited` files are its own though they
-    have no record, because a release that kept none wrote them.
+    `force` lets it replace any file but its `inputs`.
     """
 
     folder: Path
     writer: str
     force: bool = False
     inputs: Collection[Path] = ()
-    inherited: Collection[Path] = ()
 
     def check(self, names: Iterable[str | Path], draft: Path | None = None) -> None:
         """Refuse if one of these may not be replaced by its namesake in `draft`, or by any file."""
@@ -105,7 +103,6 @@ class Outputs:
                 os.fsync(file.fileno())
         targets = [self.folder / name for name in names]
         self.check(names, draft)  # The folder may have changed while the job ran.
-        self._record([(path, path.parent) for path in self.inherited])
         self._record([(draft / name, self.folder / name.parent) for name in names])
 
         unwanted = [
@@ -139,7 +136,7 @@ class Outputs:
             folder = folder.parent
 
     def _owns(self, path: Path) -> bool:
-        return path in self.inherited or is_untouched(path, self.writer)
+        return is_untouched(path, self.writer)
 
     def _is_input(self, path: Path) -> bool:
         return path.exists() and any(each.exists() and path.samefile(each) for each in self.inputs)

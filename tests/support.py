@@ -206,7 +206,7 @@ def from_gaps(gaps):
 
 def noul_sample(groups, seed, scale=1.0, shift=0.0, copies=1):
     """A model that is right 89% of the time and calibrated, until `scale` and `shift` spoil it."""
-    from ots.learn.dataset import Sample
+    from ots.stats.metrics import Sample
 
     random, separation = np.random.default_rng(seed), 1.2265
     labels = random.integers(2, size=groups)

@@ -73,7 +73,6 @@ def add_note(path):
 
 
 def forget(folder="out"):
-    """As version 0.1.0 left it."""
     for record in Path(folder).rglob(RECORD_FILE):
         record.unlink()
 
@@ -114,10 +113,14 @@ def test_a_command_replaces_its_own_untouched_file_and_no_other(cli, command, na
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_runs_again_over_outputs_that_have_no_record(cli, command):
+def test_outputs_that_have_no_record_take_force_once(cli, command):
     cli(*COMMANDS[command])
     before = files().keys()
     forget()
+    add_note(Path("out", min(name for name in before if "/." not in f"/{name}")))
+    with pytest.raises(SystemExit, match=r"exists.*add --force"):
+        cli(*COMMANDS[command])
+    cli(*COMMANDS[command], "--force")
     cli(*COMMANDS[command])
     assert files().keys() == before
 
@@ -140,24 +143,15 @@ def test_corrected_answers_that_have_no_record_are_kept(cli):
     assert files() == before
 
 
-def test_a_released_run_is_replaced_but_for_what_is_plainly_the_user_s(one):
-    shutil.copytree(FIXTURES / "v2/run", "out", copy_function=shutil.copyfile)
-    Path("out/table.csv").write_text("text,label\n")
-    with pytest.raises(OtsError, match=r"^out/table\.csv exists[^/]*$"):
-        one.save("out")
-    Path("out/table.csv").unlink()
+@pytest.mark.parametrize("name", ["table.tex", "report.md"])
+def test_an_edited_file_with_no_record_is_kept_whatever_lies_beside_it(one, name):
     one.save("out")
-    one.save("fresh")
-    assert files()["results.json"] == files("fresh")["results.json"]
-
-
-def test_a_file_with_no_record_that_is_newer_than_its_page_is_kept(one):
-    page = one.save("out")
     forget()
-    add_note("out/report.md")
-    os.utime("out/report.md", (0, page.stat().st_mtime + 3600))
-    with pytest.raises(OtsError, match=r"report\.md exists"):
+    Path("out/report.html").unlink()
+    add_note(f"out/{name}")
+    with pytest.raises(OtsError, match=f"{name} exists"):
         one.save("out")
+    assert b"my note" in files()[name]
 
 
 def test_another_program_s_results_are_no_run(one):
@@ -252,13 +246,11 @@ def test_the_suggested_output_is_a_new_file(one, source):
         Path(words[words.index("--output") + 1]).touch(exist_ok=False)
 
 
-@pytest.mark.parametrize("has_record", [True, False])
-def test_a_kill_at_any_step_of_a_save_leaves_a_whole_calibration(one, several, has_record):
+@pytest.mark.parametrize("grows", [True, False])
+def test_a_kill_at_any_step_of_a_save_leaves_a_whole_calibration(one, several, grows):
     """A copy of the folder before each rename or removal is what a kill there would leave."""
-    (old, new), moments = (one, several) if has_record else (several, one), []
+    (old, new), moments = (one, several) if grows else (several, one), []
     old.save("out")
-    if not has_record:
-        forget()
     before = files()
 
     def watched(step):

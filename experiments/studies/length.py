@@ -8,7 +8,6 @@ from ots.arrays import Floats
 from ots.errors import OtsError
 from ots.jobs.evaluate.describe import check_can_fit
 from ots.learn.calibrators import fit_platt
-from ots.learn.dataset import Sample
 from ots.learn.folds import FOLDS, cross_fit
 from ots.questions import as_text
 from ots.reading.readout import Item
@@ -16,6 +15,7 @@ from ots.results.studies import Length, Signal
 from ots.sources.collect import Collected, Collector
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, Statistic, estimate
+from ots.stats.metrics import Sample
 from ots.tables.examples import Task
 
 POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
@@ -100,9 +100,8 @@ def _measure(
     seed: int,
 ) -> Length:
     labels, everything = short.labels, np.ones(len(positions), dtype=bool)
-    corrected = metrics.forecasts(
-        cross_fit(fit_platt, short.logprobs, short, seed, apply_to=logprobs), labels, "noul"
-    )
+    answers = cross_fit(fit_platt, short.logprobs, short, seed, apply_to=logprobs)
+    corrected = Sample(answers, labels, short.groups).forecasts
     here = bootstrap.draw(
         _signal(logprobs, labels, everything, bootstrap)
         | {"ece": metrics.ece(bootstrap, *corrected)}

@@ -8,14 +8,15 @@ import numpy as np
 
 from experiments.settings import StudySettings
 from ots.answers import choice_confidence
-from ots.arrays import Floats, normalise
+from ots.arrays import Floats, normalise, top_options
 from ots.errors import OtsError
 from ots.questions import Orders, as_text, canonical_order, option_names
 from ots.reading.readout import Item
 from ots.reading.rotations import Order, reorder
 from ots.results.studies import CONFIDENT, OrderPart, Positions, Stability, WorstCase
 from ots.sources.collect import Collected, Collector
-from ots.stats.bootstrap import Bootstrap, Statistic, estimate
+from ots.stats.bootstrap import Bootstrap, Statistic, as_share, estimate
+from ots.stats.records import Estimate
 from ots.tables.examples import Example, Task
 
 EXHAUSTIVE_OPTIONS = 5
@@ -79,8 +80,7 @@ def _measure(examples: list[Example], answers: list[Floats]) -> dict[str, Floats
     """One value an item, so that intervals resample items. NaN where it is not defined."""
     measures = defaultdict(list)
     for example, logprobs in zip(examples, answers, strict=True):
-        canonical = np.array(canonical_order(example.question))
-        shares, winners = np.exp(logprobs), canonical[logprobs[:, canonical].argmax(axis=1)]
+        shares, winners = np.exp(logprobs), top_options(logprobs, canonical_order(example.question))
         counts = np.bincount(winners)
         confident = np.array([choice_confidence(row) >= CONFIDENT for row in shares])
         others_differ = (len(winners) - counts[winners]) / (len(winners) - 1)
@@ -116,8 +116,15 @@ def _summarise(
             own["unsure_flips"] * rows, (1 - own["confident_share"]) * rows
         )
         draws[mode] = bootstrap.draw(statistics)
+
+    def figure(name: str, drawn: Floats) -> Estimate:
+        found = estimate(drawn)
+        is_certain = found.value in (0, 1) and name not in ("spread", "log_loss")
+        return as_share(found, bootstrap.groups[rows]) if is_certain else found
+
     written, balanced = (
-        Stability(**{name: estimate(each) for name, each in draws[mode].items()}) for mode in _MODES
+        Stability(**{name: figure(name, each) for name, each in draws[mode].items()})
+        for mode in _MODES
     )
     gains = {
         name: estimate(draws["balanced"][name] - draws["written"][name])

@@ -1,6 +1,7 @@
 """A sentence encoder, through sentence-transformers: texts -> one vector each."""
 
 import copy
+import hashlib
 import json
 import math
 import threading
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from ots.backends.allocator import release_memory, without_garbage_collection
-from ots.backends.files import digest, locate
+from ots.backends.files import digest, locate, read_json
 from ots.backends.quiet import without_load_report, without_progress_bars
 from ots.backends.states import unit_scale
 from ots.errors import OtsError, first_line
@@ -56,9 +57,12 @@ class _Window(NamedTuple):
 
 
 class SentenceEncoder:
-    """`name` is a hub id or a folder. The model is loaded by the first `encode`."""
+    """`name` is a hub id or a folder. The model is loaded by the first `encode`.
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    `weights` is the hash that a saved rule knows it by, if it is read for one.
+    """
+
+    def __init__(self, name: str, revision: str | None = None, weights: str | None = None) -> None:
         folder, revision = locate(name, revision, _DOWNLOADS, _OTHER_RUNTIMES, _missing_file)
         if missing := _missing_file(folder):
             raise OtsError(
@@ -72,7 +76,20 @@ class SentenceEncoder:
             for names in _DECIDING
             for path in module.glob(names)
         }
-        self.identity = EncoderIdentity(name=name, revision=revision, weights=digest(folder, files))
+        inner = {
+            path
+            for module, kind in _modules(folder)
+            if kind in ("Router", "Asym")
+            for names in [*_DECIDING, "router_config.json"]
+            for path in module.rglob(names)
+        }
+        self.contents = own = digest(folder, files | inner)
+        if _cuts_texts(folder):  # Read whole, its texts get other vectors than those stored before.
+            own = hashlib.sha256(f"{own} whole texts".encode()).hexdigest()
+        # A rule that was saved under the hash of the outer files alone is read as it was fitted.
+        self._as_first_read = weights not in (None, own) and weights == digest(folder, files)
+        own = str(weights) if self._as_first_read else own
+        self.identity = EncoderIdentity(name=name, revision=revision, weights=own)
         self._folder, self._lock = folder.absolute(), threading.Lock()
         self._model: Any = None
         self._closed = False
@@ -113,6 +130,10 @@ class SentenceEncoder:
                 model = SentenceTransformer(
                     str(self._folder), local_files_only=True, model_kwargs={"dtype": "float32"}
                 )
+                step: Any
+                for step in model.modules():
+                    if type(step).__name__ == "StaticEmbedding" and not self._as_first_read:
+                        step.tokenizer.no_truncation()
                 missing = _spoil_missing_weights(model, self._folder)
             needs_them = (
                 missing and np.isnan(model.encode("A text.", show_progress_bar=False)).any()
@@ -204,6 +225,12 @@ def _word_start(text: str, near: int) -> int:
     """The last space shortly before `near`, if there is one, so that no word is cut in two."""
     space = text.rfind(" ", max(near - 20, 1), near + 1)
     return space if space > 0 else near
+
+
+def _cuts_texts(folder: Path) -> bool:
+    """Whether a static encoder's tokenizer has a limit, which the encoder itself does not need."""
+    static = (module for module, kind in _modules(folder) if kind == "StaticEmbedding")
+    return any(read_json(module / "tokenizer.json").get("truncation") for module in static)
 
 
 def _modules(folder: Path) -> list[tuple[Path, str]]:

@@ -4,11 +4,10 @@ import numpy as np
 
 from ots.arrays import Floats, Indices, log_odds
 from ots.certify.planning import candidate_thresholds
-from ots.learn.dataset import Sample
 from ots.records import Record
 from ots.rules.promises import Promise
 from ots.stats.bootstrap import effective_count, wilson
-from ots.stats.metrics import bin_of
+from ots.stats.metrics import Sample, bin_of
 from ots.stats.records import Share
 
 _DENSITY_BINS = 40
@@ -57,12 +56,12 @@ def reliability(probabilities: Floats, outcomes: Floats, groups: Indices) -> Rel
     )
 
 
-def separation(sample: Sample, *, is_noul: bool) -> Separation:
+def separation(sample: Sample) -> Separation:
     """ROC and histograms: of yes against no, or else of right options against wrong ones."""
     odds = log_odds(sample.logprobs)
     positive = np.arange(odds.shape[1]) == sample.labels[:, None]
     used = np.isfinite(odds)
-    used[:, 0] &= not is_noul
+    used[:, 0] &= sample.type != "noul"
     sides = [np.sort(odds[used & ~positive]), np.sort(odds[used & positive])]
     shares = np.linspace(0, 1, _ROC_POINTS // 2)
     cuts = np.unique([np.quantile(side, shares, method="lower") for side in sides])[::-1]
@@ -80,7 +79,7 @@ def separation(sample: Sample, *, is_noul: bool) -> Separation:
 
 
 def risk_coverage(sample: Sample, options: list[str], promise: Promise) -> list[RiskPoint]:
-    picks = sample.logprobs.argmax(axis=1)
+    picks = sample.predicted
     top = promise.sureness(np.exp(sample.logprobs), picks, options)
     wrong = promise.wrong(picks, sample.labels)
     return [

@@ -13,8 +13,8 @@ from scipy.special import bdtr, logit
 from ots.arrays import Flags, Floats, Indices, log_odds
 from ots.certify.promises import fewest_rows, most_errors, upper_bound
 from ots.learn.calibrators import fit_platt
-from ots.learn.dataset import Sample
 from ots.rules.promises import CONFIDENCE, Promise
+from ots.stats.metrics import Sample
 
 _COVERAGES = np.linspace(0.02, 1, 50)
 _POWER = 0.95  # High, because a real run must also guess where to start.
@@ -117,8 +117,8 @@ def outlook(
     """
     if possible is None or not possible.any():
         possible = np.ones(len(sample.labels), bool)
-    logprobs, labels, _ = sample.take(possible)
-    picks, width = logprobs.argmax(axis=1), len(options)
+    own, width = sample.take(possible), len(options)
+    logprobs, labels, picks = own.logprobs, own.labels, own.predicted
     top = promise.sureness(np.exp(logprobs), picks, options)
     thresholds = candidate_thresholds(top)
     limits = promise.miss_limits(options)
@@ -158,7 +158,7 @@ def labels_needed(
     """Roughly how many groups would likely pass; None when no number within reach would."""
     view = outlook(sample, options, promise)
     # Smoothing alone must not rule it out.
-    if not promise.wrong(sample.logprobs.argmax(axis=1), sample.labels).any():
+    if not promise.wrong(sample.predicted, sample.labels).any():
         view = view._replace(
             error_rates=np.minimum(view.error_rates, promise.risk / 2),
             miss_rates=np.minimum(view.miss_rates, view.miss_limits / 4),

@@ -7,10 +7,11 @@ import numpy as np
 from ots.arrays import Flags, Floats, Indices
 from ots.certify.promises import most_errors
 from ots.certify.trial import Trial
-from ots.learn.dataset import Dataset, Sample
+from ots.learn.dataset import Dataset
 from ots.rules.promises import CONFIDENCE, Promise, Shortlist
 from ots.rules.rule import Rule
 from ots.stats.bootstrap import effective_count
+from ots.stats.metrics import Sample
 
 # Keeps a row that ties with the cut inside it, whatever the rounding when it is served.
 _MARGIN = 1e-6

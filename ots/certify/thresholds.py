@@ -148,7 +148,7 @@ class _Test:
         # Automating a few rows at random would keep a promise about classes too.
         about_classes = self._promise.miss is not None or self._floors.by_answer.any()
         tested = rows.answered(trial.unseen).take(trial.test_rows)
-        if about_classes and signal_scores(*tested).max() < _CLEAR_SIGNAL:
+        if about_classes and signal_scores(tested).max() < _CLEAR_SIGNAL:
             return None
 
         def passes(at: int, limit: float = risk) -> bool:

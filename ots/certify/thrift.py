@@ -51,6 +51,6 @@ def _merits(answers: Floats, rows: Dataset, promise: Promise, tests: int) -> lis
     """The share automated is a smoothed forecast: a test's own would favour the luckiest."""
     view = outlook(rows.answered(answers), rows.options, promise)
     likely = view.coverages[view.chances(promise.risk, tests) >= 0.5]
-    right = answers.argmax(axis=1) == rows.labels
+    right = rows.answered(answers).right
     recalls = [right[rows.labels == label].mean() for label in np.unique(rows.labels)]
     return [float(likely.max(initial=0)), float(right.mean()), float(np.mean(recalls))]

@@ -2,24 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ots.arrays import FeatureName, Features, Flags, Floats, Indices
-from ots.questions import Question, QuestionType, option_names
+from ots.questions import Question, QuestionType, canonical_order, option_names
 from ots.rules.head import EncoderUsed, StatesUsed, VectorName
-
-
-class Sample(NamedTuple):
-    """Answers to labelled rows."""
-
-    logprobs: Floats
-    labels: Indices
-    groups: Indices
-
-    def take(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.logprobs[rows], self.labels[rows], self.groups[rows])
+from ots.stats.metrics import Sample
 
 
 @dataclass(frozen=True)
@@ -57,7 +46,8 @@ class Dataset:
         return self.groups if self.named_groups else np.arange(len(self.groups))
 
     def answered(self, logprobs: Floats) -> Sample:
-        return Sample(logprobs, self.labels, self.groups)
+        precedence = canonical_order(self.question) if self.question else None
+        return Sample(logprobs, self.labels, self.groups, self.type, precedence)
 
     def take(self, rows: np.ndarray) -> "Dataset":
         return replace(

@@ -27,7 +27,7 @@ def fit_gate(
     vectors = own.features[source]
     most = int(np.clip(len(vectors) // _ROWS_A_DIRECTION, 1, _MOST_DIRECTIONS))
     unseen = np.empty(len(fit_rows))
-    for held in folds(np.zeros_like(own.labels), own.groups, seed):
+    for held in folds(own.groups, seed):
         unseen[held] = familiarity(_summary(vectors[~held], source, most), vectors[held])
     lengths = [len(texts[row]) for row in fit_rows]
     gate = Gate(

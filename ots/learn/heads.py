@@ -8,7 +8,7 @@ import numpy as np
 from ots.arrays import Flags, Floats
 from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset
-from ots.learn.folds import cross_fit, folds
+from ots.learn.folds import cross_fit, labelled_folds
 from ots.learn.learner import Fitted
 from ots.learn.linear import LINEAR, one_blas_thread
 from ots.learn.panels import PanelLearner
@@ -72,7 +72,7 @@ def _fit(
     rows: Dataset, seed: int, shared: dict[VectorName, _Parts], *, each_alone: bool = False
 ) -> Fitted:
     count = _FOLDS if len(rows.labels) <= _MANY_ROWS else _FOLDS_OF_MANY_ROWS
-    held = list(folds(rows.labels, rows.groups, seed, count))
+    held = list(labelled_folds(rows, seed, count))
     sources = {name: shared.get(name) or _fit_source(rows, name, held) for name in rows.vectors}
     if "encoder" in sources:
         shared["encoder"] = sources["encoder"]

@@ -6,7 +6,7 @@ from functools import partial
 
 from ots.learn import calibrators
 from ots.learn.calibrators import Fitter
-from ots.learn.dataset import Dataset, Sample
+from ots.learn.dataset import Dataset
 from ots.learn.folds import cross_fit
 from ots.learn.heads import HeadLearner
 from ots.learn.learner import Fitted, Learner
@@ -14,7 +14,7 @@ from ots.learn.panels import PanelLearner
 from ots.questions import QuestionType
 from ots.rules.corrections import Correction
 from ots.rules.scorer import MethodName, Scorer
-from ots.stats.metrics import signal_scores
+from ots.stats.metrics import Sample, signal_scores
 
 _CLEARLY_REVERSED = -3  # Standard errors.
 
@@ -49,7 +49,7 @@ class Platt(Corrector):
         """What ships turns the model's ranking round only on clear evidence."""
         correction = super()._correction(raw)
         doubtful = correction.scale <= 0 or len(set(raw.labels)) < 2
-        if doubtful and signal_scores(*raw)[1] > _CLEARLY_REVERSED:
+        if doubtful and signal_scores(raw)[1] > _CLEARLY_REVERSED:
             return calibrators.fit_gentle_slope(raw.logprobs, raw.labels)
         return correction
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from ots.arrays import Floats, normalise
 from ots.learn.calibrators import Fitter
-from ots.learn.dataset import Dataset, Sample
+from ots.learn.dataset import Dataset
 from ots.learn.heads import MAX_FIT_ROWS, fit_some
 from ots.records import Record
 from ots.stats.bootstrap import Bootstrap, estimate
-from ots.stats.metrics import log_losses
+from ots.stats.metrics import Sample, log_losses
 from ots.stats.records import Estimate
 
 _DRAWS = 20
@@ -73,7 +73,7 @@ def head_curve(held_out: Floats, rows: Dataset, seed: int) -> HeadCurve | None:
     draws = {
         labels: bootstrap.draw(
             {
-                "accuracy": bootstrap.mean((each.argmax(axis=1) == rows.labels).astype(float)),
+                "accuracy": bootstrap.mean(rows.answered(each).right),
                 "log_loss": bootstrap.mean(log_losses(each, rows.labels)),
             }
         )

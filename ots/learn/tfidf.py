@@ -9,8 +9,8 @@ from scipy.sparse import hstack
 
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
-from ots.learn.dataset import Sample
 from ots.learn.folds import cross_fit
+from ots.stats.metrics import Sample
 
 _MOST_ROWS = 4000  # Past this, a seeded sample is fitted.
 _INVERSE_PENALTY = 30

@@ -17,7 +17,7 @@ from ots.report.canvas import (
 from ots.report.common import study_document
 from ots.report.document import Block, Document, Finding, Heading, Plots, Table, Verdict
 from ots.report.verdict import format_landed
-from ots.report.words import class_name, difference, interval
+from ots.report.words import CANNOT_TELL, SMALL_ECE, class_name, difference, interval
 from ots.results.studies import Length, LengthResults
 
 _TITLE = "Do the answers get worse as the documents get longer?"
@@ -86,24 +86,22 @@ def _decay(lengths: list[Length]) -> Finding:
         return Finding(question, "They are not told apart even without it", detail, "bad")
     if faded := [row for row in lengths if row.minus_unpadded.separation.side() < 0]:
         return Finding(question, f"Yes, already at {faded[0].tokens:,} tokens", detail, "warn")
-    return Finding(question, "Not by more than noise", detail, "good")
+    return Finding(question, "Not by more than noise", detail)
 
 
 def _transfer(lengths: list[Length]) -> Finding:
     question = "Does a calibration from short documents carry over to long ones?"
     worst = max(lengths, key=lambda row: row.ece.point - row.ece_floor.high)
-    holds = worst.ece.point <= worst.ece_floor.high
     detail = (
         f"The calibration error (ECE) is worst at {worst.tokens:,} tokens, where it is "
         f"{interval(worst.ece)}. From sampling noise alone, it would stay below "
         f"{worst.ece_floor.high:.3f} in 95% of samples."
     )
-    return Finding(
-        question,
-        "Yes, as far as these rows show" if holds else "No",
-        detail,
-        "good" if holds else "warn",
-    )
+    if worst.ece.point > worst.ece_floor.high:
+        return Finding(question, "No", detail, "warn")
+    if all(row.ece.side(SMALL_ECE) < 0 for row in lengths):
+        return Finding(question, f"Yes, to within {SMALL_ECE} in ECE", detail, "good")
+    return Finding(question, CANNOT_TELL, detail)
 
 
 def _length_axes(lengths: list[Length], title: str, y: str) -> Axes:

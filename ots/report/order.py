@@ -5,9 +5,19 @@ from matplotlib.axes import Axes
 
 from ots.report.canvas import BLUE, guide, new_axes, plot, values_of, whiskers
 from ots.report.common import study_document
-from ots.report.document import Block, Document, Finding, Heading, Paragraph, Plots, Table, Verdict
+from ots.report.document import (
+    Block,
+    Document,
+    Finding,
+    Heading,
+    Paragraph,
+    Plots,
+    Table,
+    Tone,
+    Verdict,
+)
 from ots.report.verdict import format_landed
-from ots.report.words import difference, interval, percent, shorten
+from ots.report.words import CANNOT_TELL, difference, interval, percent, sentence_case, shorten
 from ots.results.studies import CONFIDENT, OrderPart, OrderResults, WorstCase
 from ots.stats.records import Estimate
 
@@ -49,30 +59,17 @@ def build(results: OrderResults) -> Document:
 
 
 def _findings(results: OrderResults) -> list[Finding]:
-    written, balanced = results.written, results.balanced
-    flips, confident = written.flip_rate, written.confident_flip_rate
+    written, change = results.written, results.balanced_minus_written
     detail = (
         "Each row was asked again with its options in other orders. The answer changed for "
-        f"{percent(flips)} of the rows."
+        f"{percent(written.flip_rate)} of the rows."
     )
-    findings = [
-        Finding(
-            "With the options listed as written, does their order matter?",
-            "Yes" if flips.value else "Not on these rows",
-            detail,
-            "bad" if flips.value else "good",
-        )
-    ]
-
-    question = "Does it change even the confident answers?"
+    question = "With the options listed as written, does their order matter?"
+    findings = [_flips(question, written.flip_rate, detail)]
+    question, confident = "Does it change even the confident answers?", written.confident_flip_rate
     if confident.value is None:
-        findings.append(
-            Finding(
-                question,
-                "No answer was confident",
-                f"No answer had a confidence of {CONFIDENT} or more.",
-            )
-        )
+        detail = f"No answer had a confidence of {CONFIDENT} or more."
+        findings.append(Finding(question, "No answer was confident", detail))
     else:
         detail = (
             f"{written.confident_share.value:.1%} of answers had a confidence of "
@@ -80,35 +77,31 @@ def _findings(results: OrderResults) -> list[Finding]:
         )
         if (unsure := written.unsure_flip_rate) and unsure.value is not None:
             detail += f" It changes {percent(unsure)} of the others."
-        seen = "Rarely" if confident.side(_RARELY) < 0 else "Yes"
-        findings.append(
-            Finding(
-                question,
-                seen if confident.value else "Not on these rows",
-                detail,
-                "warn" if confident.value else "good",
-            )
-        )
-
+        findings.append(_flips(question, confident, detail))
+    question = "What does averaging over the orders gain?"
     detail = (
-        "The balanced reading, which is the default, averages over rotations of the options. With "
-        f"it, the answer changes for {percent(balanced.flip_rate)} of the rows."
+        "The balanced reading, which is the default, sorts the options and averages over their "
+        "rotations. So by construction, and not as a finding, no written order changes its answer."
     )
-    change = results.balanced_minus_written
-    if change["accuracy"].value is not None:
-        detail += f" It changes the accuracy by {interval(change['accuracy'], '+z.3f')}."
-    steady = balanced.flip_rate.value == 0
-    costly = change["accuracy"].side() < 0
-    answer = "No" if not steady else "Yes, at some cost in accuracy" if costly else "Yes"
-    return [
-        *findings,
-        Finding(
-            "Does the balanced reading remove the effect?",
-            answer,
-            detail,
-            "good" if steady and not costly else "warn",
-        ),
-    ]
+    if change["accuracy"].value is None:
+        return [*findings, Finding(question, "That takes labels to tell", detail)]
+    detail = (
+        f"It changes the accuracy by {interval(change['accuracy'], '+z.3f')}, and the log loss by "
+        f"{interval(change['log_loss'], '+z.3f')}, where lower is better. {detail}"
+    )
+    sides = {"accuracy": change["accuracy"].side(), "log loss": -change["log_loss"].side()}
+    told = [f"{'better' if side > 0 else 'worse'} {name}" for name, side in sides.items() if side]
+    tone: Tone = "warn" if -1 in sides.values() else "good" if told else "plain"
+    answer = sentence_case(" and ".join(told)) or "Nothing beyond noise"
+    return [*findings, Finding(question, answer, detail, tone)]
+
+
+def _flips(question: str, rate: Estimate, detail: str) -> Finding:
+    if rate.side(_RARELY) < 0 and rate.low != rate.high:
+        return Finding(question, "Rarely, if ever", detail, "good")
+    if rate.value:
+        return Finding(question, "Yes", detail, "bad")
+    return Finding(question, CANNOT_TELL, detail)
 
 
 def _stability(parts: dict[str, OrderPart]) -> Table:

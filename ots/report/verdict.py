@@ -5,6 +5,8 @@ from ots.reading.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
 from ots.report.next_step import may_still_learn
 from ots.report.words import (
+    CANNOT_TELL,
+    SMALL_ECE,
     class_name,
     interval,
     levels_of,
@@ -15,6 +17,7 @@ from ots.report.words import (
 )
 from ots.results.calibration import CHEAPER_HEAD, CalibrationResults, Fault
 from ots.results.common import Results
+from ots.stats.records import Estimate
 
 _STRONG_AUC = 0.8
 _RARELY = 0.1
@@ -28,8 +31,8 @@ def calibration_findings(results: CalibrationResults) -> list[Finding]:
         _shipped(results),
         format_landed(results) if results.raw_mass else None,
         _signal(results),
-        _fault(results),
-        _helped(results),
+        calibration_finding(results),
+        correction_finding(results),
         _head(results),
         _words(results),
     ]
@@ -87,57 +90,73 @@ def _signal(results: CalibrationResults) -> Finding:
     return Finding(question, "Yes", detail, "good")
 
 
-def _fault(results: CalibrationResults) -> Finding | None:
-    # Without signal, a slope is noise.
-    if not (fault := results.fault) or not results.estimate("raw", "auc").side(0.5):
+def calibration_finding(results: CalibrationResults) -> Finding | None:
+    """Yes takes evidence that any fault is small. A lack of evidence is no answer."""
+    if not (fault := results.fault):
         return None
     question = "Before any fitting, are the probabilities calibrated?"
-    biased, detail = _lean(results, fault)
-    detail += f" The best fit multiplies the log-odds by {fault.slope:.2f}"
-    if fault.slope < 0:
-        detail += ", which turns the answers round."
-        return Finding(question, "No, they are reversed", detail, "bad")
-    faults = ["biased"] if biased else []
-    if fault.sharpness_gain.side() > 0:
-        faults.append("overconfident" if fault.slope < 1 else "underconfident")
-        detail += ", where 1 would leave them as they are."
-    else:
-        detail += ", which is not clearly better than leaving them as they are."
-    if faults:
+    ece, floor = results.estimate("raw", "ece"), results.methods["raw"].ece_floor
+    detail = (
+        f"The calibration error (ECE) is {interval(ece)}, where sampling noise alone would give "
+        f"{floor.mean:.3f}. {_lean(results, fault)}"
+    )
+    if results.estimate("raw", "auc").side(0.5):  # Without signal, a slope is noise.
+        detail += f" The best fit multiplies the log-odds by {fault.slope:.2f}."
+        if fault.slope < 0:
+            return Finding(question, "No, they are reversed", detail, "bad")
+    if faults := _faults(results, fault):
         return Finding(question, f"No, they are {' and '.join(faults)}", detail, "warn")
-    return Finding(question, "Yes, as far as these rows show", detail, "good")
+    if _helpful_corrections(results) or (ece.point > floor.high and ece.side(floor.mean) > 0):
+        return Finding(question, "No", detail, "warn")
+    if ece.side(SMALL_ECE) < 0 and floor.high < SMALL_ECE:
+        return Finding(question, f"Yes, to within {SMALL_ECE} in ECE", detail, "good")
+    detail += f" No fault is clear, but it takes more rows to show an ECE under {SMALL_ECE}."
+    return Finding(question, CANNOT_TELL, detail)
 
 
-def _lean(results: CalibrationResults, fault: Fault) -> tuple[bool, str]:
-    """Whether some answer is favoured whatever the row says, and a sentence on that."""
+def _faults(results: CalibrationResults, fault: Fault) -> list[str]:
+    is_noul, lean = results.task.type == "noul", fault.lean.side()
+    if results.task.groups < _GROUPS_TO_JUDGE:
+        return []
+    faults = []
+    if (is_noul and lean) or (fault.bias_gain and fault.bias_gain.side() > 0):
+        faults.append("biased")
+    if lean and not is_noul:
+        faults.append("overconfident" if lean > 0 else "underconfident")
+    elif fault.sharpness_gain.side() > 0:
+        faults.append("overconfident" if fault.slope < 1 else "underconfident")
+    return faults
+
+
+def _lean(results: CalibrationResults, fault: Fault) -> str:
     lean = fault.lean.point
     gap = f"{abs(lean) * 100:.1f} percentage points {'above' if lean > 0 else 'below'}"
     if results.task.type == "noul":
         yes = class_name(results, "yes")
-        return fault.lean.side() != 0, (
-            f"The mean probability of {yes!r} is {gap} the share of rows with that label."
-        )
+        return f"The mean probability of {yes!r} is {gap} the share of rows with that label."
     detail = f"The top answer's mean probability is {gap} its accuracy."
-    if fault.bias_gain is not None and fault.bias_gain.side() > 0:
-        return True, f"Some options are favoured whatever the row says. {detail}"
-    return False, detail
+    if fault.bias_gain and fault.bias_gain.side() > 0:
+        detail += " Some options are favoured whatever the row says."
+    return detail
 
 
-def _helped(results: CalibrationResults) -> Finding | None:
+def _gains(results: CalibrationResults) -> dict[str, Estimate]:
+    """Each correction's log loss minus the raw one. Empty where too few rows could judge that."""
     if "raw" not in results.methods or results.task.groups < _GROUPS_TO_JUDGE:
+        return {}
+    own = (name for name in results.methods if name in _CORRECTIONS)
+    return {name: results.methods[name].minus_raw["log_loss"] for name in own}
+
+
+def _helpful_corrections(results: CalibrationResults) -> list[str]:
+    return [name for name, gain in _gains(results).items() if gain.side() < 0]
+
+
+def correction_finding(results: CalibrationResults) -> Finding | None:
+    if not (gains := _gains(results)):
         return None
-    question = "Does recalibrating the probabilities help?"
-    gains = {
-        name: row.minus_raw["log_loss"]
-        for name, row in results.methods.items()
-        if name in _CORRECTIONS
-    }
-    clear = [name for name in gains if gains[name].side() < 0]
-    shown = (
-        results.recommended
-        if results.recommended in clear
-        else min(clear or gains, key=lambda name: gains[name].point)
-    )
+    question, clear = "Does recalibrating the probabilities help?", _helpful_corrections(results)
+    shown = min(clear or gains, key=lambda name: (name != results.recommended, gains[name].point))
     detail = (
         f"{sentence_case(method_phrase(shown))} changes the log loss by "
         f"{interval(gains[shown], '+.3f')}. It takes the calibration error (ECE) from "

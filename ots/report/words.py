@@ -46,6 +46,8 @@ _METHOD_PHRASES = {
     "answers": "a combination of the answers that was learnt from the labels",
     "head": "a classifier trained on the labels (the head)",
 }
+CANNOT_TELL = "These rows cannot tell"
+SMALL_ECE = 0.05  # Probabilities count as calibrated once their ECE is clearly below this.
 BRACKETS = "Brackets hold 95% confidence intervals."
 OWN_COLUMNS = "the answers in the file's own columns"
 _TITLE_CHARACTERS = 200

@@ -11,7 +11,7 @@ from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.files import PREDICTIONS_FILE, load_predictions
 from ots.stats.bootstrap import Bootstrap, estimate
-from ots.stats.metrics import table_statistics
+from ots.stats.metrics import Sample, table_statistics
 from ots.stats.records import Estimate
 
 # These say where a run's files are, and change none of its figures.
@@ -123,11 +123,14 @@ def _differences(runs: list[Run]) -> list[Difference]:
     draws = [
         {
             stage: bootstrap.draw(
-                table_statistics(bootstrap, each.logprobs[name], each.labels, kind)
+                table_statistics(
+                    bootstrap,
+                    Sample(each.logprobs[name], each.labels, each.groups, kind, precedence),
+                )
             )
             for stage, name in own.items()
         }
-        for each, own in zip(loaded, stages, strict=True)
+        for each, own, precedence in zip(loaded, stages, map(_precedence, runs), strict=True)
     ]
     return [
         Difference(
@@ -140,3 +143,9 @@ def _differences(runs: list[Run]) -> list[Difference]:
         for stage, first in draws[0].items()
         if stage in own
     ]
+
+
+def _precedence(run: Run) -> list[int] | None:
+    """A choice's ties go to the first of its options by name."""
+    options = list(run.results.task.labels or ()) if run.results.task.type == "choice" else []
+    return sorted(range(len(options)), key=options.__getitem__) or None

@@ -14,7 +14,6 @@ from ots.results.files import (
     QUESTIONS_FOLDER,
     RESULTS_FILE,
 )
-from ots.results.unrecorded import RUN_SIGNS, unrecorded_files
 
 _WRITER = "run"  # Its report is the same, whether ots-run, ots-report or `save` builds it.
 PAGES = ("report.html", "report.md")
@@ -40,10 +39,7 @@ _PLOTS = {
 
 
 def run_outputs(folder: Path, *, force: bool = False, inputs: Collection[Path] = ()) -> Outputs:
-    inherited = [
-        file for part in _parts(folder) for file in unrecorded_files(part, _WRITER, RUN_SIGNS)
-    ]
-    return Outputs(folder, _WRITER, force, inputs, inherited)
+    return Outputs(folder, _WRITER, force, inputs)
 
 
 def planned_files(folder: Path, study: str, questions: Iterable[str] = ()) -> list[Path]:
@@ -84,7 +80,7 @@ def replacing_run(
     with draft_in(folder) as draft:
         yield draft
         outputs = run_outputs(folder, force=force, inputs=inputs)
-        outputs.publish(draft, [*_recorded_files(folder), *outputs.inherited], index=RESULTS_FILE)
+        outputs.publish(draft, _recorded_files(folder), index=RESULTS_FILE)
 
 
 def _parts(folder: Path) -> list[Path]:

@@ -130,7 +130,7 @@ class Predictor:
 
 
 def _find_encoder(used: EncoderUsed) -> EncoderSource:
-    source = EncoderSource(used.name, used.revision)
+    source = EncoderSource(used.name, used.revision, used.weights)
     if source.identity.weights != used.weights:
         raise OtsError(
             f"The calibration was fitted with other weights than the encoder {used.name} "

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import NegativeFloat, model_validator
 
-from ots.arrays import FeatureName, Features, Flags, Floats, Indices
+from ots.arrays import FeatureName, Features, Flags, Floats, Indices, top_options
 from ots.questions import Question, canonical_order, option_names
 from ots.reading.extent import ENCODER_ALONE, FULL, Extent
 from ots.reading.prompt import is_long_list
@@ -144,7 +144,7 @@ class Rule(Scorer):
         probabilities, question = np.exp(scores), self.own_question
         options = self._option_names(scores.shape[1])
         precedence = canonical_order(question) if question else list(range(len(options)))
-        picks = np.array(precedence)[probabilities[:, precedence].argmax(axis=1)]
+        picks = top_options(scores, precedence)
         automatable = listed = None
         if self.threshold:
             automatable = self.threshold.clears(probabilities, picks, options)

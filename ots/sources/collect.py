@@ -23,7 +23,7 @@ from ots.sources.work import work
 
 __all__ = ["Collected", "Collector", "StatesWanted"]
 
-StatesWanted = Literal["never", "new", "always"]
+StatesWanted = Literal["never", "auto", "always"]
 
 _WELL_TIMED_SECONDS = 10
 
@@ -80,8 +80,9 @@ class Collector:
     ) -> Collected:
         """A readout for each item. `what` names them in messages.
 
-        With `states="new"`, what has to be read is read with its states; with "always", a stored
-        row that lacks them is read again. An item that itself wants states always gets them.
+        With `states="always"`, a stored row that lacks its states is read again. So it is with
+        "auto", unless the store has every answer and none of their states, as after a run without
+        a head. An item that itself wants states always gets them.
         `progress` draws a bar, or is the caller's own, which then moves on by all the items. If the
         wait is long, a bar of our own offers the remedies `faster`.
         An item past a token limit raises `BudgetError`, unless `skip_unreadable`.
@@ -95,19 +96,22 @@ class Collector:
         keys = self._source.keys(items)
         rows = Gathering(keys, self._store.fetch(keys))
         with_states = {
-            key: item.wants != "logits" or states == "always"
+            key: item
             for key, item in zip(keys, items, strict=True)
             if self._has_vectors and (item.wants != "logits" or states != "never")
-        }  # True where a row without them is read again.
+        }
         if stored := [key for key in with_states if key in rows.found]:
             for key, values in self._store.fetch_states(stored):
                 rows.put_states(key, values)
+        optional = [key for key, item in with_states.items() if item.wants == "logits"]
+        if states == "auto" and all(k in rows.found and rows.lacks_states(k) for k in optional):
+            with_states = {key: item for key, item in with_states.items() if item.wants != "logits"}
         missing = {
             key: item._replace(wants="both")
             if key in with_states and item.wants == "logits"
             else item
             for key, item in zip(keys, items, strict=True)
-            if key not in rows.found or (with_states.get(key) and rows.lacks_states(key))
+            if key not in rows.found or (key in with_states and rows.lacks_states(key))
         }
         if not missing and self._may_be_stale:
             self._may_be_stale = False

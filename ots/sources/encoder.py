@@ -21,8 +21,8 @@ class EncoderSource(Source):
     gives = ("encoder",)
     batch_tokens = 16_000
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
-        self._encoder: SentenceEncoder | None = SentenceEncoder(name, revision)
+    def __init__(self, name: str, revision: str | None = None, weights: str | None = None) -> None:
+        self._encoder: SentenceEncoder | None = SentenceEncoder(name, revision, weights)
         self.title = Path(name).name
         self.identity = ModelIdentity(
             **self._encoder.identity.model_dump(),
@@ -32,12 +32,16 @@ class EncoderSource(Source):
             device="any",
         )
         self.determinants = self.identity.model_dump(include={"weights", "backend", "dtype"})
+        if self._encoder.contents != self.identity.weights:
+            self.determinants["contents"] = self._encoder.contents
 
     def keys(self, items: Sequence[Item]) -> list[bytes]:
         return [text_key(as_text(item.document)) for item in items]
 
     def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
-        self._encoder = self._encoder or SentenceEncoder(self.identity.name, self.identity.revision)
+        self._encoder = self._encoder or SentenceEncoder(
+            self.identity.name, self.identity.revision, self.identity.weights
+        )
         for index, batch in enumerate(batches):
             yield index, [Readout([], states=vector) for vector in self.embed(batch)]
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ots.arrays import Floats, Indices
-from ots.stats.records import Estimate
+from ots.arrays import Flags, Floats, Indices
+from ots.stats.records import UNDEFINED, Estimate
 
 RESAMPLES = 1000
 _AT_ONCE = 50
@@ -31,7 +31,7 @@ class Bootstrap:
         top, bottom = self.sums(numerators), self.sums(denominators)
         return lambda weights: (top @ weights) / (bottom @ weights)
 
-    def mean(self, values: Floats, where: np.ndarray | None = None) -> Statistic:
+    def mean(self, values: np.ndarray, where: np.ndarray | None = None) -> Statistic:
         chosen = np.ones(len(values)) if where is None else where.astype(float)
         return self.ratio(np.where(chosen > 0, values, 0.0), chosen)
 
@@ -55,6 +55,30 @@ class Bootstrap:
 
     def estimates(self, statistics: Mapping[Key, Statistic]) -> dict[Key, Estimate]:
         return {name: estimate(draws) for name, draws in self.draw(statistics).items()}
+
+    def estimate(self, statistic: Statistic) -> Estimate:
+        return self.estimates({0: statistic})[0]
+
+
+def share_of(flags: Flags, groups: Indices, seed: int) -> Estimate:
+    if not len(flags):
+        return UNDEFINED
+    bootstrap = Bootstrap(groups, seed)
+    return as_share(bootstrap.estimate(bootstrap.mean(flags)), groups)
+
+
+def as_share(drawn: Estimate, groups: Indices) -> Estimate:
+    """A bootstrap's share of these rows. Alone, it would take 6 right of 6 for a certainty."""
+    # Where no row differs, nothing shows that the rows of a group are independent.
+    return widened(drawn, len(np.unique(groups)) if drawn.value in (0, 1) else len(groups))
+
+
+def widened(drawn: Estimate, count: float) -> Estimate:
+    """To Wilson's interval for a share of `count` rows, at least."""
+    if drawn.low is None or drawn.high is None or not count:
+        return drawn
+    low, high = map(float, wilson(np.array(drawn.point), np.array(count, float)))
+    return Estimate(value=drawn.value, low=min(low, drawn.low), high=max(high, drawn.high))
 
 
 def _weights(groups: int, seed: int, resamples: int) -> Iterator[Floats]:
@@ -80,7 +104,7 @@ def _kept_weights(groups: int, seed: int, resamples: int) -> list[Floats]:
 def estimate(draws: Floats) -> Estimate:
     """The percentile interval, widened to hold the value: resampling biases ECE upwards."""
     if not np.isfinite(draws[0]):
-        return Estimate(value=None, low=None, high=None)
+        return UNDEFINED
     value = float(draws[0])
     low, high = np.percentile(draws[np.isfinite(draws)], [2.5, 97.5])
     return Estimate(value=value, low=min(float(low), value), high=max(float(high), value))

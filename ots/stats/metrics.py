@@ -1,10 +1,14 @@
 """Accuracy, AUC, ECE and proper scores, as statistics for the bootstrap."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.sparse import csr_array
 
-from ots.arrays import Floats, Indices, log_odds
+from ots.arrays import Flags, Floats, Indices, log_odds, top_options
 from ots.questions import QuestionType
 from ots.stats.bootstrap import Bootstrap, Statistic, effective_count
 from ots.stats.records import NoiseFloor
@@ -15,15 +19,42 @@ _FEW_CLASSES = 10
 _FLOOR_DRAWS = 200
 
 
+@dataclass(frozen=True)
+class Sample:
+    """Answers to labelled rows. `precedence` breaks ties as the rule for their question does."""
+
+    logprobs: Floats
+    labels: Indices
+    groups: Indices
+    type: QuestionType = "noul"
+    precedence: Sequence[int] | None = None
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        taken = self.logprobs[rows], self.labels[rows], self.groups[rows]
+        return Sample(*taken, self.type, self.precedence)
+
+    @cached_property
+    def predicted(self) -> Indices:
+        return top_options(self.logprobs, self.precedence)
+
+    @property
+    def right(self) -> Flags:
+        return np.asarray(self.predicted == self.labels)
+
+    @property
+    def losses(self) -> Floats:
+        return log_losses(self.logprobs, self.labels)
+
+    @property
+    def forecasts(self) -> tuple[Floats, Floats]:
+        """What calibration is judged on: P(yes), or else the top probability; and the outcomes."""
+        if self.type == "noul":
+            return np.exp(self.logprobs[:, 1]), self.labels.astype(float)
+        return np.exp(self.logprobs.max(axis=1)), self.right.astype(float)
+
+
 def log_losses(logprobs: Floats, labels: Indices) -> Floats:
     return -logprobs[np.arange(len(labels)), labels]
-
-
-def forecasts(logprobs: Floats, labels: Indices, kind: QuestionType) -> tuple[Floats, Floats]:
-    """What calibration is judged on: P(yes) for a noul, else the top probability; and outcomes."""
-    if kind == "noul":
-        return np.exp(logprobs[:, 1]), labels.astype(float)
-    return np.exp(logprobs.max(axis=1)), (logprobs.argmax(axis=1) == labels).astype(float)
 
 
 def bin_of(probabilities: Floats, bins: int = BINS) -> Indices:
@@ -85,11 +116,11 @@ def debiased_ece(probabilities: Floats, outcomes: Floats, groups: Indices) -> fl
     return float(np.sqrt(max(total, 0.0) / len(outcomes)))
 
 
-def signal_scores(logprobs: Floats, labels: Indices, groups: Indices) -> Floats:
+def signal_scores(sample: Sample) -> Floats:
     """Each option's AUC against the rest, in standard errors from chance (Mann-Whitney)."""
-    scores = np.zeros(logprobs.shape[1])
-    for option, odds in enumerate(log_odds(logprobs).T):
-        own = labels == option
+    scores, groups = np.zeros(sample.logprobs.shape[1]), sample.groups
+    for option, odds in enumerate(log_odds(sample.logprobs).T):
+        own = sample.labels == option
         if 0 < own.sum() < len(own):
             others = np.sort(odds[~own])
             ranks = sum(np.searchsorted(others, odds[own], side) for side in ("left", "right"))
@@ -152,16 +183,15 @@ def auc(
     return statistic
 
 
-def table_statistics(
-    bootstrap: Bootstrap, logprobs: Floats, labels: Indices, kind: QuestionType
-) -> dict[str, Statistic]:
+def table_statistics(bootstrap: Bootstrap, sample: Sample) -> dict[str, Statistic]:
+    logprobs, labels, kind = sample.logprobs, sample.labels, sample.type
     probabilities, levels = np.exp(logprobs), np.arange(logprobs.shape[1])
     misses = probabilities - (levels == labels[:, None])
     statistics = {
-        "accuracy": bootstrap.mean((logprobs.argmax(axis=1) == labels).astype(float)),
+        "accuracy": bootstrap.mean(sample.right),
         "auc": auc(bootstrap, logprobs, labels),
-        "ece": ece(bootstrap, *forecasts(logprobs, labels, kind)),
-        "log_loss": bootstrap.mean(log_losses(logprobs, labels)),
+        "ece": ece(bootstrap, *sample.forecasts),
+        "log_loss": bootstrap.mean(sample.losses),
         "brier": bootstrap.mean((misses[:, _scored_options(logprobs, kind)] ** 2).sum(axis=1)),
     }
     if kind == "score":
@@ -175,11 +205,12 @@ def _scored_options(logprobs: Floats, kind: QuestionType) -> list[int]:
     return [1] if kind == "noul" else list(range(logprobs.shape[1]))
 
 
-def brier_parts(logprobs: Floats, labels: Indices, kind: QuestionType) -> dict[str, float]:
+def brier_parts(sample: Sample) -> dict[str, float]:
     """Brier = miscalibration - discrimination + uncertainty, by isotonic recalibration (CORP)."""
     actual = recalibrated = uncertainty = 0.0
-    for option in _scored_options(logprobs, kind):
-        probabilities, outcomes = np.exp(logprobs[:, option]), (labels == option).astype(float)
+    for option in _scored_options(sample.logprobs, sample.type):
+        probabilities = np.exp(sample.logprobs[:, option])
+        outcomes = (sample.labels == option).astype(float)
         _, level_of, counts = np.unique(probabilities, return_inverse=True, return_counts=True)
         best = isotonic_regression(np.bincount(level_of, outcomes) / counts, weights=counts).x
         actual += float(np.mean((probabilities - outcomes) ** 2))

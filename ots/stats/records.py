@@ -26,6 +26,9 @@ class Estimate(Record):
         return Estimate(value=self.value, low=None, high=None)
 
 
+UNDEFINED = Estimate(value=None, low=None, high=None)
+
+
 class Share(Estimate):
     rows: int
 

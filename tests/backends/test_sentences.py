@@ -3,13 +3,18 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from ots import OtsError
-from ots.backends.sentences import SentenceEncoder, _batches
+from ots import Noul, OtsError
+from ots.backends.files import digest
+from ots.backends.sentences import _DECIDING, SentenceEncoder, _batches
+from ots.reading.readout import Item
+from ots.sources.collect import Collector
+from ots.sources.encoder import EncoderSource
 
 sentence_transformers = pytest.importorskip("sentence_transformers")
 
@@ -132,3 +137,56 @@ def test_a_real_encoder_puts_like_with_like():
     texts = ["I lost my card.", "My card has gone missing. " * 200, "What is the exchange rate?"]
     lost, missing, rate = encoder.encode(texts).astype(float)
     assert lost @ missing > 2 * lost @ rate
+
+
+def static_step(folder, seed, limit=None):
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.enable_truncation(limit) if limit else tokenizer.no_truncation()
+    weights = np.random.default_rng(seed).normal(size=(tokenizer.get_vocab_size(), 8))
+    return StaticEmbedding(tokenizer, weights.astype(np.float32))
+
+
+def saved(step, path):
+    model = sentence_transformers.SentenceTransformer(modules=[step])
+    model.save(str(path), create_model_card=False)
+    return str(path)
+
+
+def stored_vectors(name, texts, cache, weights=None):
+    with Collector(EncoderSource(name, weights=weights), cache) as collector:
+        return collector.collect([Item(text, Noul()) for text in texts], "rows").states[:, 0]
+
+
+def outer_hash(name):
+    """What a rule of version 0.2.0 knows an encoder by."""
+    return digest(Path(name), {path for names in _DECIDING for path in Path(name).glob(names)})
+
+
+def test_two_routers_share_no_stored_vectors(folder, tmp_path):
+    from sentence_transformers.base.modules import Router
+
+    steps = ([static_step(folder, seed)] for seed in (0, 1))
+    names = [
+        saved(Router.for_query_document(own, own), tmp_path / str(at))
+        for at, own in enumerate(steps)
+    ]
+    assert outer_hash(names[0]) == outer_hash(names[1])
+    assert len({SentenceEncoder(name).identity.weights for name in names}) == 2
+    for known_as in (None, outer_hash(names[0])):
+        for name in names:
+            found = stored_vectors(name, TEXTS[:1], tmp_path / "store", known_as)
+            assert (found == SentenceEncoder(name).encode(TEXTS[:1])).all()
+
+
+def test_a_static_encoder_reads_past_its_tokenizer_s_limit_unless_a_rule_was_fitted_so(
+    folder, tmp_path
+):
+    name = saved(static_step(folder, 0, limit=8), tmp_path / "static")
+    texts = ["the card " * 8 + ending for ending in ("is lost", "was found again")]
+    first, second = stored_vectors(name, texts, tmp_path / "store", outer_hash(name))
+    assert (first == second).all()
+    unlimited = SentenceEncoder(saved(static_step(folder, 0), tmp_path / "unlimited"))
+    assert (stored_vectors(name, texts, tmp_path / "store") == unlimited.encode(texts)).all()

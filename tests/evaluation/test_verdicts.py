@@ -140,7 +140,7 @@ RUNS = {
     "that score within one level": (
         scores(noise=0.95),
         {"tolerance": 1},
-        [REFUSED, "about 2,600 probably would", "2.8 of the 5 levels"],
+        [REFUSED, "about 2,100 probably would", "2.8 of the 5 levels"],
     ),
     "a better score within one level": (
         scores(),

@@ -1,6 +1,7 @@
 """Whole runs against a scripted server, whose faults are planted and so known."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -76,10 +77,10 @@ def test_a_calibrated_model_is_left_alone(run_gaps, tmp_path):
 
 def test_reversed_labels_are_flagged_and_one_class_is_refused(run_gaps, tmp_path):
     sample = noul_sample(60, 0)
-    assert run_gaps(sample._replace(labels=1 - sample.labels))["fault"]["slope"] < 0
+    assert run_gaps(replace(sample, labels=1 - sample.labels))["fault"]["slope"] < 0
     assert "slope is negative" in (tmp_path / "out/calibration.json").read_text()
     with pytest.raises(SystemExit, match="one class alone"):
-        run_gaps(sample._replace(labels=0 * sample.labels))
+        run_gaps(replace(sample, labels=0 * sample.labels))
 
 
 def test_rounded_probabilities_are_handled_and_counted(run_gaps):
@@ -124,7 +125,8 @@ def test_the_order_study_finds_a_planted_preference_that_balancing_removes(run, 
     # Four of the other five orders start with another.
     assert written["unsure_flip_rate"]["value"] == pytest.approx(4 / 5)
     assert written["confident_flip_rate"]["value"] == pytest.approx(3 * 2 * 4 / 5 / (9 * 6 + 3 * 2))
-    assert (balanced["flip_rate"]["high"], balanced["accuracy"]["low"]) == (0, 1)
+    assert (balanced["flip_rate"]["value"], balanced["accuracy"]["value"]) == (0, 1)
+    assert 0.2 < balanced["flip_rate"]["high"] < 0.3  # Twelve rows are no certainty.
     assert results["positions"]["shares"][0]["value"] > results["positions"]["shares"][1]["value"]
     assert len(server.requests) == 12  # Each document was sent once.
 

@@ -28,11 +28,17 @@ def threads(count):
         torch.set_num_threads(before)
 
 
+def skip_on_other_processors():
+    """By the processor alone. To ask the engine would skip just when batching is broken."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("this processor's products may depend on the number of rows")
+
+
 @pytest.fixture
 def engine(tiny_model):
+    skip_on_other_processors()
     with threads(1), Engine(tiny_model, backend="torch", dtype="float32") as engine:
-        if not engine.batches():
-            pytest.skip("this processor's products depend on the number of rows")
+        assert engine.batches()
         yield engine
 
 
@@ -87,8 +93,7 @@ def test_requests_that_wait_share_a_pass_and_keep_every_bit(tmp_path, dtype, cou
         calls = asking(engine, TICKETS[:5]) + asking(engine, [STATE, "", STATE], QUESTIONS)
         alone, counts = [own(call()) for call in calls], passes(engine)
         assert [own(future.result()) for future in all_waiting(engine, calls)] == alone
-        if not batches and torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-            pytest.skip("this processor's products depend on the number of rows")
+        skip_on_other_processors()
         if batches or dtype == "float32":  # Not every processor has kernels for bfloat16.
             assert max(counts) >= 5
 

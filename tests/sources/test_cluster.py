@@ -101,7 +101,7 @@ def test_actors_stay_up_between_chunks_and_make_way_for_another_source(
 
     one, two = ([Item(text, Noul())] for text in "ab")
     with collector("float32") as first, collector("bfloat16") as second:
-        assert first.collect(one, "rows", "new").states.any()
+        assert first.collect(one, "rows", "auto").states.any()
         started = actors()
         assert first.collect(two, "rows").computed == len(started) == 1
         assert actors() == started

@@ -50,26 +50,27 @@ def rows(*numbers, question=HOT, wants="logits"):
     return [Item(str(number), question, wants=wants) for number in numbers]
 
 
-def test_a_stored_row_is_read_again_for_its_states_only_when_told(tmp_path):
+def test_stored_rows_are_read_again_for_their_states_unless_none_has_any(tmp_path):
     collector = Collector(Numbers(), tmp_path)
-    first = collector.collect(rows(1, 2), "rows")
-    assert (first.states, first.rows_without_states) == (None, 2)
-    some = collector.collect(rows(1, 2, 3, 3), "rows", "new")
-    assert (some.computed, some.states, some.rows_without_states) == (2, None, 2)
-    assert some.take(slice(2, 4)).states[:, 0, 0].tolist() == [3, 3]
-    assert [some.take(part).computed for part in ([0, 1], [3, 0])] == [0, 1]
-    every = collector.collect(rows(3, 2, 1), "rows", "always")
-    assert (every.computed, every.states[:, 1, 2].tolist()) == (2, [3, 2, 1])
-    again = Collector(Numbers(), tmp_path).collect(rows(1, 2, 3), "rows", "new")
+    first = collector.collect(rows(1, 2, 4), "rows")
+    assert (first.states, first.rows_without_states) == (None, 3)
+    assert collector.collect(rows(1, 2, 4), "rows", "auto").computed == 0
+    some = collector.collect(rows(1, 3, 3), "rows", "auto")
+    assert (some.computed, some.states[:, 0, 0].tolist()) == (3, [1, 3, 3])
+    every = collector.collect(rows(3, 2, 1), "rows", "auto")
+    assert (every.computed, every.states[:, 1, 2].tolist()) == (1, [3, 2, 1])
+    assert [every.take(part).computed for part in ([0, 2], [1, 0])] == [0, 1]
+    assert collector.collect(rows(4), "rows", "always").computed == 1
+    again = Collector(Numbers(), tmp_path).collect(rows(1, 2, 3), "rows", "auto")
     assert (again.computed, again.states[:, 0, 0].tolist()) == (0, [1, 2, 3])
-    assert every.take([2, 1]).readouts == again.readouts[:2] == first.readouts
+    assert every.take([2, 1]).readouts == again.readouts[:2] == first.readouts[:2]
     assert collector.collect(rows(1), "rows").states is None
 
 
 def test_states_alone_have_keys_of_their_own_which_ignore_the_options(tmp_path):
     collector = Collector(Numbers(), tmp_path)
     two, three = (Choice(instructions="Which?", criteria=dict.fromkeys(n)) for n in ("ab", "abc"))
-    collector.collect(rows(1, question=two), "rows", "new")
+    collector.collect(rows(1, question=two), "rows", "auto")
     assert collector.collect(rows(1, question=two, wants="states"), "rows").computed == 1
     later = collector.collect(rows(1, question=three, wants="states"), "rows")
     assert (later.computed, later.readouts[0].logprobs) == (0, [])
@@ -101,7 +102,7 @@ def test_states_are_held_once_whether_read_or_fetched(tmp_path, monkeypatch):
     monkeypatch.setattr("ots.sources.store._FLUSH_BYTES", 1_000_000)
     for computed in (2000, 0):
         tracemalloc.start()
-        collected = Collector(Numbers((9, 1024)), tmp_path).collect(rows(*range(2000)), "", "new")
+        collected = Collector(Numbers((9, 1024)), tmp_path).collect(rows(*range(2000)), "", "auto")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert collected.computed == computed
@@ -144,7 +145,7 @@ def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):
 def test_a_borrowed_engine_shares_the_store_and_stays_open(engine, tiny_model, tmp_path):
     question = Noul(instructions=QUESTIONS["refund"]["instructions"])
     with Collector(engine.as_source(), tmp_path) as collector:
-        read = collector.collect([Item(STATE, question)], "rows", "new")
+        read = collector.collect([Item(STATE, question)], "rows", "auto")
     no, yes = np.exp(read.logprobs()[0])
     assert engine.ask(STATE, {"q": question}).answers["q"].noul == pytest.approx(yes / (no + yes))
     with Collector(LocalSource(tiny_model, backend="torch", dtype="float32"), tmp_path) as own:

@@ -2,12 +2,14 @@ import math
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ots import Calibration, Choice, Noul, OtsError, Score
 from ots.backends.models import ModelIdentity
 from ots.backends.tree import shared_length
 from ots.errors import BudgetError
+from ots.evaluation import Server, evaluate
 from ots.reading.prompt import example_prompt
 from ots.reading.readout import Item
 from ots.sources.choosing import source_for
@@ -375,3 +377,13 @@ def test_a_source_is_rebuilt_from_its_identity(tiny_model):
     assert source_for(local.identity).determinants == local.determinants
     with pytest.raises(OtsError, match="Leave out the URL"):
         source_for(local.identity, url=url)
+
+
+@pytest.mark.parametrize("question", [NOUL, Choice(criteria=dict.fromkeys(["yes", "no"]))])
+def test_the_report_shows_the_messages_that_were_sent(question, tmp_path):
+    frame = pd.DataFrame({"text": [f"row {at}" for at in range(8)], "q": ["yes", "no"] * 4})
+    with json_server(lambda _: completion({"Yes": 0.4, "No": 0.1, "A": 0.3, "B": 0.1})) as server:
+        model = Server(f"{server.url}/v1", "m")
+        result = evaluate(frame, {"q": question}, model=model, cache_dir=tmp_path)
+    sent = [f"[{each['role']}]\n{each['content']}" for each in server.requests[0]["messages"]]
+    assert result.results["q"].prompt == "\n\n".join(sent)

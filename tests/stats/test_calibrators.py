@@ -1,3 +1,5 @@
+from dataclasses import astuple, replace
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
@@ -6,9 +8,9 @@ from sklearn.calibration import _sigmoid_calibration
 from sklearn.isotonic import IsotonicRegression
 
 from ots.learn import calibrators, learning, selection
-from ots.learn.dataset import Sample
 from ots.learn.folds import cross_fit
 from ots.learn.learners import standard_correction
+from ots.stats.metrics import Sample
 from tests.support import dataset, from_gaps, noul_sample
 
 FITTERS = [calibrators.fit_temperature, calibrators.fit_bias, calibrators.fit_isotonic]
@@ -34,7 +36,7 @@ def test_platt_stays_finite_on_separable_gaps_at_any_scale():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_platt_equals_scikit_learn(seed):
-    logprobs, labels, _ = noul_sample(300, seed, scale=3, shift=2)
+    logprobs, labels, *_ = astuple(noul_sample(300, seed, scale=3, shift=2))
     slope, offset = _sigmoid_calibration(logprobs[:, 1] - logprobs[:, 0], labels)
     fit = calibrators.fit_platt(logprobs, labels)
     assert (fit.scale, fit.bias[1]) == pytest.approx((-slope, -offset), abs=1e-3)
@@ -57,14 +59,14 @@ def test_a_bias_is_recovered_from_many_rows_and_shrunk_on_few():
 
 
 def test_isotonic_follows_scikit_learn():
-    logprobs, labels, _ = noul_sample(20_000, 0, scale=3, shift=2)
+    logprobs, labels, *_ = astuple(noul_sample(20_000, 0, scale=3, shift=2))
     theirs = IsotonicRegression().fit_transform(logprobs[:, 1] - logprobs[:, 0], labels)
     ours = np.exp(calibrators.fit_isotonic(logprobs, labels, is_noul=True).apply(logprobs)[:, 1])
     assert np.abs(ours - theirs).mean() < 0.01
 
 
 def test_isotonic_on_a_choice_of_two_ignores_their_order_and_any_padding():
-    logprobs, labels, _ = noul_sample(500, 0, scale=3, shift=2)
+    logprobs, labels, *_ = astuple(noul_sample(500, 0, scale=3, shift=2))
     fit = calibrators.fit_isotonic(logprobs, labels)
     assert fit.apply(logprobs[:, ::-1])[:, ::-1] == pytest.approx(fit.apply(logprobs))
     padded = np.column_stack([logprobs, np.full(500, -np.inf)])
@@ -127,7 +129,7 @@ def test_more_labels_bring_the_learning_curve_down_to_the_truth():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_noise_never_ships_a_slope_that_reverses_the_ranking(seed):
-    noise = noul_sample(125, seed)._replace(labels=(np.arange(125) < seed % 6).astype(int))
+    noise = replace(noul_sample(125, seed), labels=(np.arange(125) < seed % 6).astype(int))
     fit = standard_correction("noul").fit(dataset(noise), 0).scorer
     assert fit.scale > 0
     assert np.exp(fit.logprobs({"logits": noise.logprobs}))[:, 1].mean() < 0.08
@@ -135,5 +137,5 @@ def test_noise_never_ships_a_slope_that_reverses_the_ranking(seed):
 
 def test_labels_that_are_clearly_reversed_do_ship_one():
     sample = noul_sample(125, 0)
-    sample = sample._replace(labels=1 - sample.labels)
+    sample = replace(sample, labels=1 - sample.labels)
     assert standard_correction("noul").fit(dataset(sample), 0).scorer.scale < 0

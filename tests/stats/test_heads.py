@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from ots.certify.split import split_rows
 from ots.learn import heads, linear
-from ots.learn.dataset import Sample
+from ots.learn.folds import labelled_folds
 from ots.learn.heads import HeadLearner
 from ots.learn.learners import standard_correction
 from ots.learn.learning import head_curve
@@ -20,6 +20,7 @@ from ots.learn.selection import recommend
 from ots.learn.tfidf import cross_fit_tfidf
 from ots.rules.head import EncoderUsed
 from ots.rules.promises import Promise
+from ots.stats.metrics import Sample
 from tests.support import certify_on_split, dataset
 
 
@@ -190,3 +191,9 @@ def test_a_head_is_fitted_on_one_blas_thread_and_the_callers_come_back(monkeypat
         before = threads()
         HeadLearner().fit(dataset(sample, states=states), 0)
         assert (during, threads()) == ({1}, before) and 2 in before
+
+
+def test_with_several_options_the_folds_know_nothing_of_the_labels():
+    rows = dataset(planted(90, 9)[0])
+    shuffled = replace(rows, labels=np.random.default_rng(0).permutation(rows.labels))
+    assert np.array_equal(list(labelled_folds(rows, 0)), list(labelled_folds(shuffled, 0)))

@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from model_diagnostics.scoring import SquaredError, decompose
@@ -15,13 +17,15 @@ from tests.support import from_gaps, noul_sample
 def table(logprobs, labels, kind, weights=None):
     bootstrap = Bootstrap(np.arange(len(labels)), 0)
     weights = np.ones(len(labels)) if weights is None else weights
-    statistics = metrics.table_statistics(bootstrap, logprobs, np.array(labels), kind)
+    statistics = metrics.table_statistics(
+        bootstrap, metrics.Sample(logprobs, np.array(labels), bootstrap.groups, kind)
+    )
     return {name: statistic(weights[:, None])[0] for name, statistic in statistics.items()}
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_resample_of_nouls_equals_scikit_learn(seed):
-    logprobs, labels, _ = noul_sample(400, seed)
+    logprobs, labels, *_ = astuple(noul_sample(400, seed))
     logprobs = from_gaps(np.round(logprobs[:, 1] - logprobs[:, 0]) + 0.25)  # Many ties.
     weights = np.random.default_rng(seed).integers(3, size=400)
     ours = table(logprobs, labels, "noul", weights.astype(float))
@@ -76,9 +80,11 @@ def test_a_perfect_model_sits_at_the_noise_floor_and_debiasing_removes_it():
 
 
 def test_the_brier_split_equals_model_diagnostics():
-    logprobs, labels, _ = noul_sample(500, 0, scale=3, shift=1)
-    theirs = decompose(labels, np.exp(logprobs[:, 1]), scoring_function=SquaredError())
-    ours = metrics.brier_parts(logprobs, labels, "noul")
+    sample = noul_sample(500, 0, scale=3, shift=1)
+    theirs = decompose(
+        sample.labels, np.exp(sample.logprobs[:, 1]), scoring_function=SquaredError()
+    )
+    ours = metrics.brier_parts(sample)
     assert ours == pytest.approx({name: theirs[name][0] for name in ours})
 
 
@@ -99,7 +105,7 @@ def test_bands_equal_scipy(hits):
 
 def test_the_drawn_roc_encloses_the_auc():
     sample = noul_sample(2000, 0)
-    curve = curves.separation(sample, is_noul=True)
+    curve = curves.separation(sample)
     area = reference.auc(curve.false_positive_rate, curve.true_positive_rate)
     assert area == pytest.approx(table(sample.logprobs, sample.labels, "noul")["auc"], abs=2e-3)
 
@@ -125,7 +131,7 @@ def test_the_signal_score_is_mann_whitneys():
     theirs = stats.mannwhitneyu(
         *sides, use_continuity=False, alternative="greater", method="asymptotic"
     )
-    assert metrics.signal_scores(*sample)[1] == pytest.approx(stats.norm.isf(theirs.pvalue))
-    assert metrics.signal_scores(*noul_sample(80, 0, copies=9)) == pytest.approx(
-        metrics.signal_scores(*sample)
+    assert metrics.signal_scores(sample)[1] == pytest.approx(stats.norm.isf(theirs.pvalue))
+    assert metrics.signal_scores(noul_sample(80, 0, copies=9)) == pytest.approx(
+        metrics.signal_scores(sample)
     )

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from mapie.classification import SplitConformalClassifier
-from scipy import stats
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from benchmarks.simulation.draws import Outcome, evidence_of, fit, run_draw, settings_of
 from benchmarks.simulation.made_up import LEVELS, RARE, WORLDS, Rows, world
+from ots.certify import promises
 from ots.certify.promises import most_errors
 from ots.certify.shortlists import shortlist_cut
 from ots.jobs.evaluate.shipping import Shipper
@@ -21,33 +21,45 @@ def totals(name, draws, **settings):
     return Outcome(*np.sum([run_draw(WORLDS[name], seed, **settings) for seed in range(draws)], 0))
 
 
+def keeps_its_promises(found, draws):
+    """No allowance for luck: with 20 draws, a rule that fails in 30% passes one time in 28."""
+    return max(found.broken, found.short) <= 0.1 * draws
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "certify", "draws", "usually_certified"),
+    ("name", "certify", "draws", "attainable"),
     [
-        ("noul, 5.2% of labels wrong", "cross", 100, False),
-        ("noul, 5.2% of labels wrong", "split", 60, False),
-        ("noul, a 3% class", "cross", 30, True),
-        ("noul, a 3% class", "split", 30, True),
-        ("noul, a recall target", "cross", 30, True),
-        ("choice, groups", "cross", 30, True),
-        ("score within one level", "split", 30, False),
-        ("noul head, 150 rows", "cross", 30, True),
-        ("noul head, 1,000 features", "cross", 20, True),
-        ("readings of like merit, near the limit", "cross", 10, False),
-        ("near-duplicates", "cross", 15, True),
-        ("boilerplate, answered wrongly", "cross", 10, False),
-        ("boilerplate, answered rightly", "cross", 10, True),
-        ("three large customers", "cross", 10, False),
+        ("noul, 5.2% of labels wrong", "cross", 80, 0.1),
+        ("noul, 5.2% of labels wrong", "split", 60, 0.1),
+        ("noul, a 3% class", "cross", 20, None),
+        ("noul, a 3% class", "split", 20, None),
+        ("noul, a recall target", "cross", 20, None),
+        ("choice, groups", "cross", 20, None),
+        ("score within one level", "split", 20, 0.15),
+        ("noul head, 150 rows", "cross", 20, None),
+        ("noul head, 1,000 features", "cross", 20, None),
+        ("readings of like merit, near the limit", "cross", 20, None),
+        ("near-duplicates", "cross", 20, None),
+        ("boilerplate, answered wrongly", "cross", 20, None),
+        ("boilerplate, answered rightly", "cross", 20, None),
+        ("three large customers", "cross", 20, 0.4),
     ],
 )
-def test_each_promise_is_broken_in_at_most_a_tenth_of_draws(
-    name, certify, draws, usually_certified
-):
+def test_each_promise_is_broken_in_at_most_a_tenth_of_draws(name, certify, draws, attainable):
+    """A promise is also kept by never making it, so it must be made: at 5%, or at `attainable`."""
     found = totals(name, draws, certify=certify)
-    assert max(found.broken, found.short) <= stats.binom.ppf(0.95, draws, 0.1)
-    if usually_certified:  # Or the promise would be kept by never making it.
-        assert found.certified >= 0.6 * draws
+    assert keeps_its_promises(found, draws)
+    if attainable:
+        found, draws = totals(name, 3, certify=certify, risk=attainable), 3
+    assert found.certified >= 0.6 * draws
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("certify", ["cross", "split"])
+def test_that_test_fails_once_a_threshold_passes_on_weaker_evidence(certify, monkeypatch):
+    monkeypatch.setitem(promises.LEVELS, certify, 0.35)
+    assert not keeps_its_promises(totals("noul, 5.2% of labels wrong", 40, certify=certify), 40)
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+from dataclasses import astuple, replace
+
 import numpy as np
 import pytest
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
@@ -5,9 +7,9 @@ from scipy import stats
 
 from ots.certify import planning, promises, thresholds
 from ots.certify.split import fitting_groups, split_rows
-from ots.learn.dataset import Sample
 from ots.learn.learners import learners_for
 from ots.rules.promises import Promise
+from ots.stats.metrics import Sample
 from tests.support import certify_on_split, dataset, from_gaps, noul_sample
 
 FITTERS = learners_for(dataset(noul_sample(10, 0)))
@@ -61,7 +63,7 @@ def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
     assert len(set(tested)) == len(tested) == 450
     assert not set(tested) & set(sample.groups[first.trial.fit_rows])
     flipped = np.where(np.isin(sample.groups, tested), 1 - sample.labels, sample.labels)
-    second = certify(FITTERS, sample._replace(labels=flipped), 0)
+    second = certify(FITTERS, replace(sample, labels=flipped), 0)
     assert second.trial.scorer == first.trial.scorer
     assert (second.trial.unseen == first.trial.unseen).all()
     assert second.rule.threshold is None
@@ -72,7 +74,7 @@ def test_the_rows_that_certify_touch_neither_the_fit_nor_the_choice():
 def test_the_exported_pair_keeps_its_promise(scale, shift, copies):
     future = noul_sample(200_000, RUNS, scale, shift)
     unspoilt = noul_sample(200_000, 0)
-    assert np.mean(unspoilt[0].argmax(1) == unspoilt[1]) == pytest.approx(0.89, abs=0.005)
+    assert unspoilt.right.mean() == pytest.approx(0.89, abs=0.005)
     logits = np.asfortranarray(future.logprobs)
     violations, coverages = 0, []
     for seed in range(RUNS):
@@ -95,7 +97,7 @@ def test_the_exported_pair_keeps_its_promise(scale, shift, copies):
 def test_the_labels_needed_would_certify_and_a_hopeless_model_gets_no_number():
     small = noul_sample(40, 0)
     assert certify(FITTERS, small, 0).rule.threshold is None
-    needed = labels_needed(*noul_sample(5000, 0)[:2], 40)
+    needed = labels_needed(*astuple(noul_sample(5000, 0))[:2], 40)
     passes = [
         certify({"none": FITTERS["none"]}, noul_sample(needed, seed), seed) for seed in range(60)
     ]

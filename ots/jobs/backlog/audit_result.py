@@ -10,7 +10,6 @@ from ots.errors import OtsError
 from ots.results.audit import AUDIT_FILE, AuditResults
 from ots.results.files import write_json
 from ots.results.folders import PAGES, is_run
-from ots.results.unrecorded import AUDIT_SIGNS, unrecorded_files
 
 if TYPE_CHECKING:
     from ots.report.document import Document
@@ -45,7 +44,7 @@ class Audit:
             with draft_in(folder) as draft:
                 write_document(document := build(self.results), draft)
                 write_json(self.results.model_dump(mode="json"), draft / AUDIT_FILE)
-                _outputs(folder, force, inputs).publish(draft, index=AUDIT_FILE)
+                Outputs(folder, _WRITER, force, inputs).publish(draft, index=AUDIT_FILE)
         except OSError as error:
             raise OtsError(
                 f"Cannot save the audit in {folder} ({error}). Check the path, its permissions "
@@ -62,7 +61,7 @@ class Audit:
 def check_folder(folder: Path, *, force: bool = False, inputs: Collection[Path] = ()) -> None:
     """Refuse now what `Audit.publish` would refuse once the model has worked."""
     _check_place(folder, force=force)
-    _outputs(folder, force, inputs).check([*PAGES, AUDIT_FILE])
+    Outputs(folder, _WRITER, force, inputs).check([*PAGES, AUDIT_FILE])
 
 
 def _check_place(folder: Path, *, force: bool) -> None:
@@ -74,7 +73,3 @@ def _check_place(folder: Path, *, force: bool) -> None:
             "Name another folder for the audit.",
             "To replace that report, add {force}.",
         )
-
-
-def _outputs(folder: Path, force: bool, inputs: Collection[Path]) -> Outputs:
-    return Outputs(folder, _WRITER, force, inputs, unrecorded_files(folder, _WRITER, AUDIT_SIGNS))

@@ -7,11 +7,11 @@ import numpy as np
 from ots.arrays import Indices
 from ots.certify import curves
 from ots.certify.counting import Outcomes
-from ots.learn.dataset import Sample
 from ots.questions import MAX_OPTIONS, Score, as_text
 from ots.results.calibration import AnswerErrors, Classes, ConfidentError, RowToCheck
 from ots.rules.promises import ClassCount, count_by_class
 from ots.stats import metrics
+from ots.stats.metrics import Sample
 from ots.tables.examples import Example, Task
 
 _ERRORS_SHOWN = 15
@@ -40,7 +40,7 @@ def describe_classes(task: Task, sample: Sample) -> Classes | None:
     if task.type == "noul" or len(names) > MAX_OPTIONS:
         return None
     rows = np.arange(len(table))
-    truths, answers = table[rows, sample.labels], table[rows, sample.logprobs.argmax(axis=1)]
+    truths, answers = table[rows, sample.labels], table[rows, sample.predicted]
     reliability = []
     for index in range(len(names)):
         offering, positions = np.nonzero(table == index)
@@ -81,7 +81,7 @@ def errors_by_answer(
     task: Task, rows: Indices, sample: Sample, wrong: np.ndarray
 ) -> list[AnswerErrors]:
     names, table = _class_table(task)
-    answers = table[rows, sample.logprobs.argmax(axis=1)]
+    answers = table[rows, sample.predicted]
     return [
         AnswerErrors(
             answer=names[answer],
@@ -94,7 +94,7 @@ def errors_by_answer(
 
 def confident_errors(task: Task, sample: Sample, *, with_text: bool) -> list[ConfidentError]:
     names, table = _class_table(task)
-    picks, top = sample.logprobs.argmax(axis=1), sample.logprobs.max(axis=1)
+    picks, top = sample.predicted, sample.logprobs.max(axis=1)
     return [
         ConfidentError(
             label=names[table[row, sample.labels[row]]],
@@ -112,14 +112,14 @@ def rows_to_relabel(task: Task, sample: Sample, seed: int, *, with_text: bool) -
     Labels that are changed to agree with the answers would make the certificate worthless.
     """
     errors = _surest_errors(sample)
-    right = np.flatnonzero(sample.logprobs.argmax(axis=1) == sample.labels)
+    right = np.flatnonzero(sample.right)
     others = np.random.default_rng([seed, 3]).permutation(right)[: len(errors)]
     rows = np.sort(np.concatenate([errors, others]))
     return [RowToCheck(**_shown(task, task.examples[row], with_text)) for row in rows]
 
 
 def _surest_errors(sample: Sample) -> Indices:
-    wrong = np.flatnonzero(sample.logprobs.argmax(axis=1) != sample.labels)
+    wrong = np.flatnonzero(~sample.right)
     return wrong[np.argsort(-sample.logprobs.max(axis=1)[wrong], kind="stable")][:_ERRORS_SHOWN]
 
 

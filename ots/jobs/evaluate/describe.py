@@ -13,8 +13,9 @@ from ots.backends.models import BACKENDS, ModelIdentity
 from ots.certify.promises import fewest_rows
 from ots.errors import OtsError
 from ots.questions import Orders, Score, as_text
-from ots.reading.prompt import PROMPT_VERSION, example_prompt
+from ots.reading.prompt import MESSAGE_SLOT, PROMPT_VERSION, example_prompt
 from ots.reading.readout import LOW_RAW_MASS, Item, Readout
+from ots.reading.rotations import reading_orders, reorder
 from ots.results.common import (
     FORMAT_VERSION,
     Label,
@@ -34,6 +35,9 @@ from ots.tables.examples import BEYOND_LIMIT, Task
 
 _HIDDEN = "(left out of this report)"
 _PROMPT_CHARACTERS = 4000
+# A chat server applies its own template, so its prompt is shown as the messages that were sent.
+_BEGUN_REPLY = "\n\n[assistant]\n"
+_CHAT_TURNS = f"[user]\n{MESSAGE_SLOT}{_BEGUN_REPLY}"
 
 
 class Invocation(NamedTuple):
@@ -154,12 +158,15 @@ def _prompt(item: Item, answered: Answered, with_text: bool) -> str | None:
     state = as_text(item.document) if with_text else _HIDDEN
     if len(state) > _PROMPT_CHARACTERS:
         state = state[:_PROMPT_CHARACTERS] + " (shortened for this report)"
-    if template := answered.notes.get("template"):
-        preface = item.preface
-        if preface and not with_text:
-            preface = "(examples, left out of this report)\n\n"
-        return example_prompt(template, state, item.question, item.orders, item.wants, preface)
-    return f"State: {state}\n\nQuestion: {item.question.model_dump_json(exclude_none=True)}"
+    preface = item.preface
+    if preface and not with_text:
+        preface = "(examples, left out of this report)\n\n"
+    is_chat = answered.identity.backend == "openai"
+    if template := _CHAT_TURNS if is_chat else answered.notes.get("template"):
+        prompt = example_prompt(template, state, item.question, item.orders, item.wants, preface)
+        return prompt.removesuffix(_BEGUN_REPLY)
+    shown = reorder(item.question, reading_orders(item.question, item.orders)[0])
+    return f"State: {state}\n\nQuestion: {shown.model_dump_json(exclude_none=True)}"
 
 
 def document_tokens(readouts: Sequence[Readout]) -> DocumentTokens | None:

@@ -13,7 +13,7 @@ from ots.errors import NoStatesError, OtsError
 from ots.jobs.evaluate.describe import Answered
 from ots.jobs.evaluate.shortcuts import shortcuts
 from ots.jobs.settings import Effort, HeadSetting
-from ots.learn.dataset import Dataset, Sample
+from ots.learn.dataset import Dataset
 from ots.questions import Choice, Orders
 from ots.reading.extent import EARLY_STOPS, Extent
 from ots.reading.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
@@ -27,13 +27,14 @@ from ots.sources.columns import as_logits, columns_identity
 from ots.sources.kinds import kind_of
 from ots.sources.pace import Pace
 from ots.sources.rounding import without_zeros
+from ots.stats.metrics import Sample
 from ots.tables.examples import Task
 
 _log = logging.getLogger(__name__)
 
 _OPTIONS = "the options' names"
 _STATES: dict[HeadSetting, StatesWanted] = {
-    "auto": "new",
+    "auto": "auto",
     "always": "always",
     "only": "always",
     "never": "never",

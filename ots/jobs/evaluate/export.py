@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ots.arrays import Floats, Indices
+from ots.arrays import Floats, Indices, top_options
 from ots.jobs.evaluate.describe import document_tokens
 from ots.jobs.evaluate.evidence import Evidence
-from ots.questions import as_text
+from ots.questions import as_text, canonical_order
 from ots.reading.extent import ENCODER_ALONE, Extent
 from ots.reading.prompt import PROMPT_VERSION, is_long_list, wording_digest
 from ots.rules.file import Calibration
@@ -81,7 +81,7 @@ def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
     if task.has_documents:
         characters = int(np.median([len(as_text(document)) for document in documents]))
         marks = RowMarks.of([*task.shown, *documents])
-    picks = np.bincount(unseen.argmax(axis=1), minlength=unseen.shape[1])
+    picks = np.bincount(top_options(unseen, canonical_order(question)), minlength=unseen.shape[1])
     return Origin(
         question=question,
         label=task.label_column,

@@ -10,12 +10,13 @@ from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.readings import model_work, seconds_a_row
 from ots.jobs.evaluate.scores import accuracy_and_loss
 from ots.jobs.evaluate.shipping import Shipment, Shipper
-from ots.learn.dataset import Sample
+from ots.learn.dataset import Dataset
 from ots.reading.extent import FULL
 from ots.results.calibration import ReadingResult, Shipped, ShortlistResult, ThresholdResult
 from ots.sources.kinds import kind_of
 from ots.stats import metrics
-from ots.stats.bootstrap import Bootstrap
+from ots.stats.bootstrap import Bootstrap, share_of
+from ots.stats.metrics import Sample
 from ots.tables.examples import Task
 
 # Nobody would automate at more error than these. A split must fit again for each, so it has fewer.
@@ -44,7 +45,7 @@ def describe_threshold(
     found: dict[str, object] = {"tested_groups": len(trial.test_rows)}
     if rule.threshold and outcomes:
         accepted = trial.test_rows[outcomes.automated[trial.test_rows]]
-        answers = Sample(trial.unseen, task.labels, task.groups).take(accepted)
+        answers = shipper.rows.answered(trial.unseen).take(accepted)
         held = outcomes.take(trial.held_rows)
         found |= {
             "min_probability": rule.threshold.min_probability,
@@ -74,23 +75,19 @@ def _offer(shipper: Shipper) -> dict[str, object]:
     return {}
 
 
-def describe_shortlist(task: Task, shipment: Shipment, seed: int) -> ShortlistResult | None:
+def describe_shortlist(rows: Dataset, shipment: Shipment, seed: int) -> ShortlistResult | None:
     if not (shipment.certificate and (shortlist := shipment.certificate.rule.shortlist)):
         return None
     rule, trial = shipment.certificate.rule, shipment.certificate.trial
-    held = Sample(trial.unseen, task.labels, task.groups).take(trial.held_rows)
+    held = rows.answered(trial.unseen).take(trial.held_rows)
     covered, sizes = shortlist_outcomes(rule, held)
     bootstrap = Bootstrap(held.groups, seed)
     return ShortlistResult(
         min_probability=shortlist.min_probability,
         options=held.logprobs.shape[1],
         exported=shipment.keeps_promises,
-        **bootstrap.estimates(
-            {
-                "coverage": bootstrap.mean(covered.astype(float)),
-                "size": bootstrap.mean(sizes.astype(float)),
-            }
-        ),
+        coverage=share_of(covered, held.groups, seed),
+        size=bootstrap.estimate(bootstrap.mean(sizes)),
     )
 
 
@@ -115,10 +112,10 @@ def describe_readings(
 
 
 def describe_shipped(evidence: Evidence, shipment: Shipment, unseen: Sample, seed: int) -> Shipped:
-    task, is_encoder = evidence.task, kind_of(evidence.answered.identity) == "encoder"
+    is_encoder = kind_of(evidence.answered.identity) == "encoder"
     bootstrap, forecasts = (
         Bootstrap(unseen.groups, seed),
-        metrics.forecasts(unseen.logprobs, unseen.labels, task.type),
+        unseen.forecasts,
     )
     return Shipped(
         method=shipment.method,

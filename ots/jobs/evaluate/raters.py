@@ -8,8 +8,7 @@ import numpy as np
 from ots.arrays import Indices
 from ots.results.judges import AgainstOthers, RatersResult
 from ots.stats.agreement import estimate_alpha
-from ots.stats.bootstrap import Bootstrap
-from ots.stats.proportions import share_of
+from ots.stats.bootstrap import Bootstrap, share_of
 from ots.tables.examples import Task
 
 MOST_RATERS = 20

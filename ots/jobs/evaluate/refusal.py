@@ -49,7 +49,7 @@ def explain_refusal(
     cause: Cause
     # Among groups of like size, one way of counting fails and the other passes only by luck.
     uneven = effective_count(task.groups) < _UNEVEN * task.group_count
-    wrong = promise.wrong(best.logprobs.argmax(axis=1), best.labels)
+    wrong = promise.wrong(best.predicted, best.labels)
     if uneven and np.bincount(task.groups, wrong).max() > promise.risk * len(wrong):
         cause, needed = "errors_by_row", None  # One group alone uses up all that is allowed.
     elif uneven and shipment.certificate and shipment.certificate.fails_only_by_row:
@@ -71,7 +71,7 @@ def explain_refusal(
             for at in np.flatnonzero(short)
         }
     if task.type == "score":
-        near = np.abs(best.logprobs.argmax(axis=1) - best.labels) <= 1
+        near = np.abs(best.predicted - best.labels) <= 1
         found["within_one_level"] = float(near.mean())
     threshold = threshold.model_copy(update=found)
     return threshold.model_copy(

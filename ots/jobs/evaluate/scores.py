@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ots.arrays import Floats, normalise
 from ots.jobs.evaluate.custom import Metric, as_measure
 from ots.learn import calibrators
-from ots.learn.dataset import Dataset, Sample
+from ots.learn.dataset import Dataset
 from ots.learn.folds import cross_fit
-from ots.questions import QuestionType
 from ots.results.calibration import Fault, MethodScores, TagScores
 from ots.stats import metrics
-from ots.stats.bootstrap import RESAMPLES, Bootstrap, estimate
+from ots.stats.bootstrap import RESAMPLES, Bootstrap, as_share, estimate, share_of, widened
+from ots.stats.metrics import Sample
 from ots.stats.records import Estimate
 
 MOST_TAGS = 50
@@ -30,14 +31,15 @@ def score_methods(
     custom: Mapping[str, Metric] | None = None,
 ) -> dict[str, MethodScores]:
     """Every method on the same rows and resamples, so that differences are paired."""
-    labels, groups, kind = rows.labels, rows.groups, rows.type
+    labels, groups = rows.labels, rows.groups
+    samples = {name: rows.answered(logprobs) for name, logprobs in answers.items()}
     bootstrap = Bootstrap(
         groups, seed, _FEWER_RESAMPLES if rows.offered.size > _LARGE_CELLS else RESAMPLES
     )
     slow = Bootstrap(groups, seed, _FEWER_RESAMPLES)
     draws = {}
     for name, logprobs in answers.items():
-        draws[name] = bootstrap.draw(metrics.table_statistics(bootstrap, logprobs, labels, kind))
+        draws[name] = bootstrap.draw(metrics.table_statistics(bootstrap, samples[name]))
         if custom:
             draws[name] |= slow.draw(
                 {
@@ -45,33 +47,37 @@ def score_methods(
                     for key, each in custom.items()
                 }
             )
+    rarest = np.unique(np.unique([labels, groups], axis=1)[0], return_counts=True)[1].min()
     thin = len(metrics.thin_classes(labels, groups))
 
     def estimates(own: dict[str, Floats], minus: str | None = None) -> dict[str, Estimate]:
         found = {key: estimate(own[key] - (draws[minus][key] if minus else 0)) for key in own}
+        if not minus:
+            found["accuracy"] = as_share(found["accuracy"], groups)
+            if found["auc"].value in (0, 1):  # No resample can differ, which is no certainty.
+                found["auc"] = widened(found["auc"], rarest)
         return found | ({"auc": found["auc"].without_interval()} if thin else {})
 
     table = {}
     for name, own in draws.items():
-        forecasts = metrics.forecasts(answers[name], labels, kind)
+        forecasts = samples[name].forecasts
         table[name] = MethodScores(
             **estimates(own),
             minus_raw=estimates(own, "raw") if "raw" in draws else {},
             minus_recommended=estimates(own, recommended),
             ece_floor=metrics.ece_noise_floor(*forecasts, groups, seed),
             ece_debiased=metrics.debiased_ece(*forecasts, groups),
-            brier_parts=metrics.brier_parts(answers[name], labels, kind),
+            brier_parts=metrics.brier_parts(samples[name]),
         )
     return table
 
 
 def accuracy_and_loss(sample: Sample, seed: int) -> dict[str, Estimate]:
     bootstrap = Bootstrap(sample.groups, seed)
-    right = (sample.logprobs.argmax(axis=1) == sample.labels).astype(float)
-    losses = metrics.log_losses(sample.logprobs, sample.labels)
-    found = bootstrap.estimates(
-        {"accuracy": bootstrap.mean(right), "log_loss": bootstrap.mean(losses)}
-    )
+    found = {
+        "accuracy": share_of(sample.right, sample.groups, seed),
+        "log_loss": bootstrap.estimate(bootstrap.mean(sample.losses)),
+    }
     if bootstrap.group_count < metrics.FEWEST_OF_A_CLASS:
         return {name: each.without_interval() for name, each in found.items()}
     return found
@@ -81,9 +87,7 @@ def lead_over(own: Floats, rivals: Sequence[Floats], sample: Dataset, seed: int)
     """Log loss minus that of the best rival, paired."""
     best = min((metrics.log_losses(each, sample.labels) for each in rivals), key=np.mean)
     bootstrap = Bootstrap(sample.groups, seed)
-    return bootstrap.estimates({0: bootstrap.mean(metrics.log_losses(own, sample.labels) - best)})[
-        0
-    ]
+    return bootstrap.estimate(bootstrap.mean(metrics.log_losses(own, sample.labels) - best))
 
 
 def score_tags(tags: Sequence[str | None], sample: Sample, seed: int) -> dict[str, TagScores]:
@@ -94,15 +98,13 @@ def score_tags(tags: Sequence[str | None], sample: Sample, seed: int) -> dict[st
     }
 
 
-def diagnose(
-    sample: Sample, held_out: Mapping[str, Floats], kind: QuestionType, seed: int
-) -> Fault:
+def diagnose(sample: Sample, held_out: Mapping[str, Floats], seed: int) -> Fault:
     """Bias and sharpness, each judged by what mending it gains out of sample."""
     bootstrap = Bootstrap(sample.groups, seed)
-    probabilities, outcomes = metrics.forecasts(normalise(sample.logprobs), sample.labels, kind)
+    probabilities, outcomes = replace(sample, logprobs=normalise(sample.logprobs)).forecasts
     losses = {name: metrics.log_losses(each, sample.labels) for name, each in held_out.items()}
     statistics = {"lean": bootstrap.mean(probabilities - outcomes)}
-    if kind == "noul":
+    if sample.type == "noul":
         shifted = cross_fit(calibrators.fit_offset, sample.logprobs, sample, seed)
         offset_losses = metrics.log_losses(shifted, sample.labels)
         statistics["sharpness_gain"] = bootstrap.mean(offset_losses - losses["platt"])

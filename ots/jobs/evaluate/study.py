@@ -40,7 +40,6 @@ from ots.results.calibration import (
 from ots.results.files import predictions_table
 from ots.results.multi import QuestionResults
 from ots.rules.rule import Rule
-from ots.stats import metrics
 from ots.tables.examples import Task
 
 
@@ -62,7 +61,7 @@ def study(evidence: Evidence, job: Job) -> Finished:
     threshold = promises.describe_threshold(task, shipper, shipment)
     if threshold.min_probability is None:
         threshold = explain_refusal(threshold, task, shipper, shipment, table)
-    shortlist = promises.describe_shortlist(task, shipment, seed)
+    shortlist = promises.describe_shortlist(rows, shipment, seed)
     cross_fitted = unseen = rows.answered(shipment.cross_fitted)
     if shipment.is_split:
         unseen = rows.answered(shipment.answers).take(shipment.held_rows)
@@ -77,7 +76,7 @@ def study(evidence: Evidence, job: Job) -> Finished:
         to_relabel = classes.rows_to_relabel(task, cross_fitted, seed, with_text=with_text)
     else:
         errors = classes.confident_errors(task, cross_fitted, with_text=with_text)
-    picks, tied = cross_fitted.logprobs.argmax(axis=1), answer_ties(task, shipment.rules, job)
+    picks, tied = cross_fitted.predicted, answer_ties(task, shipment.rules, job)
     results = CalibrationResults(
         **describe_run(
             "calibration",
@@ -102,19 +101,13 @@ def study(evidence: Evidence, job: Job) -> Finished:
         systems=describe_systems(evidence, picks, shipment.automated, shipper.promise, seed),
         raters=describe_raters(task, np.append(picks, tied), seed),
         thin_classes=classes.thin_classes(task),
-        fault=scores.diagnose(evidence.raw, held_out, task.type, seed)
-        if evidence.has_logits
-        else None,
+        fault=scores.diagnose(evidence.raw, held_out, seed) if evidence.has_logits else None,
         reliability={
-            name: curves.reliability(
-                *metrics.forecasts(answers[name], rows.labels, task.type), rows.groups
-            )
+            name: curves.reliability(*rows.answered(answers[name]).forecasts, rows.groups)
             for name in ("raw", shown)
             if name in answers
         },
-        separation=curves.separation(
-            evidence.raw if evidence.has_logits else cross_fitted, is_noul=task.type == "noul"
-        ),
+        separation=curves.separation(evidence.raw if evidence.has_logits else cross_fitted),
         learning_curve=LearningCurve(
             method=curved,
             points=learning_curve(corrector.fitter, evidence.raw, seed)

@@ -12,8 +12,7 @@ from ots.jobs.evaluate.evidence import Evidence
 from ots.results.judges import Agreement, ConfidenceBand, SameAnswers, SystemScores, SystemsResult
 from ots.rules.panel import BLANK, UNPARSEABLE, gaps_in
 from ots.rules.promises import Promise
-from ots.stats.bootstrap import Bootstrap
-from ots.stats.proportions import share_of
+from ots.stats.bootstrap import Bootstrap, share_of
 
 MOST_PATTERNS = 16
 _BANDS = 4

@@ -6,10 +6,10 @@ from dataclasses import replace
 from ots.arrays import Floats
 from ots.jobs.evaluate.evidence import Evidence, read_rows
 from ots.learn.calibrators import Fitter
-from ots.learn.dataset import Sample
 from ots.learn.folds import cross_fit
 from ots.questions import as_text
 from ots.sources.collect import Collector
+from ots.stats.metrics import Sample
 from ots.tables.examples import Task
 from ots.tables.groups import same_text
 
@@ -35,7 +35,9 @@ def add_other_tasks(evidence: Evidence, others: Sequence[Task], collector: Colle
             )
             continue
         collected = collector.collect(rest.items(evidence.first.orders), rest.name)
-        evidence.other_tasks[other.name] = Sample(collected.logprobs(), rest.labels, rest.groups)
+        evidence.other_tasks[other.name] = Sample(
+            collected.logprobs(), rest.labels, rest.groups, rest.type
+        )
 
 
 def add_other_model(gathered: Sequence[Evidence], collector: Collector) -> None:

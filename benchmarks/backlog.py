@@ -25,7 +25,7 @@ from ots.backends.sentences import SentenceEncoder
 from ots.cli import predict as predict_command
 from ots.cli.console import command, say
 from ots.evaluation import evaluate
-from ots.jobs.settings import AUTO_ENCODER
+from ots.jobs.evaluate.job import AUTO_ENCODER
 from ots.report.document import Table
 from ots.report.writing import as_plain_text
 from ots.results.common import hardware

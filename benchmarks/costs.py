@@ -12,11 +12,12 @@ from benchmarks.racing import Options, Results, boolq_rows, result
 from benchmarks.timing import Builder
 from experiments.resources import DATA_DIR
 from ots.backends.models import find_model
+from ots.prompting.readout import Item, Wants
 from ots.questions import Choice, Noul, Question
-from ots.reading.readout import Item, Wants
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.rules.featurizer import Recipe
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
+from ots.tables.spec import QuestionSpec
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 
@@ -62,9 +63,11 @@ def messages(options: Options) -> list[Item]:
     path, wordings = (
         (options.nlupp, _NLUPP) if options.nlupp else (DATA_DIR / "tickets.csv", _TICKETS)
     )
-    asked = {name: Asked("noul", (name,), wording) for name, wording in wordings.items()}
-    tasks = load_tasks(path, asked, Fields("text" if options.nlupp else "message"), limit=_MESSAGES)
-    return [row.item("balanced") for task in tasks.values() for row in task.examples]
+    asked = {name: QuestionSpec("noul", (name,), wording) for name, wording in wordings.items()}
+    tasks = load_tasks(
+        path, asked, Fields(state="text" if options.nlupp else "message"), limit=_MESSAGES
+    )
+    return [Recipe("balanced").item(row) for task in tasks.values() for row in task.examples]
 
 
 def short_documents(options: Options) -> Results:
@@ -84,7 +87,7 @@ def short_documents(options: Options) -> Results:
 
 def busy(options: Options) -> Results:
     model, rows = find_model(MEDIUM, backend="torch", dtype=options.dtype), boolq_rows(options, 12)
-    tuned = partial(ours, model, [row.item("written") for row in rows])
+    tuned = partial(ours, model, [Recipe("written").item(row) for row in rows])
     spinning = partial(with_environment, tuned, GOMP_SPINCOUNT="300000")
     jobs: dict[str, Builder] = {
         "ots": tuned,

@@ -17,11 +17,11 @@ from benchmarks.gguf_file import write_gguf
 from benchmarks.timing import BATCH_SIZES, Builder, Contender, fastest
 from ots.backends.models import LocalModel
 from ots.backends.tree import Tokens, shared_length
-from ots.reading.budget import Budget
-from ots.reading.chat import Chat
-from ots.reading.planning import Planner
-from ots.reading.readout import Item
-from ots.reading.tokenising import PromptTokeniser
+from ots.prompting.budget import Budget
+from ots.prompting.chat import Chat
+from ots.prompting.planning import Planner
+from ots.prompting.readout import Item
+from ots.prompting.tokenising import PromptTokeniser
 
 KINDS = ("F32", "F16", "BF16", "Q8_0")
 

@@ -8,13 +8,13 @@ from unittest.mock import patch
 
 from benchmarks.timing import Builder, Contender
 from ots.backends.models import LocalModel
-from ots.backends.openblas import preload_openblas
+from ots.backends.process import preload_openblas
+from ots.prompting.budget import Budget
+from ots.prompting.reader import Reader
+from ots.prompting.readout import Item, Readout
 from ots.questions import Question
-from ots.reading.budget import Budget
-from ots.reading.reader import Reader
-from ots.reading.readout import Item, Readout
-from ots.sources.batches import in_batches
 from ots.sources.local import batch_tokens
+from ots.sources.work import in_batches
 
 
 def ours(model: LocalModel, items: list[Item]) -> Contender:

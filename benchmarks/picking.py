@@ -15,7 +15,7 @@ from benchmarks.simulation.draws import Pool, fit, judge, predict, settings_of
 from benchmarks.simulation.public import Data
 from ots.arrays import Floats
 from ots.cli.console import command
-from ots.jobs.backlog.picking import random_count
+from ots.jobs.backlog.picking import Draw
 from ots.results.common import hardware
 from ots.stats.picking import doubt, pick_rows
 
@@ -36,7 +36,7 @@ def trial(pool: Pool, seed: int) -> Floats:
 
     results = []
     for total in TOTALS:
-        drawn = START + random_count(total - START, RANDOM_SHARE)
+        drawn = START + Draw(total - START, RANDOM_SHARE).at_random
         picks = drawn + pick_rows(doubts[drawn:], backlog.texts[drawn:], total - drawn)
         mixed = backlog.take(np.append(np.arange(drawn), picks))
         mixed = replace(mixed, picked=np.arange(total) >= drawn)

@@ -10,16 +10,19 @@ import numpy as np
 from experiments.config import load_settings
 from ots.arrays import log_odds
 from ots.cli.console import command
-from ots.jobs.evaluate.evidence import read_rows
+from ots.rules.featurizer import Recipe
 from ots.sources.collect import Collector
 
 
 def main() -> None:
     settings = load_settings(sys.argv[1:])
-    tasks, odds = list(settings.task.load(settings.seed).values()), []
+    tasks, odds = list(settings.task.load(settings.resolved.seed).values()), []
     for model in (settings.model.model_copy(update={"dtype": "float32"}), settings.model):
-        with Collector(settings.model_of(model).source(), settings.cache_dir) as collector:
-            odds.append(log_odds(read_rows(tasks, collector, settings.orders)[0].logprobs()))
+        with Collector(settings.model_of(model).source(), settings.resolved.cache_dir) as collector:
+            items = list(
+                map(Recipe(settings.resolved.orders or "balanced").item, tasks[0].examples)
+            )
+            odds.append(log_odds(collector.collect(items, tasks[0].name).logprobs()))
     exact, fast = odds
     offered = np.isfinite(exact)
     errors = np.abs(fast[offered] - exact[offered])

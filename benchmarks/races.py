@@ -16,9 +16,10 @@ from benchmarks.ours import ours, with_openblas, without_openblas
 from benchmarks.racing import Options, Results, boolq_rows, result
 from benchmarks.timing import BATCH_SIZES, Builder, Contender
 from ots.backends.models import LocalModel, find_model
+from ots.batch import Example
+from ots.prompting.readout import Item
 from ots.questions import Noul, as_text
-from ots.reading.readout import Item
-from ots.tables.examples import Example
+from ots.rules.featurizer import Recipe
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -53,7 +54,7 @@ def _at_each_batch_size(builder: Callable[[int], Builder]) -> dict[str, Builder]
 
 def boolq(options: Options) -> Results:
     model, rows = find_model(MEDIUM, dtype=options.dtype), boolq_rows(options, options.scored_rows)
-    work, items = _as_work(rows), [row.item("written") for row in rows]
+    work, items = _as_work(rows), [Recipe("written").item(row) for row in rows]
     with tempfile.TemporaryDirectory() as folder:
         jobs: dict[str, Builder] = {
             "ots": partial(ours, model, items),

@@ -10,7 +10,7 @@ from benchmarks.products import bare_products, flops_per_token
 from benchmarks.timing import Builder, race
 from experiments.config import load_settings
 from ots.backends.models import LocalModel
-from ots.tables.examples import Example
+from ots.batch import Example
 
 Results = dict[str, Any]
 

@@ -16,26 +16,26 @@ from experiments.config import load_settings
 from ots.arrays import Floats, normalise
 from ots.backends import load_backend
 from ots.backends.models import find_model
+from ots.batch import Example
 from ots.cli.console import command
 from ots.errors import OtsError
 from ots.learn.calibrators import fit_temperature
-from ots.questions import Choice, as_text, canonical_order
-from ots.reading.chat import Chat
-from ots.reading.long_lists import CONTENT_FREE_WEIGHT, FINAL_ROTATIONS, merge_rounds
-from ots.reading.prompt import (
+from ots.prompting.chat import Chat
+from ots.prompting.long_lists import CONTENT_FREE_WEIGHT, FINAL_ROTATIONS, merge_rounds
+from ots.prompting.prompt import (
     CONTENT_FREE_STATE,
     Wording,
     is_long_list,
     word_long_list,
     word_question,
 )
-from ots.reading.reader import score_readings
-from ots.reading.rotations import average_rotations, reorder, rotate
-from ots.reading.tokenising import PromptTokeniser
+from ots.prompting.reader import score_readings
+from ots.prompting.rotations import average_rotations, reorder, rotate
+from ots.prompting.tokenising import PromptTokeniser
+from ots.questions import Choice, as_text, canonical_order
 from ots.report.document import Table
 from ots.report.writing import as_plain_text
 from ots.stats.metrics import log_losses
-from ots.tables.examples import Example
 from ots.tables.load import sample_order
 
 TUNING_ROWS = 100
@@ -86,9 +86,11 @@ def main() -> None:
     settings = load_settings(sys.argv[1:])
     if settings.task.type != "choice" or settings.model.repo is None:
         raise OtsError("This needs a local model and a choice task. Try task=synthetic-choice.")
-    (task,) = settings.task.load(settings.seed).values()
+    (task,) = settings.task.load(settings.resolved.seed).values()
     every = task.examples
-    examples = [every[row] for row in sample_order(len(every), settings.seed)[-TUNING_ROWS:]]
+    examples = [
+        every[row] for row in sample_order(len(every), settings.resolved.seed)[-TUNING_ROWS:]
+    ]
     chosen = settings.model
     model = find_model(settings.model.repo, chosen.revision, chosen.backend, chosen.dtype)
     encoder, backend = PromptTokeniser(Chat(model.folder)), load_backend(model)

@@ -16,9 +16,10 @@ import numpy as np
 from benchmarks.races import SMALL
 from experiments.config import load_settings
 from ots.arrays import normalise
-from ots.reading.prompt import CONTENT_FREE_STATE
-from ots.reading.readout import Readout
+from ots.prompting.prompt import CONTENT_FREE_STATE
+from ots.prompting.readout import Readout
 from ots.results.common import hardware
+from ots.rules.featurizer import Recipe
 from ots.sources.store import Store
 
 _CASES = [(3_270, "noul", 2), (100_000, "noul", 2), (100_000, "choice", 5)]
@@ -35,10 +36,10 @@ def prepare(folder: Path, rows: int, kind: str, options: int) -> list[str]:
     overrides += [f"task.type={kind}", "task.question=Which", "transfer.tasks=[]"]
     overrides += ["head=never"]  # A head would run the encoder, whose vectors are not stored here.
     settings = load_settings(overrides)
-    items = [row.item("balanced") for row in settings.task.load(0)["label"].examples]
+    items = [Recipe("balanced").item(row) for row in settings.task.load(0)["label"].examples]
     items.append(items[0]._replace(document=CONTENT_FREE_STATE))
     source = settings.model_of(settings.model).source()
-    store = Store(folder / settings.cache_dir, source.determinants)
+    store = Store(folder / settings.resolved.cache_dir, source.determinants)
     store.prepare()
     store.add(source.keys(items), [Readout(row, 1.0, None, 150) for row in logprobs.tolist()])
     store.flush()

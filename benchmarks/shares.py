@@ -8,7 +8,6 @@ import argparse
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,14 +19,16 @@ from scipy.special import expit, ndtr, ndtri, softmax
 from benchmarks.labels.sets import sst5
 from benchmarks.simulation.public import NLUPP
 from ots import Choice, Noul, OtsError, Score
+from ots.batch import Example
 from ots.cli.console import command
 from ots.evaluation import estimate
-from ots.jobs.backlog.subjects import option_words
 from ots.jobs.estimate.api import shares_of
-from ots.jobs.evaluate.api import job_of
+from ots.jobs.evaluate.api import Call
 from ots.results.common import hardware
 from ots.results.shares import MEAN_LEVEL
-from ots.tables.examples import Example, Task
+from ots.tables.schema import LabelSchema, Options, option_words
+from ots.tables.spec import QuestionSpec
+from ots.tables.task import Task
 
 _ROWS = 1000
 _YES_OR_NO = {"label": Noul(instructions="Is it so?")}
@@ -160,22 +161,19 @@ def _as_task(rows: pd.DataFrame, draw: Draw) -> Task:
         rows.get("group", rows.index).tolist(),
         map({name: at for at, name in enumerate(names)}.get, rows.label.tolist()),
         rows.tag.tolist() if "tag" in rows else [""] * len(rows),
-        [None if math.isnan(each[0]) else tuple(each) for each in given.tolist()],
+        [() if math.isnan(each[0]) else tuple(each) for each in given.tolist()],
         strict=True,
     )
     examples = [
-        Example(str(at), group, "", question, label, "", tag or None, at, shares, written_tag=tag)
+        Example(
+            "", question, "", label, shares, "" if shares else "blank", at, "", group, tag or None
+        )
         for at, (group, label, tag, shares) in enumerate(cells)
     ]
     columns = "p" if "p" in rows else {name: name for name in names}
-    return Task(
-        "made up",
-        question.type,
-        examples,
-        label_names=names,
-        probability_columns=columns,
-        has_documents=False,
-    )
+    spec, group = QuestionSpec.of(question, "label", columns), "group" if "group" in rows else None
+    schema = LabelSchema(question.type, Options.of(names))
+    return Task(examples, False, name="made up", spec=spec, schema=schema, group_column=group)
 
 
 def trial(draw: Draw, labels: int, random: np.random.Generator, cache_dir: str) -> list[Figure]:
@@ -188,8 +186,8 @@ def trial(draw: Draw, labels: int, random: np.random.Generator, cache_dir: str) 
     )
     try:
         if "probabilities" in draw.keywords:
-            job = job_of(rows, draw.questions, cache_dir=cache_dir, **draw.keywords)
-            result = shares_of(replace(job, for_shares=True), {"label": _as_task(rows, draw)}, {})
+            job = Call(rows, draw.questions, cache_dir=cache_dir, **draw.keywords).job()
+            result = shares_of(job, {"label": _as_task(rows, draw)})
         else:
             result = estimate(rows, draw.questions, cache_dir=cache_dir, **draw.keywords)
     except OtsError as error:

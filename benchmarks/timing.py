@@ -17,7 +17,7 @@ Setting = TypeVar("Setting")
 
 class Contender(NamedTuple):
     job: Job
-    remark: Callable[[], str] = str  # Asked for after the last round.
+    remark: Callable[[], str] = str  # QuestionSpec for after the last round.
     log_odds: Callable[[], list[float]] = list  # Of each noul, if it reads the prompts of ots.
 
 

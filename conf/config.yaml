@@ -1,7 +1,8 @@
-# Every setting of ots-run, with its default. Change one on the command line as key=value, for
-# example risk=0.02 or task.limit=300. docs/configuration.md and docs/files.md say more.
+# The settings of ots-run, beside those of the library in ots/settings.py. Change one on the command
+# line as key=value, for example task.limit=300. docs/configuration.md and docs/files.md say more.
 # The files in model/, task/, study/ and experiment/ are presets, which change only what they need.
 defaults:
+  - library
   - _self_
   - model: qwen3-1.7b
   - task: boolq
@@ -40,7 +41,7 @@ task:
   question_column: null # The column that holds the question, if each row has its own.
   question_format: as_written # With sentence, a question gets a capital and a question mark.
   options: null # The possible answers. The default is the labels that the file holds.
-  options_column: null # The column that holds the options, if each row has its own.
+  options_column: null # The column that holds each row's own options, or a list of columns.
   state: text # The column that holds the document, which is the text that the model reads.
   label: label # The column that holds the right answer.
   raters: null # Columns of several people's labels. The right answer is then their majority.
@@ -54,42 +55,12 @@ task:
   tag: null # A column by whose values the results are also broken down.
   credit: null # Where the data came from, to be shown in the report.
 
-# How the model's answer is read.
-readout:
-  orders: balanced # balanced averages over several orders of the options, and written uses yours.
-  examples: 0 # How many labelled rows to show in the prompt as worked examples.
-  effort: auto # auto runs only as much of the model on new rows as is needed, and full runs it all.
-
 # Corrections that are fitted on other tasks, or on other models' answers, and then scored on this
 # run. The report compares them with the run's own, and they are never saved.
 transfer:
   tasks: [synthetic]
   models: []
 
-# Token limits. A text that is over a limit is refused, and is never truncated.
-budget:
-  max_state_tokens: 8000 # For the document.
-  max_question_tokens: 6000 # For one question with its options.
-  max_resident_tokens: 12000 # For the document and its longest question together.
-  max_total_tokens: 200000 # For the document and all its questions, in every option order.
-
-report:
-  text: true # With false, the report and the saved results quote no document.
-
-# What is promised about the answers that are automated. docs/promises.md explains these five.
-risk: 0.05 # At most this share of the automated answers may be wrong. 1 turns that promise off.
-miss: auto # At most this share of any class's rows may be automated as another class.
-tolerance: 0 # For a score, an answer within this many levels of the label counts as right.
-certify: cross # cross tests cross-validated answers, and split sets rows aside for an exact test.
-unfamiliar: 0.01 # The share of ordinary rows that the out-of-distribution check may stop.
-
-# A head is a linear classifier that is trained on your labels. docs/heads.md explains these two.
-head: auto # auto, always, only or never.
-encoder: auto # A sentence encoder for the head: auto, null, a Hugging Face model id or a folder.
-
-seed: 0 # The seed of every sample, fold and bootstrap.
-cache:
-  dir: .ots_cache # Where the model's raw answers are stored, so that a rerun loads no model.
 executor: local # With ray, the model runs on Ray workers.
 ray:
   address: null # A cluster to join. By default, Ray is started on this machine.

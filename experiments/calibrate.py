@@ -6,27 +6,25 @@ questions, and promises no error rate. If you have labels, use ots-run.
 
 import argparse
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from experiments.config import load_settings
-from ots.cli.console import command
-from ots.cli.forcing import FORCE_HELP
+from ots.cli.console import FORCE_HELP, command
 from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
-from ots.jobs.evaluate.describe import check_can_fit
 from ots.jobs.evaluate.evidence import Evidence, from_model
 from ots.jobs.evaluate.export import as_calibration, as_rule
+from ots.jobs.evaluate.job import check_can_fit
 from ots.jobs.evaluate.scores import score_methods
-from ots.learn.folds import FOLDS
-from ots.learn.learners import learners_for, standard_correction
-from ots.learn.selection import recommend
+from ots.learn.learners import learners_for, recommend, standard_correction
 from ots.report.document import Table
 from ots.report.words import interval
 from ots.report.writing import as_plain_text
+from ots.rules.featurizer import Featurizer
 from ots.rules.rule import Rule
-from ots.sources.collect import Collector
 
 _TASKS = ("synthetic", "synthetic-choice", "synthetic-score")
 _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "log_loss": "Log loss"}
@@ -51,20 +49,21 @@ def main() -> None:
                 "ots-calibrate always uses the synthetic sets. For your own task, use ots-run."
             )
         each = [load_settings([f"task={task}", *arguments.overrides]) for task in _TASKS]
-        first, table = each[0], Table(["Type", "Held out", *_METRICS.values()], [])
+        first, settings = each[0], each[0].resolved
+        table = Table(["Type", "Held out", *_METRICS.values()], [])
         tasks = {
-            one.task.title: task for one in each for task in one.task.load(first.seed).values()
+            one.task.title: task for one in each for task in one.task.load(settings.seed).values()
         }
-        if first.examples:
+        if settings.examples:
             raise OtsError("Examples belong to a task of your own. Use ots-run for them.")
         for task in tasks.values():
-            check_can_fit(task, FOLDS)
+            check_can_fit(task)
         path = arguments.output.expanduser().resolve()  # A link stays a link.
         outputs = Outputs(path.parent, _writer(arguments.overrides), arguments.force)
         outputs.check([path.name])
-        with Collector(first.model_of(first.model).source(), first.cache_dir) as collector:
-            gathered = list(from_model(tasks, collector, first.orders, "never").values())
-        corrections = [_fit(evidence, first.seed, table) for evidence in gathered]
+        with Featurizer(first.model_of(first.model).source(), settings.cache_dir) as featurizer:
+            gathered = list(from_model(tasks, featurizer, replace(settings, head="never")).values())
+        corrections = [_fit(evidence, settings.seed, table) for evidence in gathered]
         print(as_plain_text(table))
         with draft_in(path.parent) as draft:
             as_calibration(gathered[0], corrections).save(draft / path.name)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -17,7 +19,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from experiments.quoting import check_file, check_overrides
 from experiments.resources import CONF_DIR
 from ots.errors import OtsError, first_line
-from ots.naming import SETTINGS
+from ots.prompting.budget import Budget
+from ots.settings import KEYS, Settings
 
 if TYPE_CHECKING:
     from experiments.settings import RunSettings
@@ -25,12 +28,22 @@ if TYPE_CHECKING:
 HYDRA_VERSION = "1.3"
 
 
+def library_defaults() -> DictConfig:
+    """The part of the configuration that `Settings` and `Budget` declare."""
+    defaults = OmegaConf.create({"budget": asdict(Budget())})
+    for name, key in KEYS.items():
+        OmegaConf.update(defaults, key, getattr(Settings, name))
+    return defaults
+
+
+ConfigStore.instance().store("library", library_defaults())
+
+
 def to_settings(config: DictConfig) -> "RunSettings":
     """Call while Hydra is initialised: the transfer tasks and models are composed by name."""
     from pydantic import ValidationError
 
     from experiments.settings import RunSettings
-    from ots.jobs.settings import Settings
 
     with explained_errors():
         plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
@@ -51,9 +64,8 @@ def to_settings(config: DictConfig) -> "RunSettings":
         cause = first["msg"].removeprefix("Value error, ")
         if not key:
             raise OtsError(f"{cause}.") from None
-        name = str(first["loc"][0])
-        if name in Settings.model_fields:
-            key = str(SETTINGS[name].key)
+        if first["loc"][0] == "settings":
+            key = KEYS[str(first["loc"][1])]
         raise OtsError(f"Setting {key}: {cause}.") from None
 
 

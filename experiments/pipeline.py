@@ -9,14 +9,14 @@ from experiments.studies import length, order
 from ots.cli.printing import print_report
 from ots.errors import OtsError
 from ots.jobs.estimate.api import run_shares
+from ots.jobs.evaluate.api import run
 from ots.jobs.evaluate.describe import Answered, Invocation, describe_run
 from ots.jobs.evaluate.job import Job
-from ots.jobs.evaluate.running import run
+from ots.jobs.returned import write_run
 from ots.report.document import Document
-from ots.report.pages import run_page
-from ots.report.writing import write_document
-from ots.results.files import STUDIES, save_results
+from ots.results.files import STUDIES
 from ots.results.folders import planned_files, replacing_run, run_outputs
+from ots.rules.featurizer import Recipe
 from ots.sources.collect import Collector
 
 # Each takes a task, a collector and its own section of the settings. A new study is one line here.
@@ -52,14 +52,14 @@ def _inputs(settings: RunSettings) -> list[Path]:
 def _evaluation(
     settings: RunSettings, folder: Path, invocation: Invocation, force: bool
 ) -> Document:
-    task, asked, kind = settings.task, settings.task.asked(), settings.model.kind
-    types = {each.type for each in asked.values() if not each.is_multi}
+    task, specs, kind = settings.task, settings.task.specs(), settings.model.kind
+    types = {each.type for each in specs.values() if not each.is_multi}
     job = Job(
         task.data(),
-        asked,
+        specs,
         task.fields,
         kind if kind == "columns" or kind == "none" else settings.model_of(settings.model).source,
-        settings,
+        settings.resolved,
         limit=task.limit,
         name=task.title,
         credit=task.credit,
@@ -77,34 +77,28 @@ def _evaluation(
         others = [
             each
             for other in settings.transfer.tasks
-            if types & {one.type for one in other.asked().values()}
-            for each in other.load(settings.seed).values()
+            if types & {one.type for one in other.specs().values()}
+            for each in other.load(job.settings.seed).values()
         ]
         job = replace(job, transfer_tasks=others)
     return run(job).publish(folder, force=force)
 
 
 def _research(settings: RunSettings, folder: Path, invocation: Invocation, force: bool) -> Document:
-    name, seed, with_text = settings.study.name, settings.seed, settings.text
-    task, *others = settings.task.load(seed, need_labels=name != "order").values()
-    if settings.examples:
+    name, own = settings.study.name, settings.resolved
+    task, *others = settings.task.load(own.seed, keep_unlabelled=name == "order").values()
+    if own.examples:
         raise OtsError(f"study={name} shows no examples. Set readout.examples=0.")
     if others:
         raise OtsError(f"study={name} takes one question. Use task.question, not task.questions.")
-    with Collector(settings.model_of(settings.model).source(), settings.cache_dir) as collector:
-        collected, found = _RESEARCH[name](task, collector, settings.study, seed, with_text)
-    first, answered = (
-        task.examples[0].item(settings.orders),
-        Answered.by(collector, collected),
-    )
-    common = describe_run(
-        name, task, answered, first, seed=seed, with_text=with_text, invocation=invocation
-    )
-    results = STUDIES[name].model_validate(common | found)
+    if name == "order":
+        task = order.movable(task)
+    with Collector(settings.model_of(settings.model).source(), own.cache_dir) as collector:
+        collected, found = _RESEARCH[name](task, collector, settings.study, own.seed, own.text)
+    answered, recipe = Answered.by(collector, collected), Recipe(own.orders or "balanced")
+    common = describe_run(name, task, answered, recipe, own, invocation)
     with replacing_run(folder, force=force, inputs=_inputs(settings)) as draft:
-        save_results(results, draft)
-        write_document(document := run_page(results, folder), draft)
-    return document
+        return write_run(STUDIES[name].model_validate(common | found), draft, folder)
 
 
 def _relative(word: str) -> str:

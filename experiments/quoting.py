@@ -15,7 +15,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from ots.errors import OtsError
-from ots.naming import SETTINGS
+from ots.settings import KEYS
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _LEAF = re.compile(rf"\s*(?:{_QUOTED})\s*(?=[\]}},]|$)|(?:\\.|\$\{{.*?\}}|[^\[\]{{}},])*")
@@ -177,13 +177,12 @@ def _holds_text(path: Sequence[str], *, is_key: bool) -> bool:
 def _text_settings() -> dict[str, bool]:
     """The name of every setting, and whether it takes text alone."""
     from experiments.settings import RunSettings
-    from ots.jobs.settings import Settings
 
     schema, takes_text = RunSettings.model_json_schema(), dict[str, bool]()
     for section in (schema, *schema["$defs"].values()):
         for name, field in section.get("properties", {}).items():
             kinds = set(re.findall(r'"type": "(\w+)"', json.dumps(field)))
-            if name in Settings.model_fields:
-                name = str(SETTINGS[name].key).rpartition(".")[2]
+            if section["title"] == "Settings":
+                name = KEYS[name].rpartition(".")[2]
             takes_text[name] = "string" in kinds and not kinds & {"integer", "number", "boolean"}
     return takes_text

@@ -1,17 +1,243 @@
-"""The typed settings of a run. Their defaults are in conf/config.yaml."""
+"""The typed settings of a run."""
 
-from typing import Annotated, Any, Literal
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+import yaml
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from experiments.fields import Section
-from experiments.model_settings import ModelSettings
-from experiments.task_settings import TaskSettings
-from ots.jobs.settings import Settings
-from ots.naming import SETTINGS
-from ots.reading.budget import Budget
+from experiments.resources import CONF_DIR, DATA_DIR
+from ots.errors import OtsError
+from ots.prompting.budget import Budget
+from ots.settings import KEYS, Settings
 from ots.sources.choosing import Checkpoint, Server
 from ots.sources.cluster import Cluster
+from ots.tables.columns import Fields
+from ots.tables.hub import HubDataset
+from ots.tables.load import load_tasks
+from ots.tables.spec import LabelsAre, QuestionSpec, column_source
+from ots.tables.task import Task
+
+
+def keep_text(value: object) -> object:
+    """YAML turns yes into True and 1234e56 into a float, and the text cannot be had back."""
+    if isinstance(value, bool | float):
+        raise ValueError(
+            f"this was read as {value!r}, not as text. Put it in quotes: 'yes' in a file, "
+            "or \"key='yes'\" on the command line"
+        )
+    return str(value) if isinstance(value, int) else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Text = Annotated[str, BeforeValidator(keep_text)]
+Columns = Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+_GIVE_ONE = "give either model=custom model.repo=ID_OR_FOLDER or model=http model.url=URL"
+
+
+class ModelSettings(Section):
+    # With `auto`, a repo is a local model, and a URL is a System One server.
+    kind: Literal["auto", "openai", "columns", "none"] = "auto"
+    name: Text | None
+    repo: Text | None
+    revision: Text | None
+    backend: Literal["auto", "mlx", "torch"]
+    dtype: Literal["auto", "float32", "bfloat16", "float16"]
+    url: str | None
+    concurrency: int = Field(ge=1, le=64)
+    timeout: PositiveFloat
+
+    @model_validator(mode="after")
+    def _names_one_model(self) -> Self:
+        if self.kind in ("columns", "none"):
+            if self.repo or self.url:
+                raise ValueError(
+                    f"model={self.kind} runs no model. Leave out model.repo and model.url"
+                )
+        elif self.kind == "openai" and (self.repo or not (self.url and self.name)):
+            raise ValueError(
+                "model=openai needs model.url=http://HOST:PORT/v1 and model.name=NAME, the "
+                "server's name for the model, and no model.repo"
+            )
+        elif bool(self.repo) == bool(self.url):
+            raise ValueError(_GIVE_ONE)
+        elif self.url:  # A server's source only checks its arguments, and sends nothing.
+            try:
+                self.named(Budget(), None).source()
+            except OtsError as error:
+                raise ValueError(error.worded("key").removesuffix(".")) from None
+        return self
+
+    @property
+    def title(self) -> str:
+        return self.name or Path(self.repo or "server").name
+
+    def named(self, budget: Budget, cluster: Cluster | None) -> Checkpoint | Server:
+        if self.url:
+            protocol: Literal["openai", "http"] = "openai" if self.kind == "openai" else "http"
+            return Server(
+                self.url, self.name, protocol, self.revision, self.concurrency, self.timeout
+            )
+        if not self.repo:
+            raise OtsError(f"This needs a model, and model={self.kind} has none: {_GIVE_ONE}.")
+        return Checkpoint(
+            self.repo, self.name, self.revision, self.backend, self.dtype, budget, cluster
+        )
+
+
+TaskType = Literal["noul", "choice", "score", "multi"]
+_OF_EACH_QUESTION = ("question", "options", "probability", "answer", "confidence", "raters")
+
+
+def _list_has_no_descriptions(options: Any) -> Any:
+    if not isinstance(options, list):
+        return options
+    if any(isinstance(option, dict | list) for option in options):
+        raise ValueError("write a list of names, or lines of 'name: description' with no dash")
+    names = [keep_text(option) for option in options]
+    if len(set(names)) < len(names):
+        raise ValueError("an option is listed twice; remove one")
+    return dict.fromkeys(names)
+
+
+def _pinned_repos() -> dict[str | None, str]:
+    """The bundled tasks' datasets, by the revision that each is pinned to."""
+    tasks = (yaml.safe_load(path.read_bytes()) for path in (CONF_DIR / "task").glob("*.yaml"))
+    return {task["revision"]: task["repo"] for task in tasks if "revision" in task}
+
+
+OptionList = Annotated[dict[Text, Text | None] | None, BeforeValidator(_list_has_no_descriptions)]
+
+
+class QuestionSettings(Section):
+    """One entry of `task.questions`, or the task's only question."""
+
+    type: TaskType = "noul"
+    question: Text | None = None
+    options: OptionList = None
+    probability: dict[Text, Text] | Text | None = None
+    answer: Columns | None = None
+    confidence: list[Text | None] | Text | None = None
+    raters: Columns | None = None
+    labels_are: LabelsAre | None = None
+
+
+class TaskSettings(QuestionSettings):
+    name: Text | None
+    source: Literal["file", "hub", "bundled"]
+    path: Text | None
+    sheet: Text | None
+    encoding: Text | None
+    repo: Text | None
+    subset: Text | None
+    split: Text | None
+    revision: Text | None
+    limit: PositiveInt | None
+    question_column: Text | None
+    question_format: Literal["as_written", "sentence"]
+    options_column: Columns | None
+    state: Columns | None
+    label: Columns
+    group: Text | None
+    id: Text | None
+    tag: Text | None
+    credit: str | None
+    questions: dict[Text, QuestionSettings] | None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not (self.path or (self.source == "hub" and self.repo)):
+            raise ValueError(
+                "set task.repo=OWNER/NAME" if self.source == "hub" else "set task.path=FILE"
+            )
+        if self.questions:
+            for key in ("question_column", "options_column", *_OF_EACH_QUESTION):
+                if getattr(self, key):
+                    raise ValueError(
+                        f"task.questions describes each question in full, so set task.{key}=null"
+                    )
+            if unworded := [name for name, one in self.questions.items() if not one.question]:
+                raise ValueError(f"set task.questions.{unworded[0]}.question")
+        elif bool(self.question) == bool(self.question_column):
+            raise ValueError(
+                "set exactly one of \"task.question='Is it urgent?'\" (for every row) and "
+                "task.question_column=NAME (one a row)"
+            )
+        return self
+
+    @property
+    def title(self) -> str:
+        return self.name or self.repo or Path(self.path or "").stem
+
+    @property
+    def fields(self) -> Fields:
+        return Fields(
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(Fields)}
+        )
+
+    def data(self) -> Path | HubDataset:
+        if self.path is None:
+            # With task=boolq task.repo=OTHER, the bundled task's revision no longer applies.
+            stale = _pinned_repos().get(self.revision, self.repo) != self.repo
+            revision = None if stale else self.revision
+            return HubDataset(str(self.repo), self.subset, self.split, revision)
+        path = Path(self.path).expanduser()
+        if self.source == "bundled" and path.name == self.path and (DATA_DIR / path).is_file():
+            return DATA_DIR / path
+        if self.source == "hub" and path.is_dir():
+            return HubDataset(str(path), self.subset, self.split)
+        return path
+
+    def specs(self) -> dict[str, QuestionSpec]:
+        """Each question, by the name of its label column."""
+        return {
+            label: QuestionSpec(
+                "noul" if one.type == "multi" else one.type,
+                (label,) if self.questions else tuple(self.label),
+                one.question,
+                self.question_column,
+                self.question_format,
+                one.options,
+                self.options_column,
+                one.labels_are or self.labels_are or "auto",
+                column_source(label, one.probability, one.answer, one.confidence),
+                tuple(one.raters or ()),
+                is_multi=one.type == "multi",
+            )
+            for label, one in (self.questions or {self.label[0]: self}).items()
+        }
+
+    def load(self, seed: int, *, keep_unlabelled: bool = False) -> dict[str, Task]:
+        specs = self.specs()
+        return load_tasks(
+            self.data(),
+            specs,
+            self.fields,
+            optional=[each.label_at for each in specs.values() if keep_unlabelled],
+            keep_unlabelled=keep_unlabelled,
+            limit=self.limit,
+            seed=seed,
+            name=self.title,
+            credit=self.credit,
+        )
 
 
 class StudySettings(Section):
@@ -25,9 +251,10 @@ class TransferSettings(Section):
     models: list[ModelSettings]
 
 
-class RunSettings(Settings):
+class RunSettings(Section):
     """The library's settings, and those that only the command has."""
 
+    settings: Settings
     model: ModelSettings
     task: TaskSettings
     study: StudySettings
@@ -36,15 +263,22 @@ class RunSettings(Settings):
     executor: Literal["local", "ray"]
     ray: Cluster
 
+    @property
+    def resolved(self) -> Settings:
+        """With the orders that suit the model."""
+        model = self.model_of(self.model) if self.model.url else None
+        usual = model.usual_orders if isinstance(model, Server) else "balanced"
+        return dataclasses.replace(self.settings, orders=self.settings.orders or usual)
+
     def model_of(self, model: ModelSettings) -> Checkpoint | Server:
         return model.named(self.budget, self.ray if self.executor == "ray" else None)
 
     @model_validator(mode="before")
     @classmethod
     def _without_sections(cls, config: dict[str, Any]) -> dict[str, Any]:
-        """A key such as `readout.orders` is a setting of the library's, under another name."""
-        names = {SETTINGS[name].key: name for name in Settings.model_fields}
-        sections = {str(key).partition(".")[0] for key in names if "." in str(key)}
+        """The library's settings stand at the top, or in sections such as `readout`."""
+        names = {key: name for name, key in KEYS.items()}
+        sections = {key.partition(".")[0] for key in names if "." in key}
         flat = {key: value for key, value in config.items() if key not in sections}
         for key, name in names.items():
             if key != name and name in config:
@@ -52,6 +286,6 @@ class RunSettings(Settings):
         for section in sections:
             if not isinstance(config[section], dict):
                 raise ValueError(f"{section} holds several keys. Set one of them")
-            for key, value in config[section].items():
-                flat[names.get(f"{section}.{key}", f"{section}.{key}")] = value
-        return flat
+            flat |= {f"{section}.{key}": value for key, value in config[section].items()}
+        own = {name: flat.pop(key) for key, name in names.items() if key in flat}
+        return {"settings": own} | flat

@@ -11,9 +11,8 @@ from hydra.experimental.callback import Callback
 
 from experiments.hydra_files import is_forced, save_sweep_notes
 from ots.cli.console import explain, say
-from ots.drafts import Outputs, draft_in
+from ots.drafts import Outputs, draft_in, is_untouched
 from ots.errors import OtsError, worded_for
-from ots.ownership import is_untouched
 
 
 class SweepWatcher(Callback):

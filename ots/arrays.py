@@ -4,7 +4,8 @@ Those are rows x options. A row with fewer options than the widest is padded wit
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,9 @@ Singles = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 # What is known of some rows. `logits` are rows x options. A model's hidden `states` and an
-# `encoder`'s vectors are rows x blocks x width. Other systems' `answers` are rows x systems. Any of
-# them may be absent.
-FeatureName = Literal["logits", "states", "encoder", "answers"]
+# `encoder`'s vectors are rows x blocks x width. Other systems' `judgements` are rows x systems.
+# Any of them may be absent.
+FeatureName = Literal["logits", "states", "encoder", "judgements"]
 Features = Mapping[FeatureName, np.ndarray]
 
 
@@ -57,3 +58,15 @@ def log_odds(logprobs: Floats) -> Floats:
     odds = shares - np.log1p(-np.minimum(np.exp(shares), 0.5))
     odds[rows, best] = logprobs[rows, best] - log_total(others)
     return np.asarray(odds)
+
+
+def unpadded(widths: Sequence[int]) -> Flags:
+    """Rows x options: the places that rows of these widths fill."""
+    return np.asarray(np.arange(max(widths)) < np.array(widths)[:, None])
+
+
+def padded(rows: Sequence[Sequence[Any]], filler: float = -np.inf) -> Floats:
+    filled = unpadded(list(map(len, rows)))
+    matrix = np.full(filled.shape, filler)
+    matrix[filled] = list(chain.from_iterable(rows))
+    return matrix

@@ -1,9 +1,13 @@
 """Write outputs so that each is there whole or not at all, and never in place of the user's work.
 
-Files are written into a hidden draft folder beside their places, and then renamed.
+Files are written into a hidden draft folder beside their places, and then renamed. A record in each
+folder gives the name, writer and SHA-256 of what ots wrote there. Its lines are only appended, and
+before the file takes its place, so neither a kill nor another command can make it forget a file.
 """
 
 import filecmp
+import hashlib
+import json
 import os
 import shutil
 import uuid
@@ -11,11 +15,58 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from ots.errors import OtsError
-from ots.ownership import RECORD_FILE, entry_for, is_untouched, record, recorded, writers_of
+
+RECORD_FILE = ".ots-outputs"
+
+
+class Entry(NamedTuple):
+    name: str
+    writer: str
+    sha256: str
+
+
+def entry_for(file: Path, writer: str) -> Entry:
+    with file.open("rb") as content:
+        return Entry(file.name, writer, hashlib.file_digest(content, "sha256").hexdigest())
+
+
+def recorded(folder: Path) -> set[Entry]:
+    entries = set()
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for line in (folder / RECORD_FILE).read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # A full disk may have cut a line short.
+                entries.add(Entry(*json.loads(line)))
+    return entries
+
+
+def record(folder: Path, entries: Iterable[Entry]) -> None:
+    new = sorted(set(entries) - recorded(folder))
+    if not new:
+        return
+    # In a shared folder the record may be another account's. The file then counts as the user's.
+    with suppress(PermissionError), (folder / RECORD_FILE).open("ab") as file:
+        file.write("".join(f"\n{json.dumps(entry)}" for entry in new).encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def writers_of(file: Path) -> set[str]:
+    """Those who ever wrote a file of this name here, whatever it holds now."""
+    return {entry.writer for entry in recorded(file.parent) if entry.name == file.name}
+
+
+def is_untouched(file: Path, writer: str) -> bool:
+    return (
+        file.is_file()
+        and writer in writers_of(file)
+        and entry_for(file, writer) in recorded(file.parent)
+    )
+
 
 DRAFT_PREFIX = ".ots-draft-"
 

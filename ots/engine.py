@@ -1,7 +1,7 @@
 """The public engine: a state and typed questions in, calibrated answers out."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from os import PathLike, fspath
@@ -9,29 +9,32 @@ from typing import Self
 
 from ots.answers import Answer, Response, Usage
 from ots.backends.models import LocalModel, find_model
+from ots.batch import Batch, Example
 from ots.errors import OtsError, RequestError
-from ots.questions import (
-    Content,
-    Orders,
-    Question,
-    as_text,
-    clean_state,
-    parse_questions,
-)
-from ots.reading.batching import Batching
-from ots.reading.budget import Budget
-from ots.reading.lazy import LazyReader
-from ots.reading.reader import Reader
-from ots.reading.readout import LOW_RAW_MASS, Item
+from ots.prompting.batching import Batching
+from ots.prompting.budget import Budget
+from ots.prompting.lazy import LazyReader
+from ots.prompting.reader import Reader
+from ots.prompting.readout import LOW_RAW_MASS, Item
+from ots.questions import Content, Noul, Question, as_text, clean_state, parse_questions
+from ots.rules.featurizer import Featurizer
 from ots.rules.file import Calibration
-from ots.rules.matching import Rules, check_compatible, dtype_for, head_warning
-from ots.rules.merging import Calibrations, load_calibrations
-from ots.rules.predictor import Cases, Predictor
+from ots.rules.matching import (
+    Calibrations,
+    Rules,
+    check_compatible,
+    dtype_for,
+    head_warning,
+    load_calibrations,
+    revision_for,
+)
+from ots.rules.predictor import Predictor
 from ots.rules.rule import Rule
 from ots.rules.wire import build_answer
+from ots.settings import Orders
 from ots.sources.collected import Collected
-from ots.sources.kinds import NO_MODEL, kind_of
 from ots.sources.local import LocalSource
+from ots.sources.source import NO_MODEL, kind_of
 
 _log = logging.getLogger(__name__)
 
@@ -102,18 +105,19 @@ class Engine:
             own = fitted.model if fitted and kind_of(fitted.model) == "local" else None
             self._name = fspath(model or (own.name if own else DEFAULT_MODEL))
             is_own = own is not None and own.name == self._name
-            if own and is_own:
-                revision = revision or own.revision
+            revision = revision or revision_for(own, self._name)
             find = cache(partial(_find, self._name, revision, backend, dtype, fitted, orders))
             if not (answers_alone and is_own):
                 find()  # Any other model is checked against the calibration at once.
             self._model = LazyReader(find, budget, memory_limit_gb, batching, tune_process)
-        self._predictor = Predictor(rules, orders)
+        self._featurizer = Featurizer()
+        self._predictor = Predictor(rules, orders, self._featurizer)
         try:
             # Where no rule needs the model, it waits for a question that has no rule.
             if self._model and not answers_alone:
                 self._model.get()
-            self._predictor.load()
+            for encoder in self._predictor.encoders:  # So that no request has to wait for one.
+                encoder.collect_each([[Item("A first text.", Noul())]], "a first text")
         except BaseException:
             self.close()
             raise
@@ -122,7 +126,7 @@ class Engine:
         """Free the model. A request that is still running raises `OtsError`, as later ones do."""
         if self._model:
             self._model.close()
-        self._predictor.close()
+        self._featurizer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -169,25 +173,24 @@ class Engine:
             name: self._rules.find(question) if self._rules else None
             for name, question in asked.items()
         }
-        cases = [
-            Cases(found[name] or Rule.raw(question), question, [name], [document])
-            for name, question in asked.items()
+        requests = [
+            (found[name] or Rule.raw(each, self._orders), Batch([Example(document, each, name)]))
+            for name, each in asked.items()
         ]
         request = None
-        if self._model and any(each.rule.reads_model for each in cases):
+        if self._model and any(rule.reads_model for rule, _ in requests):
             request = _Request(self._reader, cancelled)
         else:
             self._check_without_model(as_text(document), found)
-        predictions = self._predictor.decide(cases, request.read if request else None)
-
+        predictions = self._predictor.decide(requests, model=request)
         usage = request.usage if request else _usage(0, 0, 0.0)
         answers, warnings = {}, []
-        for (name, question), own, prediction in zip(
-            asked.items(), cases, predictions, strict=True
+        for (name, question), (rule, _), prediction in zip(
+            asked.items(), requests, predictions, strict=True
         ):
-            answers[name] = build_answer(question, own.rule, prediction)
+            answers[name] = build_answer(question, rule, prediction)
             warnings += self._warnings(name, question, answers[name], found[name], usage)
-            if prediction.withheld and own.rule.threshold:
+            if prediction.withheld and rule.threshold:
                 warnings.append(f"{name!r} needs a person: {prediction.withheld[0]}.")
         return Response(
             model=self.model, answers=answers, usage=usage, x_warnings=list(dict.fromkeys(warnings))
@@ -249,12 +252,14 @@ class _Request:
         self._reader, self._cancelled = reader, cancelled
         self.usage = _usage(0, 0, 0.0)
 
-    def read(self, items: list[list[Item]]) -> list[Collected]:
-        plans = self._reader.plan([item for (item,) in items])
+    def collect_each(
+        self, lists: Sequence[Sequence[Item]], what: str, **_: object
+    ) -> list[Collected]:
+        plans = self._reader.plan([item for (item,) in lists])
         readouts, peak_mb = self._reader.read_request(plans, self._cancelled)
         question_tokens = sum(plan.question_tokens for plan in plans)
         self.usage = _usage(plans[0].state_tokens, question_tokens, peak_mb)
-        return list(map(Collected.of, readouts))
+        return [Collected.of([readout]) for readout in readouts]
 
 
 def _usage(state_tokens: int, question_tokens: int, peak_mb: float) -> Usage:

@@ -7,6 +7,8 @@ setting with a value. A front end that lacks one of its settings leaves the sent
 import re
 from typing import Literal, NamedTuple
 
+from ots.settings import KEYS
+
 FrontEnd = Literal["key", "evaluate", "flag", "apply"]
 
 _SETTING = re.compile(r"\{([a-z_]+)(?:=([^{}]+))?\}")
@@ -41,6 +43,7 @@ def _ray(name: str) -> Names:
 
 
 SETTINGS: dict[str, Names] = {
+    **{name: _when_fitting(key) for name, key in KEYS.items()},
     "path": Names("task.path"),
     "split": Names("task.split"),
     "subset": Names("task.subset"),
@@ -76,17 +79,6 @@ SETTINGS: dict[str, Names] = {
     "backend": _everywhere("model.backend"),
     "dtype": _everywhere("model.dtype"),
     "cache_dir": Names("cache.dir", "cache_dir=", "--cache-dir", "cache_dir="),
-    "examples": _when_fitting("readout.examples"),
-    "effort": _when_fitting("readout.effort"),
-    "orders": _when_fitting("readout.orders"),
-    "text": _when_fitting("report.text"),
-    "risk": _when_fitting("risk"),
-    "miss": _when_fitting("miss"),
-    "tolerance": _when_fitting("tolerance"),
-    "certify": _when_fitting("certify"),
-    "unfamiliar": _when_fitting("unfamiliar"),
-    "head": _when_fitting("head"),
-    "encoder": _when_fitting("encoder"),
     # Settings of the run that made a calibration, as a message of a later command names them.
     "refit_effort": Names("readout.effort", "effort=", "readout.effort", "effort="),
     "refit_head": Names("head", "head=", "head", "head="),

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from ots.errors import RequestError
+from ots.settings import Orders
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 10
@@ -18,7 +19,6 @@ _SHORT_TEXT = 2_000
 
 Content = str | dict[str, Any] | list[Any]
 QuestionType = Literal["noul", "choice", "score"]
-Orders = Literal["balanced", "written"]
 
 
 class _Question(BaseModel):

@@ -5,14 +5,15 @@ import os
 import pickle
 import sys
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import pytest
 import yaml
 
 from experiments.resources import CONF_DIR
-from ots.backends.openblas import preload_openblas
+from ots.backends.process import preload_openblas
+from ots.jobs.evaluate.job import AUTO_ENCODER
 from tests.support import save_encoder, save_model
 
 preload_openblas()  # Before any test module imports MLX.
@@ -71,20 +72,24 @@ def tiny_encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_encoder_unasked():
-    """Under `encoder=auto`, every run on a tiny model would fetch and load a real encoder."""
-    from ots.jobs.evaluate import running
+def small_default_encoder(tmp_path_factory):
+    """`encoder=auto` runs as users have it, but with an encoder that needs no download."""
+    from ots.jobs.evaluate import evidence
 
+    find = evidence.find_encoder
+
+    def find_small(name):
+        return find(str(small()) if name == AUTO_ENCODER else name)
+
+    small = cache(lambda: save_encoder(tmp_path_factory.mktemp("auto")))
     with pytest.MonkeyPatch.context() as patch:
-        real = running._try_auto_encoder
-        patch.setattr(running, "_try_auto_encoder", lambda *_: None)
-        yield real
+        patch.setattr(evidence, "find_encoder", find_small)
+        yield find
 
 
 @pytest.fixture
-def auto_encoder(no_encoder_unasked, monkeypatch):
-    """`encoder=auto` as users have it."""
-    monkeypatch.setattr("ots.jobs.evaluate.running._try_auto_encoder", no_encoder_unasked)
+def real_default_encoder(small_default_encoder, monkeypatch):
+    monkeypatch.setattr("ots.jobs.evaluate.evidence.find_encoder", small_default_encoder)
 
 
 @pytest.fixture(scope="session", autouse=True)

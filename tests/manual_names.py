@@ -16,10 +16,12 @@ from io import StringIO
 from unittest.mock import patch
 
 import yaml
+from omegaconf import OmegaConf
 
 import ots
 import ots.evaluation
-from ots.jobs.backlog.answering import ModelOptions
+from experiments.config import library_defaults
+from ots.jobs.backlog.models import ModelOptions
 from tests.support import ROOT
 
 FOLDERS = (
@@ -152,6 +154,7 @@ def _config_keys():
 
     keys = {"experiment", "study", "hydra.launcher.n_jobs"}
     keys.update(keys_in(yaml.safe_load((ROOT / "conf/config.yaml").read_text())))
+    keys.update(keys_in(OmegaConf.to_container(library_defaults())))
     for study in (ROOT / "conf/study").glob("*.yaml"):
         text = study.read_text()
         keys.update(keys_in(yaml.safe_load(text), "" if "_global_" in text else "study."))

@@ -248,8 +248,8 @@ def dataset(sample, kind=None, **features):
 
 
 def certify_on_split(learners, rows, split, promise, seed):
-    from ots.certify.split import best_fit, split_trial
     from ots.certify.thresholds import certify
+    from ots.certify.trials import best_fit, split_trial
     from ots.rules.rule import Rule
 
     trial = split_trial(best_fit(learners, rows.take(split.fit_rows), seed), rows, split)

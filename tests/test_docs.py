@@ -24,8 +24,8 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.re
     ],
 )
 def test_the_examples_run(page, printed, tiny_model, tmp_path, capsys, request):
-    if page == "README.md":  # The tiny model knows nothing, so the real encoder has to certify.
-        request.getfixturevalue("auto_encoder")
+    if page in ("README.md", "docs/shares.md"):  # The tiny model knows nothing.
+        request.getfixturevalue("real_default_encoder")
     (tmp_path / "data").mkdir()
     shutil.copy(ROOT / "data/tickets.csv", tmp_path / "data")
     program = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
@@ -69,7 +69,7 @@ def test_every_path_key_keyword_and_flag_is_real(page):
         ("See `{}`.", "shipping.py", "shipped.py"),
         ('<img src="{}">', "data/tickets.csv", "data/tickets.png"),
         ("```sh\ncurl -d @{}\n```", "data/ticket-request.json", "data/request.json"),
-        ("`python -m {} DATA`", "benchmarks.picking", "benchmarks.picks"),
+        ("`python -m {} DATA`", "benchmarks.picking", "benchmarks.predicted"),
         ("`make {}`", "test-fast", "test-quick"),
         ("| `{}` | a column |", "task.group", "task.groups"),
         ("Set `{}=0`.", "unfamiliar", "familiar"),

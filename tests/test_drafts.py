@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ots import OtsError
-from ots.drafts import replacing
-from ots.ownership import RECORD_FILE
+from ots.drafts import RECORD_FILE, replacing
 from tests.support import ROOT
 
 WAITING = """

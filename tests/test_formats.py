@@ -11,14 +11,15 @@ from scipy.special import expit
 
 import ots
 from ots.backends.models import find_model
+from ots.batch import Batch, Example
 from ots.cli.predict import main as predict
 from ots.cli.report import main as report
-from ots.reading.prompt import PROMPT_VERSION, states_digest, wording_digest
-from ots.reading.readout import Item
+from ots.prompting.prompt import PROMPT_VERSION, states_digest, wording_digest
 from ots.results.audit import AuditResults
 from ots.results.files import load_results
-from ots.rules.predictor import UNFAMILIAR, Cases, predict_from
-from ots.sources.keys import item_keys
+from ots.rules.featurizer import Featurized
+from ots.rules.predictor import UNFAMILIAR, predict_from
+from ots.sources.source import item_keys
 from ots.sources.store import Store
 from tests.support import FIXTURES, STATE
 
@@ -117,7 +118,7 @@ def test_version_2_opens_whole_and_its_head_decides_as_it_did_on_its_stored_stat
         pd.read_parquet(folder / "run/predictions.parquet"),
     )
     texts = pd.read_csv(folder / "rows.csv").text[then.row]
-    keys = item_keys([rule.reading(Item(text, rule.question)) for text in texts])
+    keys = item_keys([rule.recipe("balanced").item(Example(text)) for text in texts])
     store = frozen_store(folder)
     readouts, states = store.fetch(keys), dict(store.fetch_states(keys))
     logprobs, features = (
@@ -149,7 +150,7 @@ def test_version_3_opens_whole_and_decides_as_it_did():
     (rule,), texts = calibration.corrections, then.message.tolist()
     assert rule.gate and rule.threshold.held_back and rule.threshold.miss == {"billing": 0.3}
     features = {"encoder": np.load(folder / "vectors.npy")}
-    now = predict_from(Cases(rule, rule.question, texts, texts), features, None, list(then.index))
+    now = predict_from(rule, Batch(list(map(Example, texts))), Featurized(features, {}, None))
     assert now.decisions.answers == then.team_answer.tolist()
     assert now.decisions.probabilities.max(axis=1) == pytest.approx(then.team_probability, abs=1e-5)
     assert (now.automated != then.team_needs_person).all()
@@ -179,10 +180,10 @@ def test_a_cheaper_reading_finds_its_stored_states_and_decides_as_it_did():
     assert rule.extent.reading == "document"
     then = pd.read_csv(folder / "answers.csv")
     texts = then.message.tolist()
-    keys = item_keys([rule.reading(Item(text, rule.question)) for text in texts])
+    keys = item_keys([rule.recipe("balanced").item(Example(text)) for text in texts])
     states = dict(frozen_store(folder).fetch_states(keys))
     features = {"states": np.array([states[key] for key in keys])}
-    now = predict_from(Cases(rule, rule.question, texts, texts), features, None, list(then.index))
+    now = predict_from(rule, Batch(list(map(Example, texts))), Featurized(features, {}, None))
     assert now.decisions.answers == then.refund_answer.tolist()
     assert now.decisions.probabilities.max(axis=1) == pytest.approx(
         then.refund_probability, abs=1e-5

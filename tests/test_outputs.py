@@ -14,8 +14,8 @@ from ots import Calibration, OtsError
 from ots.cli.audit import main as audit_command
 from ots.cli.predict import main as predict
 from ots.cli.report import main as report
+from ots.drafts import RECORD_FILE
 from ots.evaluation import audit, evaluate
-from ots.ownership import RECORD_FILE
 from ots.report.next_step import next_step
 from ots.results.folders import planned_files
 from tests.evaluation.made_up import REFUND, choices, evaluated, nouls
@@ -38,9 +38,9 @@ COMMANDS = {
 # What a command calls first when it turns to the model.
 WORK = [
     "experiments.pipeline.run_study",
-    "ots.jobs.backlog.answering.Answerer",
+    "ots.jobs.backlog.backlog.open_predictor",
     "ots.jobs.backlog.auditing.audit_rows",
-    "experiments.calibrate.Collector",
+    "experiments.calibrate.Featurizer",
 ]
 
 

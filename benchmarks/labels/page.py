@@ -16,7 +16,7 @@ from ots.report.document import Block, Code, Document, Heading, Paragraph, Plots
 from ots.report.words import interval
 from ots.report.writing import write_document
 from ots.results.files import write_json
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 TFIDF, REGRESSION, SETFIT = "TF-IDF", "Encoder and regression", "SetFit"
 _LOOKS = {

@@ -12,7 +12,7 @@ from benchmarks.labels.tuning import Tuning, tuned_vectors
 from benchmarks.simulation.draws import Pool, evidence_of
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
-from ots.learn.folds import cross_fit
+from ots.learn.dataset import cross_fit
 from ots.learn.linear import one_blas_thread
 from ots.learn.tfidf import Grams
 from ots.questions import option_names
@@ -23,7 +23,7 @@ _UNSEEN_CLASS = 1e-9
 
 
 class Answers(NamedTuple):
-    picks: Indices
+    predicted: Indices
     seconds: float  # For all the test rows, without the encoder's.
     needs_encoder: bool
 
@@ -51,16 +51,16 @@ def _best(
     ]
     best = int(np.argmin(losses))
     fitted, started = fitters[best](seen, labels), time.perf_counter()
-    picks = corrections[best].apply(fitted.apply(unseen)).argmax(axis=1)
-    return picks, time.perf_counter() - started
+    predicted = corrections[best].apply(fitted.apply(unseen)).argmax(axis=1)
+    return predicted, time.perf_counter() - started
 
 
 def tfidf(labelled: Pool, test: Pool) -> Answers:
     texts, started = labelled.texts + test.texts, time.perf_counter()
     grams = Grams(texts, len(option_names(labelled.question)), 0)
     counting = (time.perf_counter() - started) * len(test.texts) / len(texts)
-    picks, seconds = _best([grams.fit], labelled, test)
-    return Answers(picks, counting + seconds, needs_encoder=False)
+    predicted, seconds = _best([grams.fit], labelled, test)
+    return Answers(predicted, counting + seconds, needs_encoder=False)
 
 
 class _Regression:
@@ -81,8 +81,10 @@ class _Regression:
 def _regression_on(vectors: Floats, labelled: Pool, test: Pool) -> Answers:
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     fitter = partial(_Regression, unit, len(option_names(labelled.question)))
-    picks, seconds = _best([partial(fitter, each) for each in _INVERSE_PENALTIES], labelled, test)
-    return Answers(picks, seconds, needs_encoder=True)
+    predicted, seconds = _best(
+        [partial(fitter, each) for each in _INVERSE_PENALTIES], labelled, test
+    )
+    return Answers(predicted, seconds, needs_encoder=True)
 
 
 def regression(labelled: Pool, test: Pool) -> Answers:

@@ -7,8 +7,7 @@ from functools import cache
 from benchmarks.simulation.draws import Pool
 from benchmarks.simulation.public import MODEL
 from benchmarks.timing import timed
-from ots.reading.extent import Extent
-from ots.reading.readout import Item, Wants
+from ots.prompting.readout import Extent, Item, Wants
 from ots.rules.rule import Rule
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
@@ -42,7 +41,7 @@ class RowTimes:
     def of(self, rule: Rule, *, has_model: bool) -> float:
         seconds = self.encoder if rule.encoder else 0.0
         if has_model and rule.reads_model:
-            asked = rule.reading(self._items[0])
+            asked = rule.recipe("balanced")
             seconds += self._model(asked.wants, asked.extent)
         return seconds
 

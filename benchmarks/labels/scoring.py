@@ -12,10 +12,9 @@ from benchmarks.labels.row_times import RowTimes
 from benchmarks.simulation.draws import Outcome, Pool, fit, judge, predict, settings_of
 from benchmarks.simulation.public import sampled
 from ots.arrays import FeatureName, Floats, Indices
-from ots.jobs.settings import Effort
 from ots.records import Record
-from ots.stats.bootstrap import Bootstrap
-from ots.stats.records import Estimate
+from ots.settings import Effort
+from ots.stats.bootstrap import Bootstrap, Estimate
 from ots.tables.groups import link_rows, originals
 
 LOGITS, ENCODER = "ots, corrected logits", "ots, encoder alone"
@@ -63,7 +62,7 @@ class Scored(Record):
 class _Tested(NamedTuple):
     """One method, with an entry in each list for each draw."""
 
-    picks: list[Indices]
+    predicted: list[Indices]
     seconds_a_row: list[float]
     automation: dict[str, Automation]
 
@@ -89,7 +88,7 @@ def _test_rival(rival: Rival, drawn: list[Pool], test: Pool, times: RowTimes) ->
     tested = _Tested([], [], {})
     for answers in (rival(each, test) for each in drawn):
         reading = times.encoder if answers.needs_encoder else 0
-        tested.picks.append(answers.picks)
+        tested.predicted.append(answers.predicted)
         tested.seconds_a_row.append(reading + answers.seconds / len(test.labels))
     return tested
 
@@ -110,7 +109,7 @@ def _test_ours(drawn: list[Pool], effort: Effort, test: Pool, times: RowTimes) -
     for rule in rules["cross"]:
         reading = times.of(rule, has_model=set(drawn[0].features) != {"encoder"})
         started = time.perf_counter()
-        tested.picks.append(predict(rule, test).decisions.picks)
+        tested.predicted.append(predict(rule, test).decisions.predicted)
         tested.seconds_a_row.append(reading + (time.perf_counter() - started) / len(test.labels))
     return tested
 
@@ -125,7 +124,8 @@ def measure(
             tested[name] = _test_ours([_only(each, sources) for each in drawn], effort, test, times)
 
     right = {
-        name: np.mean(np.array(each.picks) == test.labels, axis=0) for name, each in tested.items()
+        name: np.mean(np.array(each.predicted) == test.labels, axis=0)
+        for name, each in tested.items()
     }
     best_rival = max((right[name] for name in rivals), key=np.mean)
     bootstrap, scored = Bootstrap(np.arange(len(test.labels)), 0), []

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,41 +11,30 @@ import numpy as np
 
 from ots.arrays import FeatureName, Indices
 from ots.backends.models import ModelIdentity
+from ots.batch import PICKED, Batch, Example
+from ots.jobs.evaluate.certifying import Certifier, choose_rule
 from ots.jobs.evaluate.describe import Answered
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.export import as_calibration
-from ots.jobs.evaluate.readings import features_of
-from ots.jobs.evaluate.shipping import Shipper
-from ots.jobs.settings import Settings
+from ots.jobs.evaluate.fitting import features_of
+from ots.prompting.readout import FULL, Readout, Wants
 from ots.questions import Question, option_names
-from ots.reading.extent import FULL
-from ots.reading.readout import Readout, Wants
 from ots.results.common import RunSummary
+from ots.rules.featurizer import Featurized, Recipe
 from ots.rules.file import Calibration
 from ots.rules.head import EncoderUsed, StatesUsed
-from ots.rules.panel import System, Systems
-from ots.rules.predictor import UNFAMILIAR, Cases, Prediction, predict_from
+from ots.rules.judges import System, Systems
+from ots.rules.predictor import UNFAMILIAR, Prediction, predict_from
 from ots.rules.rule import Rule
-from ots.sources.columns import columns_identity
-from ots.tables.examples import Example, Task
+from ots.settings import Settings
+from ots.sources.source import columns_identity
 from ots.tables.groups import link_rows, originals
+from ots.tables.judges import JudgeColumns
+from ots.tables.spec import QuestionSpec
+from ots.tables.task import Task
 
 STRANGER = -1  # The label of a row that belongs to no option.
 
-_DEFAULTS: dict[str, Any] = {
-    "risk": 0.05,
-    "miss": "auto",
-    "tolerance": 0,
-    "certify": "cross",
-    "unfamiliar": 0.01,
-    "head": "auto",
-    "encoder": None,
-    "examples": 0,
-    "orders": "balanced",
-    "effort": "auto",
-    "text": False,
-    "cache_dir": ".",
-}
 _MODEL = ModelIdentity(
     name="simulated", weights="", tokenizer="", backend="torch", dtype="float32", device="cpu"
 )
@@ -61,6 +51,10 @@ class Pool:
     option_features: dict[FeatureName, np.ndarray] = field(default_factory=dict)
     customers: Indices | None = None  # What a user would name as the group column.
     picked: np.ndarray | None = None
+
+    @cached_property
+    def batch(self) -> Batch:
+        return Batch([Example(text, self.question) for text in self.texts])
 
     def take(self, rows: Indices) -> "Pool":
         return replace(
@@ -92,7 +86,7 @@ class Outcome(NamedTuple):
 
 
 def settings_of(seed: int, **changes: Any) -> Settings:
-    return Settings.model_validate(_DEFAULTS | changes | {"seed": seed})
+    return Settings(seed=seed, text=False, **changes)
 
 
 def evidence_of(pool: Pool) -> Evidence:
@@ -103,17 +97,27 @@ def evidence_of(pool: Pool) -> Evidence:
     groups = link_rows(len(pool.texts), links)
     picked = np.zeros(len(groups), bool) if pool.picked is None else pool.picked
     examples = [
-        Example(str(row), groups[row], text, pool.question, int(label), "", picked=picked[row])
+        Example(
+            text,
+            pool.question,
+            "",
+            int(label),
+            group=groups[row],
+            mark=PICKED if picked[row] else None,
+        )
         for row, (text, label) in enumerate(zip(pool.texts, pool.labels, strict=True))
     ]
     summary = RunSummary(rows_computed=0, rows_cached=0, readout_seconds=0, rows_rounded=0)
-    model, systems = _MODEL, None
-    if "answers" in pool.features:
-        columns = [System(answer=str(at)) for at in range(pool.features["answers"].shape[1])]
-        model, systems = columns_identity("simulated"), Systems(columns=columns, spellings={"": 0})
+    model, given = _MODEL, None
+    if "judgements" in pool.features:
+        columns = [System(answer=str(at)) for at in range(pool.features["judgements"].shape[1])]
+        model = columns_identity("simulated")
+        given = JudgeColumns(Systems(columns=columns, spellings={"": 0}))
     answered = Answered(model.name, model, {}, [Readout([])] * len(examples), summary)
-    task = Task("simulated", pool.question.type, examples, systems=systems)
-    evidence = Evidence.of(task, examples[0].item("balanced"), answered)
+    spec = QuestionSpec(pool.question.type, ("label",), given=given)
+    group = None if pool.customers is None else "customer"
+    task = Task(examples, name="simulated", spec=spec, group_column=group)
+    evidence = Evidence.of(task, Recipe(), answered, {})
     wants: Wants = "both" if "logits" in pool.features else "states"  # As under head=only.
     states = StatesUsed(wants=wants, digest="", backend="torch", dtype="float32")
     encoder = EncoderUsed(name="", revision=None, weights="")
@@ -130,31 +134,28 @@ def evidence_of(pool: Pool) -> Evidence:
 def fit(labelled: Pool, settings: Settings) -> Rule:
     """The rule as it comes back from calibration.json."""
     evidence = evidence_of(labelled)
-    shipment = Shipper(
-        evidence, settings, None if labelled.customers is None else "customer"
-    ).ship()
+    saved = choose_rule(Certifier(evidence, settings), settings.seed)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "calibration.json")
-        as_calibration(evidence, shipment.rules).save(path)
+        as_calibration(evidence, saved.rules).save(path)
         return Calibration.load(path).corrections[0]
 
 
 def predict(rule: Rule, backlog: Pool) -> Prediction:
-    cases = Cases(rule, backlog.question, backlog.texts, backlog.texts)
     features = backlog.features
     if rule.extent and rule.extent != FULL:
         features = features_of(features, rule.extent)
-    return predict_from(cases, features, None, list(range(len(backlog.texts))))
+    return predict_from(rule, backlog.batch, Featurized(features, {}, None))
 
 
 def judge(rule: Rule, backlog: Pool) -> Outcome:
     prediction, labels = predict(rule, backlog), backlog.labels
     decided, automated, known = prediction.decisions, prediction.automated, labels != STRANGER
-    wrong = decided.picks != labels
+    wrong = decided.predicted != labels
     error = loss = 0.0
     broken = short = False
     if threshold := rule.threshold:
-        wrong = threshold.wrong(decided.picks, labels) | ~known
+        wrong = threshold.wrong(decided.predicted, labels) | ~known
         options = option_names(backlog.question)
         rows = np.bincount(labels[known], minlength=len(options))
         lost = np.bincount(labels[known], (wrong & automated)[known], len(options))
@@ -167,7 +168,7 @@ def judge(rule: Rule, backlog: Pool) -> Outcome:
         certified=threshold is not None,
         broken=broken,
         short=short,
-        accuracy=float(np.mean(decided.picks[known] == labels[known])),
+        accuracy=float(np.mean(decided.predicted[known] == labels[known])),
         automated=float(automated.mean()),
         error=error,
         worst_loss=loss,

@@ -10,7 +10,8 @@ from scipy.special import ndtr, ndtri
 from benchmarks.simulation.draws import Pool, World
 from benchmarks.simulation.made_up import LEVELS, RARE, TEAMS, Rows
 from ots.arrays import FeatureName
-from ots.rules.panel import BLANK, Said, as_answers
+from ots.batch import Said, as_judgements
+from ots.rules.judges import BLANK
 
 _BACKLOG_ROWS, _BACKLOG_SEED = 20_000, 10**6
 _EVEN, _MANY = (0.5, 0.5), (0.05,) * 20
@@ -48,7 +49,7 @@ class Judges:
         said = [list(map(Said, *row)) for row in zip(picks, confidences, strict=True)]
         question = Rows(self.shares, 0, self.ordered).question
         texts = [f"row{row:07}" for row in range(rows)]
-        features: dict[FeatureName, np.ndarray] = {"answers": as_answers(said)}
+        features: dict[FeatureName, np.ndarray] = {"judgements": as_judgements(said)}
         if self.width:
             vectors = random.standard_normal((rows, 1, self.width), np.float32)
             features["encoder"] = vectors + 0.7 * (labels[:, None] == np.arange(self.width))

@@ -11,10 +11,10 @@ import pandas as pd
 from benchmarks.simulation.draws import STRANGER, Pool, World
 from ots import Choice, Noul
 from ots.arrays import FeatureName
-from ots.jobs.settings import AUTO_ENCODER
+from ots.jobs.evaluate.job import AUTO_ENCODER
+from ots.prompting.prompt import option_lines
+from ots.prompting.readout import Item
 from ots.questions import Question, option_names
-from ots.reading.prompt import option_lines
-from ots.reading.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
 from ots.sources.local import LocalSource
@@ -60,7 +60,7 @@ class Data:
         source = EncoderSource(self.encoder) if name == "encoder" else LocalSource(MODEL)
         with Collector(source, self.cache_dir) as collector:
             items = [Item(text, question, wants="states") for text in texts]
-            vectors = collector.collect(items, "the pool").states
+            vectors = collector.collect(items, "the pool").vectors
         assert vectors is not None
         return vectors
 

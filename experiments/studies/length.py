@@ -6,17 +6,18 @@ from experiments.resources import DATA_DIR
 from experiments.settings import StudySettings
 from ots.arrays import Floats
 from ots.errors import OtsError
-from ots.jobs.evaluate.describe import check_can_fit
+from ots.jobs.evaluate.job import check_can_fit
 from ots.learn.calibrators import fit_platt
-from ots.learn.folds import FOLDS, cross_fit
+from ots.learn.dataset import cross_fit
+from ots.prompting.readout import Item
 from ots.questions import as_text
-from ots.reading.readout import Item
 from ots.results.studies import Length, Signal
-from ots.sources.collect import Collected, Collector
+from ots.sources.collect import Collector
+from ots.sources.collected import Collected
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, Statistic, estimate
 from ots.stats.metrics import Sample
-from ots.tables.examples import Task
+from ots.tables.task import Task
 
 POSITIONS = {"start": 0.0, "middle": 0.5, "end": 1.0}
 # Padding by characters gives every model, a server included, the same documents.
@@ -42,7 +43,7 @@ def run(
             f"study=length needs a yes/no task, and {task.name} is a {task.type}. Try "
             "task=synthetic."
         )
-    check_can_fit(task, FOLDS)
+    check_can_fit(task)
     filler = (DATA_DIR / "filler.txt").read_text(encoding="utf-8").strip().split("\n\n")
     # A group keeps one position at every length, so its questions still share one document.
     group_of = np.unique(task.groups, return_inverse=True)[1]

@@ -9,15 +9,17 @@ import numpy as np
 from experiments.settings import StudySettings
 from ots.answers import choice_confidence
 from ots.arrays import Floats, normalise, top_options
+from ots.batch import Example
 from ots.errors import OtsError
-from ots.questions import Orders, as_text, canonical_order, option_names
-from ots.reading.readout import Item
-from ots.reading.rotations import Order, reorder
+from ots.prompting.readout import Item
+from ots.prompting.rotations import Order, orders_for, reorder
+from ots.questions import as_text, canonical_order, option_names
 from ots.results.studies import CONFIDENT, OrderPart, Positions, Stability, WorstCase
-from ots.sources.collect import Collected, Collector
-from ots.stats.bootstrap import Bootstrap, Statistic, as_share, estimate
-from ots.stats.records import Estimate
-from ots.tables.examples import Example, Task
+from ots.settings import Orders
+from ots.sources.collect import Collector
+from ots.sources.collected import Collected
+from ots.stats.bootstrap import Bootstrap, Estimate, Statistic, as_share, estimate
+from ots.tables.task import Task
 
 EXHAUSTIVE_OPTIONS = 5
 _MODES: tuple[Orders, ...] = ("written", "balanced")
@@ -31,6 +33,15 @@ def orders_to_try(options: int, samples: int, random: np.random.Generator) -> li
     shifts = np.arange(options) if options <= samples else np.arange(samples) * options // samples
     shuffles = [random.permutation(options) for _ in range(math.ceil(samples / options))]
     return [tuple(np.roll(shuffle, shift).tolist()) for shuffle in shuffles for shift in shifts]
+
+
+def movable(task: Task) -> Task:
+    """To move "Both A and B" would ask another question, so such a row shows nothing here."""
+    reason = "whose options refer to each other"
+    kept = task.without(lambda row: orders_for(row.question, "balanced") == "written", reason)
+    if not len(kept):
+        raise OtsError(f"{task.name} has only rows {reason}, and those cannot be reordered.")
+    return kept
 
 
 def run(

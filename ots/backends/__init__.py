@@ -3,10 +3,14 @@
 import logging
 import os
 
-from ots.backends.allocator import limit_kernel_caches, release_memory, tune_allocator
 from ots.backends.base import Backend
 from ots.backends.models import LocalModel, ModelIdentity
-from ots.backends.openblas import preload_openblas
+from ots.backends.process import (
+    limit_kernel_caches,
+    preload_openblas,
+    release_memory,
+    tune_allocator,
+)
 from ots.errors import OtsError, first_line
 
 __all__ = ["Backend", "load_backend", "release_memory", "tune_allocator"]

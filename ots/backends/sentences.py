@@ -14,9 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from ots.backends.allocator import release_memory, without_garbage_collection
 from ots.backends.files import digest, locate, read_json
-from ots.backends.quiet import without_load_report, without_progress_bars
+from ots.backends.process import (
+    release_memory,
+    without_garbage_collection,
+    without_load_report,
+    without_progress_bars,
+)
 from ots.backends.states import unit_scale
 from ots.errors import OtsError, first_line
 

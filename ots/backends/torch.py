@@ -12,7 +12,7 @@ from ots.backends.architecture import describe, long_after
 from ots.backends.base import NO_STATES, Backend, PlainBackend, Step
 from ots.backends.memory import MemoryMeter
 from ots.backends.models import LocalModel
-from ots.backends.quiet import without_progress_bars
+from ots.backends.process import without_progress_bars
 from ots.backends.states import EIGHTHS, Pooling, Sums, state_depths
 from ots.backends.torch_decoder import TorchDecoder, memory_meter
 from ots.backends.torch_weights import weight_names

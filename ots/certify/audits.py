@@ -6,9 +6,8 @@ import numpy as np
 from scipy.special import bdtrc, betaincinv
 
 from ots.arrays import Flags, Indices
-from ots.certify.counting import Outcomes, count
-from ots.certify.promises import p_values
-from ots.stats.records import Estimate
+from ots.certify.counting import Outcomes, count, p_values
+from ots.stats.bootstrap import Estimate
 
 Verdict = Literal["holds", "broken", "too few rows to tell"]
 

@@ -6,9 +6,8 @@ from ots.arrays import Floats, Indices, log_odds
 from ots.certify.planning import candidate_thresholds
 from ots.records import Record
 from ots.rules.promises import Promise
-from ots.stats.bootstrap import effective_count, wilson
+from ots.stats.bootstrap import Share, effective_count, wilson
 from ots.stats.metrics import Sample, bin_of
-from ots.stats.records import Share
 
 _DENSITY_BINS = 40
 _ROC_POINTS = 100
@@ -79,9 +78,9 @@ def separation(sample: Sample) -> Separation:
 
 
 def risk_coverage(sample: Sample, options: list[str], promise: Promise) -> list[RiskPoint]:
-    picks = sample.predicted
-    top = promise.sureness(np.exp(sample.logprobs), picks, options)
-    wrong = promise.wrong(picks, sample.labels)
+    predicted = sample.predicted
+    top = promise.selection_scores(np.exp(sample.logprobs), predicted, options)
+    wrong = promise.wrong(predicted, sample.labels)
     return [
         RiskPoint(
             min_probability=float(threshold),

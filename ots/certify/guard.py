@@ -6,7 +6,7 @@ import numpy as np
 
 from ots.arrays import Floats, Indices
 from ots.certify.audits import chance_of_so_many
-from ots.certify.promises import AUTO_MISS, most_errors
+from ots.certify.counting import AUTO_MISS, most_errors
 from ots.rules.promises import CONFIDENCE
 
 _GAP = 1e-3  # Of what is left to certainty. A row that is served alone is rounded differently.
@@ -14,7 +14,7 @@ _ROUNDING = 1e-6
 
 
 class Floors(NamedTuple):
-    by_answer: Floats  # The sureness that each answer needs. It may be above 1.
+    by_answer: Floats  # The selection score that each answer needs. It may be above 1.
     by_class: Floats  # The highest floor that each class's errors set.
 
     @classmethod
@@ -23,7 +23,7 @@ class Floors(NamedTuple):
 
 
 def floors_against_loss(
-    sureness: Floats, picks: Indices, wrong: np.ndarray, labels: Indices, options: int
+    selection_scores: Floats, predicted: Indices, wrong: np.ndarray, labels: Indices, options: int
 ) -> Floors:
     """A class is being lost if clearly more than `AUTO_MISS` of its rows get a wrong answer.
 
@@ -35,8 +35,8 @@ def floors_against_loss(
         if chance_of_so_many(len(lost), rows, AUTO_MISS) > 1 - CONFIDENCE:
             continue
         allowed = max(int(most_errors(np.array([rows]), AUTO_MISS)[0]), 0)
-        stopped = lost[np.argsort(-sureness[lost], kind="stable")[allowed:]]
-        above = sureness[stopped] + _GAP * (1 - sureness[stopped]) + _ROUNDING
-        np.maximum.at(floors.by_answer, picks[stopped], above)
+        stopped = lost[np.argsort(-selection_scores[lost], kind="stable")[allowed:]]
+        above = selection_scores[stopped] + _GAP * (1 - selection_scores[stopped]) + _ROUNDING
+        np.maximum.at(floors.by_answer, predicted[stopped], above)
         floors.by_class[option] = above.max()
     return floors

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import bdtr, logit
 
 from ots.arrays import Flags, Floats, Indices, log_odds
-from ots.certify.promises import fewest_rows, most_errors, upper_bound
+from ots.certify.counting import fewest_rows, most_errors, upper_bound
 from ots.learn.calibrators import fit_platt
 from ots.rules.promises import CONFIDENCE, Promise
 from ots.stats.metrics import Sample
@@ -118,8 +118,8 @@ def outlook(
     if possible is None or not possible.any():
         possible = np.ones(len(sample.labels), bool)
     own, width = sample.take(possible), len(options)
-    logprobs, labels, picks = own.logprobs, own.labels, own.predicted
-    top = promise.sureness(np.exp(logprobs), picks, options)
+    logprobs, labels, predicted = own.logprobs, own.labels, own.predicted
+    top = promise.selection_scores(np.exp(logprobs), predicted, options)
     thresholds = candidate_thresholds(top)
     limits = promise.miss_limits(options)
     counted = np.ones(width, bool) if promise.risk < 1 else limits < 1
@@ -129,12 +129,12 @@ def outlook(
         if promise.tolerance or promise.risk == 1:
             odds = logit(np.clip(top, _TIE, 1 - _TIE))
         pairs = np.column_stack([np.zeros(len(top)), odds])
-        right = ~(promise.wrong(picks, labels) & counted[labels])
+        right = ~(promise.wrong(predicted, labels) & counted[labels])
         doubts = np.exp(fit_platt(pairs, right.astype(np.int64)).apply(pairs)[:, 0])
     chosen = top >= thresholds[:, None]
 
     # A row's doubt goes to the classes that it would wrong, as the probabilities share it out.
-    others = np.exp(logprobs) * (promise.wrong(picks[:, None], np.arange(width)) & counted)
+    others = np.exp(logprobs) * (promise.wrong(predicted[:, None], np.arange(width)) & counted)
     blame = others / np.maximum(others.sum(axis=1, keepdims=True), 1e-300) * doubts[:, None]
     rows, limited = np.bincount(sample.labels, minlength=width) + 0.5, limits < 1
     missed = np.array([blame[each][:, limited].sum(axis=0) for each in chosen])

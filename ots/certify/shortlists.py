@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ots.arrays import Flags, Floats, Indices
-from ots.certify.promises import most_errors
-from ots.certify.trial import Trial
+from ots.certify.counting import most_errors
+from ots.certify.trials import Trial
 from ots.learn.dataset import Dataset
 from ots.rules.promises import CONFIDENCE, Promise, Shortlist
 from ots.rules.rule import Rule

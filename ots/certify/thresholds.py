@@ -12,12 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ots.arrays import Flags
-from ots.certify.counting import Count, Outcomes, count_both_ways, outcomes
+from ots.certify.counting import LEVELS, Count, Outcomes, count_both_ways, outcomes
 from ots.certify.guard import Floors, floors_against_loss
 from ots.certify.planning import Outlook, candidate_thresholds, outlook
-from ots.certify.promises import LEVELS
 from ots.certify.shortlists import with_shortlist
-from ots.certify.trial import Trial
+from ots.certify.trials import Trial
 from ots.learn.dataset import Dataset
 from ots.rules.promises import Promise, Threshold, count_by_class
 from ots.rules.rule import Rule
@@ -93,20 +92,24 @@ def _plan(
     rule: Rule, trial: Trial, rows: Dataset, promise: Promise, withheld: Flags, *, guard: bool
 ) -> _Plan:
     unseen, own = (rows.answered(each).take(trial.plan_rows) for each in (trial.unseen, trial.own))
-    picks, options = rule.decide(unseen.logprobs).picks, rows.options
-    sureness = promise.sureness(np.exp(unseen.logprobs), picks, options)
+    predicted, options = rule.decide(unseen.logprobs).predicted, rows.options
+    selection_scores = promise.selection_scores(np.exp(unseen.logprobs), predicted, options)
     floors = Floors.none(len(options))
     if guard:
         # Rows that tie get one probability from the rule, and several from the folds.
-        highest = np.maximum(sureness, promise.sureness(np.exp(own.logprobs), picks, options))
-        wrong = promise.wrong(picks, unseen.labels)
-        floors = floors_against_loss(highest, picks, wrong, unseen.labels, len(options))
-    possible = (sureness >= floors.by_answer[picks]) & ~withheld[trial.plan_rows]
+        highest = np.maximum(
+            selection_scores, promise.selection_scores(np.exp(own.logprobs), predicted, options)
+        )
+        wrong = promise.wrong(predicted, unseen.labels)
+        floors = floors_against_loss(highest, predicted, wrong, unseen.labels, len(options))
+    possible = (selection_scores >= floors.by_answer[predicted]) & ~withheld[trial.plan_rows]
     # A correction's thresholds lie between its own values, and so split no tie.
     planned = unseen if rule.head else own
     view = outlook(planned, options, promise, possible, from_errors=trial.certify == "split")
     if trial.certify == "cross" and possible.any():  # The last must let every tested row in.
-        view.thresholds[-1] = min(view.thresholds[-1], candidate_thresholds(sureness[possible])[-1])
+        view.thresholds[-1] = min(
+            view.thresholds[-1], candidate_thresholds(selection_scores[possible])[-1]
+        )
     return _Plan(view, floors)
 
 

@@ -8,12 +8,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ots.reading.budget import LIMIT_HELP, Budget
+from ots.prompting.budget import LIMIT_HELP, Budget
 
 if TYPE_CHECKING:
-    from ots.jobs.backlog.answering import ModelOptions
-    from ots.jobs.backlog.subjects import Subject
+    from ots.jobs.backlog.models import ModelOptions
     from ots.rules.file import Calibration
+    from ots.tables.spec import QuestionSpec
 
 
 def parser_for(
@@ -130,10 +130,10 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], ModelOptions]":
-    from ots.jobs.backlog.answering import ModelOptions
-    from ots.jobs.backlog.subjects import subjects_of
-    from ots.rules.merging import load_calibrations
+def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[QuestionSpec], ModelOptions]":
+    from ots.jobs.backlog.models import ModelOptions
+    from ots.jobs.backlog.questions import saved_specs
+    from ots.rules.matching import load_calibrations
     from ots.sources.cluster import Cluster
 
     ray = {
@@ -141,7 +141,7 @@ def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], Mode
         for each in fields(Cluster)
         if (value := getattr(given, f"ray_{each.name}")) is not None
     }
-    reading = ModelOptions(
+    options = ModelOptions(
         model=given.model,
         url=given.url,
         backend=given.backend,
@@ -153,7 +153,7 @@ def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[Subject], Mode
         timeout=given.timeout,
     )
     fitted = load_calibrations(given.calibration)
-    return fitted, subjects_of(fitted, given.label, given.question, given.option), reading
+    return fitted, saved_specs(fitted, given.label, given.question, given.option), options
 
 
 @contextmanager

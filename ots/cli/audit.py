@@ -9,27 +9,29 @@ import sys
 from pathlib import Path
 
 from ots.cli.applying import chosen, parser_for, stopping_tidily
-from ots.cli.console import command
-from ots.cli.forcing import FORCE_HELP
+from ots.cli.console import FORCE_HELP, command
 
 BROKEN = 3
 
 
 def _audit(given: argparse.Namespace) -> str:
     from ots.cli.printing import print_report
-    from ots.jobs.backlog.audit_result import check_folder
-    from ots.jobs.backlog.auditing import audit_rows
-    from ots.jobs.backlog.raters import with_raters
-    from ots.tables.fields import Fields
+    from ots.jobs.backlog.auditing import audit_outputs, audit_rows
+    from ots.jobs.backlog.questions import with_raters
+    from ots.results.audit import AUDIT_FILE
+    from ots.results.folders import PAGES
+    from ots.tables.columns import Fields
 
-    fitted, subjects, reading = chosen(given)
-    subjects = with_raters(subjects, given.raters)
-    folder = given.output.expanduser()
+    fitted, specs, options = chosen(given)
+    specs, folder = with_raters(specs, given.raters), given.output.expanduser()
     inputs = [Path(each).expanduser() for each in [given.file, *given.calibration]]
-    check_folder(folder, force=given.force, inputs=inputs)
-    fields = Fields(given.state, given.group, sheet=given.sheet, encoding=given.encoding)
-    audit = audit_rows(given.file, fitted, subjects, fields, given.seed, reading)
-    print_report(audit.publish(folder, force=given.force, inputs=inputs), folder)
+    audit_outputs(folder, inputs, force=given.force).check([*PAGES, AUDIT_FILE])
+    fields = Fields(
+        state=given.state, group=given.group, sheet=given.sheet, encoding=given.encoding
+    )
+    audit = audit_rows(given.file, fitted, specs, fields, given.seed, options)
+    audit.inputs = inputs
+    print_report(audit.publish(folder, force=given.force), folder)
     return audit.verdict
 
 

@@ -12,6 +12,11 @@ from io import TextIOWrapper
 from ots.errors import Message, OtsError, worded_for
 from ots.naming import FrontEnd
 
+FORCE_HELP = (
+    "replace a file even if this command did not write it, or it has changed since; "
+    "the input is never replaced"
+)
+
 
 def say(message: str) -> None:
     """Progress and notices go to stderr, which leaves stdout to the results."""

@@ -8,86 +8,50 @@ import argparse
 from pathlib import Path
 
 from ots.cli.applying import chosen, parser_for, stopping_tidily
-from ots.cli.console import command
-from ots.cli.forcing import FORCE_HELP
+from ots.cli.console import FORCE_HELP, command
 
 _FIRST_SAMPLE = Path("to-label.xlsx")
 
 
-def _draw_first_sample(given: argparse.Namespace) -> None:
-    from ots.jobs.backlog.first_sample import FirstSample
-    from ots.tables.cells import listed
-    from ots.tables.fields import Fields
-    from ots.tables.write import Destination
-
-    fields = Fields(given.state, sheet=given.sheet, encoding=given.encoding)
-    sample = FirstSample(
-        given.file, fields, given.label, given.option, given.pick, given.random_share, given.seed
-    )
-    output = Destination(given.output, force=given.force, verbatim=given.verbatim)
-    drawn = len(sample.handout.write(sample.choose, output))
-    print(
-        f"{drawn:,} rows were drawn at random. Fill in {listed(given.label)} from the top, without "
-        "skipping the hard rows, and then give this file to ots-run. For study=shares, add the "
-        "unlabelled rows to it first."
-    )
-    print(sample.outlook(drawn))
-
-
 def _predict(given: argparse.Namespace) -> None:
-    from ots.jobs.backlog.answering import Answerer
-    from ots.jobs.backlog.handout import Chosen
-    from ots.jobs.backlog.picking import Picker
+    from ots.batch import PICKED, RANDOM
+    from ots.jobs.backlog.backlog import Backlog
+    from ots.jobs.backlog.picking import Draw, Picker
     from ots.jobs.backlog.predicting import predict_file
-    from ots.jobs.backlog.reading import Backlog
-    from ots.rules.predictor import UNFAMILIAR
     from ots.tables.cells import listed
-    from ots.tables.fields import Fields
-    from ots.tables.samples import PICKED, RANDOM
+    from ots.tables.columns import Fields
     from ots.tables.write import Destination
 
-    fitted, subjects, reading = chosen(given)
-    fields = Fields(given.state, sheet=given.sheet, encoding=given.encoding)
-    backlog = Backlog(given.file, fitted, subjects, fields)
+    fields = Fields(state=given.state, sheet=given.sheet, encoding=given.encoding)
     output = Destination(given.output, force=given.force, verbatim=given.verbatim)
-
-    def start() -> Answerer:
-        return Answerer(fitted, subjects, reading)
-
-    if given.pick is not None:
-        picker = Picker(backlog, given.pick, given.random_share, given.seed)
-
-        def choose() -> list[Chosen]:
-            with start() as answerer:
-                return picker.choose(answerer)
-
-        marks = picker.handout.write(choose, output)
-        chosen_how = f"{marks.count(RANDOM):,} rows were drawn at random"
-        if PICKED in marks:
-            chosen_how += f", and {marks.count(PICKED):,} were picked as uncertain"
+    if not given.calibration:
+        draw = Draw(given.pick, given.random_share, given.seed)
+        picker = Picker.first(given.file, fields, given.label, given.option, draw)
+        drawn = len(picker.write(output))
         print(
-            f"{chosen_how}. Fill in {listed(list(picker.handout.labels))}, add the rows with "
-            "all their columns to your labelled ones, and run again."
+            f"{drawn:,} rows were drawn at random. Fill in {listed(given.label)} from the top, "
+            "without skipping the hard rows, and then give this file to ots-run. For study=shares, "
+            f"add the unlabelled rows to it first.\n{picker.outlook(drawn)}"
         )
-        if any(each.part for each in subjects):
-            print("Put a semicolon between several labels, and write none where no label applies.")
-    else:
-        for tally in predict_file(backlog, start, output):
-            rows = tally.rows
-            summary = (
-                f"{tally.name}: {tally.automated:,} of {rows:,} rows automated "
-                f"({tally.automated / max(rows, 1):.0%}), {rows - tally.automated:,} for a person."
-            )
-            if tally.has_gate and tally.automated < rows:
-                summary += f" Of those, {tally.strangers:,} were {UNFAMILIAR}."
-            if len(tally.tallies) > 1:
-                answers = sum(each.automated for each in tally.tallies) / len(tally.tallies)
-                summary += (
-                    f" Counting each label apart, {answers / max(rows, 1):.0%} of the answers are "
-                    f"automated, and {tally.name}_unsure lists the rest."
-                )
-            print(summary)
+        return
+    fitted, specs, options = chosen(given)
+    backlog = Backlog(given.file, fitted, specs, fields, options)
+    if given.pick is None:
+        for tally in predict_file(backlog, output):
+            print(tally.summary())
         print("Counting these answers gives biased shares. For shares, use ots-run study=shares.")
+        return
+    picker = Picker.further(backlog, Draw(given.pick, given.random_share, given.seed))
+    marks = picker.write(output)
+    chosen_how = f"{marks.count(RANDOM):,} rows were drawn at random"
+    if PICKED in marks:
+        chosen_how += f", and {marks.count(PICKED):,} were picked as uncertain"
+    print(
+        f"{chosen_how}. Fill in {listed(list(picker.labels))}, add the rows with all their "
+        "columns to your labelled ones, and run again."
+    )
+    if any(each.part for each in specs):
+        print("Put a semicolon between several labels, and write none where no label applies.")
 
 
 def main() -> None:
@@ -131,10 +95,7 @@ def main() -> None:
         parser.error("the following arguments are required: --output")
     given.output = given.output or _FIRST_SAMPLE
     with command(), stopping_tidily():
-        if given.calibration:
-            _predict(given)
-        else:
-            _draw_first_sample(given)
+        _predict(given)
         print(f"Wrote {given.output}")
 
 

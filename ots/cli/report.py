@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ots.cli.console import command
-from ots.cli.forcing import FORCE_HELP
+from ots.cli.console import FORCE_HELP, command
 from ots.errors import OtsError
 
 

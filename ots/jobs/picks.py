@@ -7,22 +7,25 @@ import hashlib
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ots.batch import PICKED, RANDOM, Mark
 from ots.questions import Content, as_text
 from ots.records import Record
+from ots.settings import Folder
 from ots.sources.parts import KEY, Parts, checked_bytes
-from ots.tables.asked import Probability
 from ots.tables.cells import header_key
-from ots.tables.examples import Example, Task
+from ots.tables.columns import SAMPLE_COLUMN
 from ots.tables.groups import link_rows, same_text
-from ots.tables.samples import PICKED, RANDOM, SAMPLE_COLUMN, Mark
+from ots.tables.probabilities import ProbabilityColumns
+from ots.tables.spec import ColumnSource
+from ots.tables.task import Task
 
 # No round picks a document twice. One that comes more often than this is common in its own right,
 # and to leave it out would hide its errors.
@@ -37,7 +40,7 @@ class Round(Record):
     marks: dict[str, Mark]  # By key.
 
 
-class Chosen(NamedTuple):
+class _Handed(NamedTuple):
     mark: Mark
     fitted_on: str
 
@@ -55,14 +58,14 @@ class PickStore:
         chosen = Round(nanoseconds=time.time_ns(), fitted_on=fitted_on, marks=by_key)
         self._parts.write(chosen.model_dump_json().encode())
 
-    def recall(self, keys: Iterable[str]) -> dict[str, list[Chosen]]:
+    def recall(self, keys: Iterable[str]) -> dict[str, list[_Handed]]:
         """Each time that one of them was chosen, from first to last."""
         wanted = list(set(keys) - {""})
         rounds = self._parts.holding(list(map(bytes.fromhex, wanted)))
-        found: dict[str, list[Chosen]] = {}
+        found: dict[str, list[_Handed]] = {}
         for each, _, places in sorted(rounds, key=lambda held: held[0].nanoseconds):
             for key in (wanted[at] for at in places):
-                found.setdefault(key, []).append(Chosen(each.marks[key], each.fitted_on))
+                found.setdefault(key, []).append(_Handed(each.marks[key], each.fitted_on))
         return found
 
 
@@ -88,11 +91,13 @@ def name_key(name: str) -> str:
     return key_of("name", name) if name else ""
 
 
-def probability_keys(columns: Probability | None, given: Sequence[Sequence[float]]) -> list[str]:
+def probability_keys(source: ColumnSource | None, given: Sequence[Any]) -> list[str]:
     """Probabilities tell rows apart only if they have many digits. Otherwise a key is empty."""
+    columns = source.columns if isinstance(source, ProbabilityColumns) else []
+    given = [row or (1.0,) for row in given]
     if not columns or all(round(p, _COARSE_DECIMALS) == p for row in given for p in row):
         return [""] * len(given)
-    names = sorted(map(header_key, columns.values() if isinstance(columns, Mapping) else [columns]))
+    names = sorted(header_key(column.names[0]) for column in columns)
     # Saving and reading a file may change the last digits.
     return [
         key_of(names, [round(p, 10) for p in row]) if max(row) <= _SATURATED else ""
@@ -100,38 +105,35 @@ def probability_keys(columns: Probability | None, given: Sequence[Sequence[float
     ]
 
 
-def with_remembered_picks(task: Task, cache_dir: str | PathLike[str]) -> tuple[Task, list[str]]:
+def with_remembered_picks(task: Task, cache_dir: Folder) -> Task:
     """The task with the marks that its table has lost, and a note if any of them is `picked`."""
     rows = task.examples
     if task.has_documents:
         keys = [document_key(row.document) for row in rows]
     else:
-        given = [row.probabilities or (1.0,) for row in rows]
-        by_shares = probability_keys(task.probability_columns, given)
+        by_shares = probability_keys(task.spec.given, [row.given for row in rows])
         keys = [name_key(row.name) or key for row, key in zip(rows, by_shares, strict=True)]
     copies, known = Counter(keys), PickStore(cache_dir).recall(keys)
     marks = {key: each[-1].mark for key, each in known.items() if copies[key] <= _MOST_COPIES}
-    marks |= {key: RANDOM for row, key in zip(rows, keys, strict=True) if key and row.drawn}
-    marked = [_marked(row, marks.get(key)) for row, key in zip(rows, keys, strict=True)]
+    marks |= {
+        key: RANDOM for row, key in zip(rows, keys, strict=True) if key and row.mark == RANDOM
+    }
+    marked = [
+        row if row.mark or key not in marks else row._replace(mark=marks[key])
+        for row, key in zip(rows, keys, strict=True)
+    ]
     if not task.has_documents:
         # Two chosen rows with one key are one row that was chosen, or pasted, twice.
         pairs = zip(marked, keys, strict=True)
-        chosen = [key if row.picked or row.drawn else "" for row, key in pairs]
+        chosen = [key if row.mark else "" for row, key in pairs]
         if any(key and count > 1 for key, count in Counter(chosen).items()):
             groups = link_rows(len(rows), [[str(row.group) for row in rows], chosen])
             marked = [row._replace(group=at) for row, at in zip(marked, groups, strict=True)]
-    notes = []
-    if lost := sum(row.picked for row in marked) - int(task.picked.sum()):
+    notes = list(task.notes)
+    if lost := sum(row.mark == PICKED for row in marked) - int(task.picked.sum()):
         notes.append(
             f"The store remembers that {lost:,} of the rows were picked, though the column "
             f"{SAMPLE_COLUMN} does not say so. They count as picked. If they are here by a random "
             f"draw, or because every row was labelled, write {RANDOM} in that column."
         )
-    return replace(task, examples=marked), notes
-
-
-def _marked(row: Example, mark: Mark | None) -> Example:
-    """What the row itself says comes first."""
-    if row.picked or row.drawn:
-        return row
-    return row._replace(picked=mark == PICKED, drawn=mark == RANDOM)
+    return replace(task, examples=marked, notes=tuple(notes))

@@ -7,7 +7,7 @@ from scipy.optimize import brentq, isotonic_regression, minimize
 from scipy.special import expit, logit
 
 from ots.arrays import Flags, Floats, Indices, by_column, log_odds, normalise
-from ots.rules.corrections import Correction
+from ots.rules.scorer import Correction
 
 # More rows than this many probabilities' worth no longer move a fit of so few parameters.
 _MAX_CELLS = 1_000_000

@@ -1,13 +1,15 @@
-"""Labelled rows, as a learner sees them."""
+"""Labelled rows as a learner sees them, their folds, and what it makes of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from ots.arrays import FeatureName, Features, Flags, Floats, Indices
 from ots.questions import Question, QuestionType, canonical_order, option_names
 from ots.rules.head import EncoderUsed, StatesUsed, VectorName
+from ots.rules.scorer import Scorer
 from ots.stats.metrics import Sample
 
 
@@ -82,3 +84,56 @@ class _Rows(Mapping[FeatureName, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._whole)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    scorer: Scorer
+    held_out: Floats  # Each row's answer, from a like fit that did not see its group.
+    alone: Mapping[str, Floats] = field(default_factory=dict)  # The same, from each source alone.
+
+
+class Learner(Protocol):
+    def fit(self, rows: Dataset, seed: int) -> Fitted: ...
+
+
+FOLDS = 5
+
+
+def folds(
+    groups: Indices, seed: int, count: int = FOLDS, strata: Indices | None = None
+) -> Iterator[Flags]:
+    """Each fold's rows. Whole groups are dealt out at random, or by their mean in `strata`."""
+    group_of = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(group_of)
+    means = np.zeros(len(sizes)) if strata is None else np.bincount(group_of, strata) / sizes
+    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), means))
+    fold_of = np.argsort(order)[group_of] % count
+    return (fold_of == fold for fold in np.unique(fold_of))
+
+
+def labelled_folds(rows: Sample | Dataset, seed: int, count: int = FOLDS) -> Iterator[Flags]:
+    """Only a noul's are stratified, which keeps a rare class in every fit.
+
+    With few rows a class, a stratified fold leaves a held-out row's own class at strength while
+    its rivals lose rows. That flatters the fit, and promises that are tested on it fall short.
+    """
+    return folds(rows.groups, seed, count, rows.labels if rows.type == "noul" else None)
+
+
+def cross_fit(
+    fitter: Callable[[Any, Indices], Any],
+    inputs: np.ndarray,
+    sample: Sample,
+    seed: int,
+    apply_to: Floats | None = None,
+) -> Floats:
+    """Answer each row with `fitter(inputs, labels).apply`, fitted without the row's group.
+
+    `apply_to` swaps in other inputs to answer.
+    """
+    target = inputs if apply_to is None else apply_to
+    answers = np.empty_like(sample.logprobs)
+    for held in labelled_folds(sample, seed):
+        answers[held] = fitter(inputs[~held], sample.labels[~held]).apply(target[held])
+    return answers

@@ -6,9 +6,8 @@ import numpy as np
 
 from ots.arrays import Flags, Floats, Indices
 from ots.learn.components import Scaling
-from ots.learn.dataset import Dataset
-from ots.learn.folds import folds
-from ots.rules.gate import Gate, familiarity, is_junk
+from ots.learn.dataset import Dataset, folds
+from ots.rules.gate import Gate, familiarity, is_junk, is_quoting
 from ots.rules.head import Probe, VectorName
 
 _MOST_DIRECTIONS = 64
@@ -23,13 +22,14 @@ def fit_gate(
 ) -> tuple[Gate, Flags]:
     """The gate, and the rows that it would stop had it not seen them. `share` is its allowance."""
     source: VectorName = "encoder" if "encoder" in rows.features else "states"
-    own = rows.take(fit_rows)
-    vectors = own.features[source]
+    every = rows.features[source][:, :1] if source == "encoder" else rows.features[source]
+    vectors = every[fit_rows]
+    own = [rows.encoder.parts_of(texts[at])[0] if rows.encoder else texts[at] for at in fit_rows]
     most = int(np.clip(len(vectors) // _ROWS_A_DIRECTION, 1, _MOST_DIRECTIONS))
     unseen = np.empty(len(fit_rows))
-    for held in folds(own.groups, seed):
+    for held in folds(rows.groups[fit_rows], seed):
         unseen[held] = familiarity(_summary(vectors[~held], source, most), vectors[held])
-    lengths = [len(texts[row]) for row in fit_rows]
+    lengths = list(map(len, own))
     gate = Gate(
         share=share,
         states=rows.states if source == "states" else None,
@@ -39,9 +39,10 @@ def fit_gate(
         min_characters=min(lengths) // _FAR_SHORTER,
         max_characters=max(lengths) * _FAR_LONGER,
         # Where such rows are common, they are part of the job, and have labels of their own.
-        stops_junk=bool(np.mean([is_junk(texts[row]) for row in fit_rows]) <= share),
+        stops_junk=bool(np.mean(list(map(is_junk, own))) <= share),
+        stops_quotes=bool(np.mean(list(map(is_quoting, own))) <= share) or None,
     )
-    scores = familiarity(gate.probe, rows.features[source])
+    scores = familiarity(gate.probe, every)
     scores[fit_rows] = unseen
     return gate, gate.stops(scores, texts)
 

@@ -7,12 +7,9 @@ import numpy as np
 
 from ots.arrays import Flags, Floats
 from ots.learn.components import Scaling
-from ots.learn.dataset import Dataset
-from ots.learn.folds import cross_fit, labelled_folds
-from ots.learn.learner import Fitted
-from ots.learn.linear import LINEAR, one_blas_thread
-from ots.learn.panels import PanelLearner
-from ots.learn.stacking import fit_stack
+from ots.learn.dataset import Dataset, Fitted, cross_fit, labelled_folds
+from ots.learn.judges import CombinationLearner
+from ots.learn.linear import LINEAR, fit_stack, one_blas_thread
 from ots.rules.head import Head, VectorName
 from ots.rules.scorer import Scorer
 
@@ -80,8 +77,10 @@ def _fit(
     if "logits" in rows.features:
         scores["logits"] = rows.features["logits"][None]
     panel = None
-    if "answers" in rows.features:  # What is learnt from other systems' answers serves as logits.
-        trusted = PanelLearner().fit(rows, seed)
+    if (
+        "judgements" in rows.features
+    ):  # What is learnt from other systems' answers serves as logits.
+        trusted = CombinationLearner().fit(rows, seed)
         scores["logits"], panel = trusted.held_out[None], trusted.scorer.panel
 
     def stacked(names: list[str]) -> Floats:

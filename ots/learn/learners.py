@@ -1,20 +1,21 @@
-"""The methods that can ship, simplest first. A new one is a `Learner` and a line in the table."""
+"""The methods that can ship, simplest first, and the choice among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
+from ots.arrays import Floats
 from ots.learn import calibrators
 from ots.learn.calibrators import Fitter
-from ots.learn.dataset import Dataset
-from ots.learn.folds import cross_fit
+from ots.learn.dataset import Dataset, Fitted, Learner, cross_fit
 from ots.learn.heads import HeadLearner
-from ots.learn.learner import Fitted, Learner
-from ots.learn.panels import PanelLearner
+from ots.learn.judges import CombinationLearner
 from ots.questions import QuestionType
-from ots.rules.corrections import Correction
-from ots.rules.scorer import MethodName, Scorer
-from ots.stats.metrics import Sample, signal_scores
+from ots.rules.scorer import Correction, MethodName, Scorer
+from ots.stats.bootstrap import Bootstrap
+from ots.stats.metrics import Sample, log_losses, signal_scores
 
 _CLEARLY_REVERSED = -3  # Standard errors.
 
@@ -85,8 +86,8 @@ def learners_for(rows: Dataset) -> dict[str, Learner]:
         for name, make in CORRECTIONS.items():
             if learner := make(rows):
                 learners[name] = learner
-    if "answers" in rows.features:
-        learners["answers"] = PanelLearner()
+    if "judgements" in rows.features:
+        learners["answers"] = CombinationLearner()
     if rows.vectors:
         learners["head"] = HeadLearner()
     return learners
@@ -97,3 +98,44 @@ def standard_correction(kind: QuestionType) -> Corrector:
     if kind == "noul":
         return Platt("platt", calibrators.fit_platt)
     return Corrector("temperature", calibrators.fit_temperature)
+
+
+HEAD = "head"
+_DOUBT = 0.025
+# One sure error can hide a large lead in log loss, and a head loses little where it is not needed.
+_HEAD_DOUBT = 0.3
+
+
+def recommend(
+    held_out: Mapping[str, Floats],
+    rows: Dataset,
+    seed: int,
+    doubt: float = _DOUBT,
+    head_doubt: float = _HEAD_DOUBT,
+) -> str:
+    """The head if it is probably better than every correction, and else the simplest good one.
+
+    That is the first of `held_out` whose log loss is not clearly above the best correction's. One
+    is clearly above another if it matches it in no more than `doubt` of the resamples. A head that
+    does not clearly beat the labels' shares may have learnt nothing, so it must be clearly better.
+    """
+    bootstrap = Bootstrap(rows.groups, seed)
+    losses = {name: log_losses(held_out[name], rows.labels) for name in held_out}
+    draws = bootstrap.draw({name: bootstrap.mean(each) for name, each in losses.items()})
+    head = draws.pop(HEAD, None)
+    if not draws:
+        return HEAD
+    best = min(draws.values(), key=lambda drawn: drawn[0])
+    if head is not None:
+        has_signal = has_learnt(held_out[HEAD], rows, seed, doubt)
+        if np.mean(best <= head) <= (head_doubt if has_signal else min(doubt, head_doubt)):
+            return HEAD
+    return next(name for name in draws if np.mean(draws[name] <= best) > doubt)
+
+
+def has_learnt(held_out: Floats, rows: Dataset, seed: int, doubt: float) -> bool:
+    """Whether these answers clearly beat guessing from the labels' shares, in log loss."""
+    guessing = -np.log(np.bincount(rows.labels)[rows.labels] / len(rows.labels))
+    bootstrap = Bootstrap(rows.groups, seed)
+    gains = bootstrap.draw({"gain": bootstrap.mean(guessing - log_losses(held_out, rows.labels))})
+    return bool(np.mean(gains["gain"] <= 0) <= doubt)

@@ -7,9 +7,8 @@ from ots.learn.calibrators import Fitter
 from ots.learn.dataset import Dataset
 from ots.learn.heads import MAX_FIT_ROWS, fit_some
 from ots.records import Record
-from ots.stats.bootstrap import Bootstrap, estimate
+from ots.stats.bootstrap import Bootstrap, Estimate, estimate
 from ots.stats.metrics import Sample, log_losses
-from ots.stats.records import Estimate
 
 _DRAWS = 20
 _SIZES = (10, 20, 40, 80, 160, 320, 640, 1280)

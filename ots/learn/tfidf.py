@@ -9,7 +9,7 @@ from scipy.sparse import hstack
 
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
-from ots.learn.folds import cross_fit
+from ots.learn.dataset import cross_fit
 from ots.stats.metrics import Sample
 
 _MOST_ROWS = 4000  # Past this, a seeded sample is fitted.

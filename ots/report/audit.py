@@ -1,7 +1,7 @@
 """An audit's page."""
 
 from ots.certify.audits import FALSE_ALARMS, FALSE_ALARMS_ON_SEEN_ROWS
-from ots.certify.promises import fewest_rows
+from ots.certify.counting import fewest_rows
 from ots.report.document import Block, Decision, Document, Finding, Heading, Paragraph, Table, Tone
 from ots.report.glossary import glossary
 from ots.report.tables import CLASSES_AT_FIRST, FATES, fates, worst_first
@@ -20,8 +20,8 @@ from ots.report.words import (
 )
 from ots.results.audit import AuditResults, Check, Outcome, QuestionAudit
 from ots.rules.promises import ClassCount
-from ots.sources.kinds import kind_of
-from ots.tables.load import describe_left_out
+from ots.sources.source import kind_of
+from ots.tables.task import describe_left_out
 
 _HEADLINES: dict[Outcome, tuple[str, Tone]] = {
     "holds": ("The promise holds", "good"),

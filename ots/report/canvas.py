@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ots.report.document import Plot
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 BLUE, ORANGE, GREEN, GREY = "#0b6fb8", "#d2600a", "#14855a", "#7b8594"
 

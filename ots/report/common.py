@@ -5,8 +5,8 @@ from ots.report.glossary import glossary
 from ots.report.next_step import rerun
 from ots.report.words import BRACKETS, in_words, question_title, whose_answers
 from ots.results.common import Results, TaskSummary
-from ots.sources.kinds import COLUMNS, kind_of
-from ots.tables.load import describe_left_out
+from ots.sources.source import COLUMNS, kind_of
+from ots.tables.task import describe_left_out
 
 
 def study_document(

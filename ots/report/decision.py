@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ots.certify.promises import fewest_rows
+from ots.certify.counting import fewest_rows
 from ots.report.document import Decision, Tone
 from ots.report.next_step import costly_class, next_step, shortlist_helps
 from ots.report.tables import has_classes, worst_first

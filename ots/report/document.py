@@ -38,6 +38,9 @@ class Finding:
     detail: str
     tone: Tone = "plain"
 
+    def __str__(self) -> str:
+        return f"{self.question} {self.answer}. {self.detail}"
+
 
 @dataclass
 class Verdict:

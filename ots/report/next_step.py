@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scipy.special import bdtrc
 
-from ots.certify.promises import AUTO_MISS, fewest_rows
+from ots.certify.counting import AUTO_MISS, fewest_rows
 from ots.learn.learning import HeadCurve
 from ots.report.raters import RELIABLE_ALPHA
 from ots.report.tables import has_classes
@@ -16,8 +16,8 @@ from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.comparison import overrides_of
 from ots.results.files import CALIBRATION_FILE
-from ots.sources.kinds import kind_of
-from ots.tables.examples import BEYOND_LIMIT
+from ots.sources.source import kind_of
+from ots.tables.task import BEYOND_LIMIT
 
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
 

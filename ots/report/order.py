@@ -19,7 +19,7 @@ from ots.report.document import (
 from ots.report.verdict import format_landed
 from ots.report.words import CANNOT_TELL, difference, interval, percent, sentence_case, shorten
 from ots.results.studies import CONFIDENT, OrderPart, OrderResults, WorstCase
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 READINGS = {"written": "as written", "balanced": "balanced"}
 _OPTIONS_DRAWN = 12

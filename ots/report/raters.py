@@ -2,8 +2,7 @@
 
 from ots.report.document import Block, Heading, Paragraph, Table
 from ots.report.words import difference, interval, percent
-from ots.results.calibration import CalibrationResults
-from ots.results.judges import AgainstOthers, RatersResult
+from ots.results.calibration import AgainstOthers, CalibrationResults, RatersResult
 
 RELIABLE_ALPHA = 0.8
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ots.report.document import Finding
 from ots.report.words import in_words, interval, percent, whose_answers
 from ots.results.shares import MEAN_LEVEL, QuestionShares, SharesResults
-from ots.sources.kinds import kind_of
+from ots.sources.source import kind_of
 
 _MOST_FINDINGS = 3  # Questions. More are summed up together.
 

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 
 from ots.report.document import Block, Heading, Paragraph, Table
 from ots.report.words import in_words, percent, rate, share
-from ots.results.calibration import CalibrationResults
-from ots.results.judges import Agreement, ConfidenceBand, Pattern, SystemsResult
-from ots.stats.records import Estimate
+from ots.results.calibration import (
+    Agreement,
+    CalibrationResults,
+    ConfidenceBand,
+    Pattern,
+    SystemsResult,
+)
+from ots.stats.bootstrap import Estimate
 
 
 def systems_section(results: CalibrationResults) -> list[Block]:

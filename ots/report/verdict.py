@@ -1,7 +1,7 @@
 """A calibration study's findings in plain words. Each follows from an interval, not a point."""
 
 from ots.learn.learning import HeadCurve
-from ots.reading.readout import LOW_RAW_MASS
+from ots.prompting.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
 from ots.report.next_step import may_still_learn
 from ots.report.words import (
@@ -17,7 +17,7 @@ from ots.report.words import (
 )
 from ots.results.calibration import CHEAPER_HEAD, CalibrationResults, Fault
 from ots.results.common import Results
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 _STRONG_AUC = 0.8
 _RARELY = 0.1
@@ -289,17 +289,15 @@ def _test(results: CalibrationResults) -> Finding | None:
     threshold = results.threshold
     if (least := threshold.min_probability) is None:
         return None
-    sureness = "its probability"
+    score = "its probability"
     if threshold.risk == 1:
-        sureness = "the probability that it loses no row of a protected class"
+        score = "the probability that it loses no row of a protected class"
     elif threshold.tolerance:
-        sureness = (
-            f"the probability that it is within {levels_of(threshold.tolerance)} of the label"
-        )
+        score = f"the probability that it is within {levels_of(threshold.tolerance)} of the label"
     tested = "rows" if results.task.rows == results.task.groups else "rows, one from each group"
     coverage = threshold.automated / (threshold.tested_groups or 1)
     told = [
-        f"An answer is automated if {sureness} is at least "
+        f"An answer is automated if {score} is at least "
         f"{repr(least) if least >= 0.9999 else f'{least:.4g}'}, and otherwise the rule abstains. "
         f"The test had {threshold.tested_groups:,} {tested}. Of those, {threshold.automated:,} "
         f"were automated, which is a coverage of {share(coverage)}, and {threshold.errors:,} of "

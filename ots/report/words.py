@@ -4,8 +4,8 @@ from ots.backends.models import ModelIdentity
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.rules.promises import ClassCount
-from ots.sources.kinds import COLUMNS, kind_of
-from ots.stats.records import Estimate
+from ots.sources.source import COLUMNS, kind_of
+from ots.stats.bootstrap import Estimate
 
 METRICS = {
     "accuracy": "Accuracy",

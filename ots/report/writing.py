@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context, se
 from jinja2.runtime import Context
 
 from ots.report.document import Document, Plot, Plots, Table
-from ots.tables.escaping import escape_formula
+from ots.tables.cells import escape_formula
 
 
 def markdown_text(text: str) -> str:

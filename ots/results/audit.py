@@ -6,7 +6,7 @@ from ots.backends.models import ModelIdentity
 from ots.certify.audits import Verdict
 from ots.records import Record, added
 from ots.rules.promises import ClassCount
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 AUDIT_FILE = "audit.json"
 FORMAT_VERSION = 1

@@ -8,9 +8,10 @@ import psutil
 from pydantic import Field
 
 from ots.backends.models import ModelIdentity
-from ots.questions import Orders, QuestionType
+from ots.questions import QuestionType
 from ots.records import Record, added
-from ots.sources.kinds import kind_of
+from ots.settings import Orders
+from ots.sources.source import kind_of
 
 FORMAT_VERSION = 1
 

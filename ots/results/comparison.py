@@ -10,9 +10,8 @@ import numpy as np
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.files import PREDICTIONS_FILE, load_predictions
-from ots.stats.bootstrap import Bootstrap, estimate
+from ots.stats.bootstrap import Bootstrap, Estimate, estimate
 from ots.stats.metrics import Sample, table_statistics
-from ots.stats.records import Estimate
 
 # These say where a run's files are, and change none of its figures.
 _PLACES = ("cache.dir", "task.path")

@@ -17,7 +17,7 @@ from ots.results.common import FORMAT_VERSION, Results
 from ots.results.multi import MultiResults
 from ots.results.shares import SharesResults
 from ots.results.studies import LengthResults, OrderResults
-from ots.tables.examples import Task
+from ots.tables.task import Task
 
 RESULTS_FILE = "results.json"
 PREDICTIONS_FILE = "predictions.parquet"
@@ -61,8 +61,7 @@ def predictions_table(
     task: Task, by_option: Mapping[str, Floats], by_row: Mapping[str, Any]
 ) -> pa.Table:
     """`by_option` holds rows x options, which become a list a row."""
-    widths = np.array([len(names) for names in task.options])
-    offered, offsets = np.arange(widths.max()) < widths[:, None], np.append(0, widths.cumsum())
+    offered, offsets = task.offered, np.append(0, task.offered.sum(axis=1).cumsum())
     return pa.table(
         {
             "id": [row.id for row in task.examples],

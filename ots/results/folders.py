@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ots.drafts import DRAFT_PREFIX, Outputs, draft_in
-from ots.ownership import recorded
+from ots.drafts import DRAFT_PREFIX, Outputs, draft_in, recorded
 from ots.results.files import (
     CALIBRATION_FILE,
     FAILURE_FILE,

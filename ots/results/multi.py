@@ -5,7 +5,7 @@ from pydantic import Field
 from ots.records import Record
 from ots.results.calibration import CalibrationResults, ReadingResult, ThresholdResult
 from ots.results.common import Results
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 
 class Found(Record):

@@ -8,7 +8,7 @@ from pydantic import Field
 from ots.questions import QuestionType
 from ots.records import Record
 from ots.results.common import Results
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 METHODS = ("labels", "answers", "corrected")
 MEAN_LEVEL = "mean level"  # It follows a score's options, as if it were one more.

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from ots.records import Record
 from ots.results.common import Results
-from ots.stats.records import Estimate, NoiseFloor
+from ots.stats.bootstrap import Estimate, NoiseFloor
 
 CONFIDENT = 0.9
 

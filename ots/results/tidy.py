@@ -5,7 +5,7 @@ from ots.results.common import Results
 from ots.results.multi import MultiResults
 from ots.results.shares import SharesResults
 from ots.results.studies import LengthResults, OrderResults
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 COLUMNS = ["method", "metric", "value", "low", "high"]
 

@@ -11,15 +11,16 @@ from pydantic import PositiveInt, ValidationError, model_validator
 from ots.backends.models import ModelIdentity
 from ots.drafts import replacing
 from ots.errors import OtsError
-from ots.questions import Content, Orders
-from ots.reading.extent import FULL
+from ots.prompting.readout import FULL
+from ots.questions import Content
 from ots.records import Record, added
 from ots.rules.given import decide_given
 from ots.rules.rule import Decisions, Rule
-from ots.sources.kinds import KINDS, kind_of
+from ots.settings import Orders
+from ots.sources.source import KINDS, kind_of
 
 # A file states a later version only if a reader of an earlier one would apply it wrongly.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Calibration(Record):
@@ -97,7 +98,14 @@ class Calibration(Record):
 
 
 def _version_needed(rule: Rule) -> int:
-    threshold = rule.threshold
+    threshold, systems = rule.threshold, rule.origin.systems if rule.origin else None
+    if (
+        rule.orders
+        or (rule.encoder and rule.encoder.boilerplate)
+        or (rule.gate and rule.gate.stops_quotes)
+        or (systems and any(each.scale for each in systems.columns))
+    ):
+        return 4
     if rule.panel or rule.extent not in (None, FULL) or (rule.origin and rule.origin.multi):
         return 3
     if rule.gate or (

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, model_validator
 
 from ots.arrays import Features, Flags, Floats
 from ots.errors import OtsError
-from ots.records import Record
+from ots.records import Record, added
 from ots.rules.head import EncoderUsed, Probe, StatesUsed, VectorName
 from ots.rules.promises import Fraction
 
@@ -22,6 +22,21 @@ _JUNK = re.compile(
     r"|(?=.*[?\ufffd]{3})[\s!-@\[-`{-~\ufffd]*",
     re.IGNORECASE | re.DOTALL,
 )
+
+
+# Where a reply or a forwarded message starts to quote an older one.
+_QUOTATION = re.compile(
+    r"^\s*(>|&gt;)+ ?\S|<blockquote|\[quote\b"
+    r"|\b(wrote|écrit|escribió|scritto|escreveu) ?:|\b(schrieb|schreef|skrev) [^\n]{1,150}:$"
+    r"|\b(original|forwarded|previous|earlier|quoted) (message|request|e-?mail|text) ?(:|--)"
+    r"|\bursprüngliche nachricht|\bmessage d.origine|\bmensaje original"
+    r"|^\W*(from|von|de) ?: .*\n\W*(sent|date|to|gesendet|datum|envoyé|enviado) ?: ",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def is_quoting(text: str) -> bool:
+    return bool(_QUOTATION.search(text))
 
 
 def is_junk(text: str) -> bool:
@@ -42,22 +57,27 @@ class Gate(Record):
     min_characters: NonNegativeInt
     max_characters: NonNegativeInt
     stops_junk: bool
+    stops_quotes: bool | None = added()  # A vector cannot tell the new request from the old one.
 
     @property
     def source(self) -> VectorName:
         return "encoder" if self.encoder else "states"
 
-    def strangers(self, features: Features, texts: Sequence[str]) -> Flags:
-        vectors = features[self.source]
+    def unfamiliar(self, features: Features, texts: Sequence[str]) -> Flags:
+        vectors = features[self.source][:, :1] if self.encoder else features[self.source]
         if list(vectors.shape[1:]) != self.probe.centre.shape:
             raise OtsError(f"The calibration's gate does not fit its {self.source}. Fit it again.")
         return self.stops(familiarity(self.probe, vectors), texts)
 
     def stops(self, familiarities: Floats, texts: Sequence[str]) -> Flags:
+        """Only what is particular to a text counts, here and in its familiarity."""
+        texts = [self.encoder.parts_of(text)[0] for text in texts] if self.encoder else texts
         lengths = np.array([len(text) for text in texts])
         stopped = (lengths < self.min_characters) | (lengths > self.max_characters)
         if self.stops_junk:
             stopped |= np.array(list(map(is_junk, texts)))
+        if self.stops_quotes:
+            stopped |= np.array(list(map(is_quoting, texts)))
         return np.asarray(stopped | (familiarities < self.min_familiarity))
 
     @model_validator(mode="after")

@@ -1,16 +1,18 @@
 """Apply a calibration to probabilities that the caller brings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from ots.arrays import Floats
+from ots.batch import Batch, Example
 from ots.errors import OtsError
 from ots.questions import Content, clean_state, option_names
-from ots.rules.predictor import Cases, Predictor
+from ots.rules.featurizer import Featurizer
+from ots.rules.predictor import Predictor
 from ots.rules.rule import Decisions, Rule
-from ots.sources.columns import sum_to_one
+from ots.sources.rounding import sum_to_one
 
 
 def decide_given(
@@ -35,16 +37,15 @@ def decide_given(
             "This calibration needs each document's states, as its own model gives them. "
             " Use ots-predict, or Engine."
         )
-    cleaned = None
-    if "encoder" in rule.needs:
-        if documents is None or isinstance(documents, str) or len(documents) != len(shares):
-            raise OtsError(
-                "This calibration reads the text too. Pass documents=, one for each row."
-            )
-        cleaned = list(map(clean_state, documents))
-    cases = Cases(rule, question, [f"Row {row}" for row in range(len(shares))], cleaned, shares)
-    with Predictor([rule], "balanced") as predictor:
-        return predictor.decide([cases], None)[0].decisions
+    has_documents = "encoder" in rule.needs
+    if not has_documents:
+        documents = [""] * len(shares)
+    elif documents is None or isinstance(documents, str) or len(documents) != len(shares):
+        raise OtsError("This calibration reads the text too. Pass documents=, one for each row.")
+    pairs = zip(map(clean_state, documents), map(tuple, shares.tolist()), strict=True)
+    batch = Batch([Example(document, given=given) for document, given in pairs], has_documents)
+    with Featurizer() as featurizer:
+        return Predictor([rule], "balanced", featurizer).decide([(rule, batch)])[0].decisions
 
 
 def _chosen(rules: list[Rule], name: str | None) -> Rule:
@@ -56,16 +57,24 @@ def _chosen(rules: list[Rule], name: str | None) -> Rule:
     raise OtsError(f"Say which question these probabilities answer: name= is one of {list(named)}.")
 
 
+def _column_names(rule: Rule, headings: Collection[str]) -> list[str]:
+    """A frame's columns go by the names that were fitted, or else by the options' names."""
+    origin, question, fitted = rule.origin, rule.own_question, []
+    if origin and (wanted := origin.probability):
+        fitted = [wanted] if isinstance(wanted, str) else [wanted[each] for each in origin.answers]
+    names = [fitted, origin.answers if origin else [], option_names(question) if question else []]
+    return next((each for each in names if each and set(each) <= set(headings)), fitted)
+
+
 def _as_matrix(probabilities: Any, rule: Rule) -> Floats:
-    origin = rule.origin
-    if hasattr(probabilities, "columns") and origin and (wanted := origin.probability):
-        columns = [wanted] if isinstance(wanted, str) else [wanted[each] for each in origin.answers]
+    if hasattr(probabilities, "columns"):
         by_text = {str(column): column for column in probabilities.columns}
-        if missing := [column for column in columns if column not in by_text]:
-            raise OtsError(
-                f"The probabilities have no column {missing[0]!r}. Add it, or pass an array."
-            )
-        probabilities = probabilities[[by_text[column] for column in columns]]
+        if columns := _column_names(rule, by_text):
+            if missing := [column for column in columns if column not in by_text]:
+                raise OtsError(
+                    f"The probabilities have no column {missing[0]!r}. Add it, or pass an array."
+                )
+            probabilities = probabilities[[by_text[column] for column in columns]]
     try:
         shares = np.array(probabilities, dtype=float, ndmin=1)
     except (TypeError, ValueError) as error:

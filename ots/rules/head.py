@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from ots.arrays import Features, Singles
 from ots.errors import OtsError
-from ots.reading.readout import Wants
-from ots.records import Record
+from ots.prompting.readout import Wants
+from ots.records import Record, added
+from ots.rules.boilerplate import Boilerplate
 from ots.rules.stored import Array
 
 VectorName = Literal["states", "encoder"]
@@ -62,6 +63,11 @@ class EncoderUsed(Record):
     name: str
     revision: str | None
     weights: str
+    # With this, a text gets two vectors: one of its own wording, and one of what it shares.
+    boilerplate: Boilerplate | None = added()
+
+    def parts_of(self, text: str) -> tuple[str, ...]:
+        return self.boilerplate.split(text) if self.boilerplate else (text,)
 
 
 class Head(Record):

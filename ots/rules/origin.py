@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, model_validator
 
 from ots.questions import Question, option_names
 from ots.records import Record, added
-from ots.rules.panel import Systems
+from ots.rules.judges import Systems
 from ots.rules.promises import Fraction
 from ots.rules.stored import RowMarks
 

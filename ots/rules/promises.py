@@ -1,7 +1,7 @@
 """What a rule promises, as calibration.json holds it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
@@ -9,12 +9,11 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from ots.arrays import Flags, Floats, Indices
 from ots.questions import Question
 from ots.records import Record, added
+from ots.settings import Certify, Limit
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Chance = Annotated[float, Field(gt=0, lt=1)]
-Limit = Annotated[float, Field(gt=0, le=1)]  # On a share of errors. At 1, nothing is promised.
 Miss = Limit | Annotated[dict[str, Limit], Field(min_length=1)]  # For every class, or by option.
-Certify = Literal["cross", "split"]
 
 CONFIDENCE = 0.9
 
@@ -32,15 +31,17 @@ class Promise(Record):
             return np.array([self.miss.get(option, 1.0) for option in options])
         return np.full(len(options), self.miss or 1.0)
 
-    def sureness(self, probabilities: Floats, picks: Indices, options: Sequence[str]) -> Floats:
+    def selection_scores(
+        self, probabilities: Floats, predicted: Indices, options: Sequence[str]
+    ) -> Floats:
         """What a threshold is on: the probability that the answer counts against no promise."""
-        harmless = ~self.wrong(picks[:, None], np.arange(len(options)))
+        harmless = ~self.wrong(predicted[:, None], np.arange(len(options)))
         if self.risk == 1:
             harmless |= self.miss_limits(options) == 1
         return np.asarray(np.minimum((probabilities * harmless).sum(axis=1), 1.0))
 
-    def wrong(self, picks: Indices, labels: Indices) -> Flags:
-        return np.asarray(np.abs(picks - labels) > self.tolerance)
+    def wrong(self, predicted: Indices, labels: Indices) -> Flags:
+        return np.asarray(np.abs(predicted - labels) > self.tolerance)
 
 
 class ClassCount(Record):
@@ -61,12 +62,16 @@ class ClassCount(Record):
 
 
 def count_by_class(
-    names: list[str], labels: Indices, automated: Flags, wrong: Flags, picks: Indices | None = None
+    names: list[str],
+    labels: Indices,
+    automated: Flags,
+    wrong: Flags,
+    predicted: Indices | None = None,
 ) -> dict[str, ClassCount]:
-    """`labels` and `picks` index `names`."""
+    """`labels` and `predicted` index `names`."""
     parts = {"rows": labels, "automated": labels[automated], "missed": labels[automated & wrong]}
-    if picks is not None:
-        parts |= {"answered": picks, "right": picks[picks == labels]}
+    if predicted is not None:
+        parts |= {"answered": predicted, "right": predicted[predicted == labels]}
     counts = {key: np.bincount(part, minlength=len(names)) for key, part in parts.items()}
     return {
         name: ClassCount(**{key: int(each[at]) for key, each in counts.items()})
@@ -90,13 +95,15 @@ class Threshold(Promise):
     # Answers that would swallow another class need this much more. With None, nothing is enough.
     held_back: dict[str, Fraction | None] | None = added()
 
-    def clears(self, probabilities: Floats, picks: Indices, options: Sequence[str]) -> Flags:
+    def clears(self, probabilities: Floats, predicted: Indices, options: Sequence[str]) -> Flags:
         least = np.full(len(options), self.min_probability)
         for option, floor in (self.held_back or {}).items():
             least[options.index(option)] = (
                 np.inf if floor is None else max(floor, self.min_probability)
             )
-        return np.asarray(self.sureness(probabilities, picks, options) >= least[picks])
+        return np.asarray(
+            self.selection_scores(probabilities, predicted, options) >= least[predicted]
+        )
 
 
 class Shortlist(Record):

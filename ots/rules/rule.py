@@ -9,17 +9,18 @@ import numpy as np
 from pydantic import NegativeFloat, model_validator
 
 from ots.arrays import FeatureName, Features, Flags, Floats, Indices, top_options
+from ots.prompting.prompt import is_long_list
+from ots.prompting.readout import ENCODER_ALONE, FULL, Extent
+from ots.prompting.rotations import orders_for, reorder
 from ots.questions import Question, canonical_order, option_names
-from ots.reading.extent import ENCODER_ALONE, FULL, Extent
-from ots.reading.prompt import is_long_list
-from ots.reading.readout import Item
-from ots.reading.rotations import reorder
 from ots.records import added
+from ots.rules.featurizer import Recipe
 from ots.rules.gate import Gate
 from ots.rules.head import EncoderUsed, StatesUsed
 from ots.rules.origin import FittedOn, Origin
 from ots.rules.promises import Shortlist, Threshold
 from ots.rules.scorer import Scorer
+from ots.settings import Orders
 
 # For a file that does not say what a 0 stands for.
 _SMALLEST = float(np.log(np.finfo(float).tiny))
@@ -31,14 +32,14 @@ class Decisions:
 
     options: list[str]
     probabilities: Floats
-    picks: Indices  # Each row's answer, as an index into `options`.
+    predicted: Indices  # Each row's answer, as an index into `options`.
     automatable: Flags | None
     listed: Flags | None  # Rows x options: which of them are on the shortlist.
     precedence: list[int]  # The options, in the order in which they win a tie.
 
     @cached_property
     def answers(self) -> list[str]:
-        return [self.options[pick] for pick in self.picks]
+        return [self.options[pick] for pick in self.predicted]
 
     @cached_property
     def shortlists(self) -> list[list[str]] | None:
@@ -60,7 +61,7 @@ class Decisions:
             self,
             options=options,
             probabilities=self.probabilities[:, columns],
-            picks=places[self.picks],
+            predicted=places[self.predicted],
             listed=None if self.listed is None else self.listed[:, columns],
             precedence=places[self.precedence].tolist(),
         )
@@ -77,16 +78,17 @@ class Rule(Scorer):
     origin: Origin | None = added()
     log_zero: NegativeFloat | None = added()  # What stands for the logarithm of a reported 0.
     preface: str | None = added()  # The examples that open the prompt, word for word.
+    orders: Orders | None = added()  # Where its options refer to each other, and so cannot move.
     extent: Extent | None = added()  # The reading that was chosen, where there was a choice.
 
     @classmethod
-    def raw(cls, question: Question) -> "Rule":
+    def raw(cls, question: Question, orders: Orders = "balanced") -> "Rule":
         """The rule that takes a model's answers as they are."""
         nothing = FittedOn(task="", rows=0, groups=0, data_sha256="", document_tokens=None)
         rule = cls(
             type=question.type, long_list=is_long_list(question), method="none", fitted_on=nothing
         )
-        return rule.lent_to(question)
+        return rule.lent_to(question, orders)
 
     @property
     def own_question(self) -> Question | None:
@@ -117,17 +119,19 @@ class Rule(Scorer):
         parts = self.head, self.gate
         return next((part.encoder for part in parts if part and part.encoder), None)
 
-    def lent_to(self, question: Question) -> "Rule":
+    def lent_to(self, question: Question, orders: Orders) -> "Rule":
         """A rule for a whole type, applied to a question for which it promises nothing."""
-        # In canonical order, not even the rounding depends on how the options were written.
-        canonical = reorder(question, canonical_order(question))
+        own = orders_for(question, orders)
+        if own == "balanced":  # Then not even the rounding depends on how the options were written.
+            question = reorder(question, canonical_order(question))
         dropped = dict.fromkeys(["threshold", "shortlist", "gate", "origin"])
-        return self.model_copy(update={"question": canonical, **dropped})
+        return self.model_copy(update={"question": question, "orders": own, **dropped})
 
-    def reading(self, item: Item) -> Item:
-        """The item as the model was asked when this rule was fitted."""
-        wants = self.states.wants if self.states else "logits"
-        return item._replace(wants=wants, preface=self.preface or "", extent=self.extent or FULL)
+    def recipe(self, orders: Orders) -> Recipe:
+        """As its rows were read when it was fitted, however a caller orders the options."""
+        wants, extent = self.states.wants if self.states else "logits", self.extent or FULL
+        asked = self.orders or orders, wants, self.preface or ""
+        return Recipe(*asked, extent, self.encoder, self.own_question)
 
     def scores(self, features: Features) -> Floats:
         """As `logprobs`, for new rows, in whose logits -inf is a reported 0."""
@@ -144,16 +148,16 @@ class Rule(Scorer):
         probabilities, question = np.exp(scores), self.own_question
         options = self._option_names(scores.shape[1])
         precedence = canonical_order(question) if question else list(range(len(options)))
-        picks = top_options(scores, precedence)
+        predicted = top_options(scores, precedence)
         automatable = listed = None
         if self.threshold:
-            automatable = self.threshold.clears(probabilities, picks, options)
+            automatable = self.threshold.clears(probabilities, predicted, options)
             if withheld is not None:
                 automatable &= ~withheld
         if self.shortlist:
             least = np.minimum(self.shortlist.min_probability, probabilities.max(axis=1))
             listed = (probabilities >= least[:, None]) & np.isfinite(scores)
-        return Decisions(options, probabilities, picks, automatable, listed, precedence)
+        return Decisions(options, probabilities, predicted, automatable, listed, precedence)
 
     def _option_names(self, count: int) -> list[str]:
         if question := self.own_question:

@@ -1,16 +1,45 @@
 """What a learner fits and calibration.json saves: a map from features to log-probabilities."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from ots.arrays import FeatureName, Features, Floats, normalise
+from ots.arrays import FeatureName, Features, Floats, by_column, log_odds, normalise
 from ots.questions import Question, QuestionType, option_names
 from ots.records import Record, added
-from ots.rules.corrections import Correction
 from ots.rules.head import Head
-from ots.rules.panel import Panel
+from ots.rules.judges import Combination
+
+# Keeps the model's ranking inside the flat ends of an isotonic curve.
+_TILT = 1e-6
+
+
+class Correction(NamedTuple):
+    """`softmax(scale * logprobs + bias)`, or an isotonic curve.
+
+    `knots` map log-odds to log-odds: those of yes for a noul, and else each option's.
+    """
+
+    scale: float = 1.0
+    bias: tuple[float, ...] = ()
+    knots: tuple[tuple[float, float], ...] = ()
+    is_noul: bool = False
+
+    def apply(self, logprobs: Floats) -> Floats:
+        logprobs = by_column(logprobs)
+        offered = np.isfinite(logprobs)
+        if self.knots:
+            odds = np.where(offered, log_odds(logprobs), 0.0)
+            inputs, outputs = np.transpose(self.knots)
+            mapped = np.interp(odds, inputs, outputs) + _TILT * odds
+            if self.is_noul:
+                mapped[:, 0] = -mapped[:, 1]
+            logits = -np.logaddexp(0.0, -mapped)
+        else:
+            logits = self.scale * np.where(offered, logprobs, 0.0) + np.array(self.bias or 0.0)
+        return normalise(np.where(offered, logits, -np.inf))
+
 
 MethodName = Literal[
     "none", "platt", "temperature", "content_free", "bias", "isotonic", "answers", "head"
@@ -28,12 +57,12 @@ class Scorer(Record):
     bias: dict[str, float] = Field(default_factory=dict)
     knots: list[tuple[float, float]] = Field(default_factory=list)
     head: Head | None = added()
-    panel: Panel | None = added()  # It makes the logits, from other systems' answers.
+    panel: Combination | None = added()  # It makes the logits, from other systems' answers.
 
     @property
     def needs(self) -> list[FeatureName]:
         if self.panel:
-            return ["answers", *(self.head.probes if self.head else ())]
+            return ["judgements", *(self.head.probes if self.head else ())]
         if not self.head:
             return ["logits"]
         return ["logits", *self.head.probes] if self.scale else [*self.head.probes]
@@ -42,7 +71,7 @@ class Scorer(Record):
         """Rows x options, normalised. The options are in the order of the scorer's question."""
         bias = tuple(self.bias[name] for name in self._options) if self.bias else ()
         if self.panel:
-            features = {**features, "logits": self.panel.apply(features["answers"])}
+            features = {**features, "logits": self.panel.apply(features["judgements"])}
         if not self.head:
             correction = Correction(self.scale, bias, tuple(self.knots), self.type == "noul")
             return correction.apply(features["logits"])

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -46,8 +47,7 @@ class RowMarks(Record):
         return cls.model_construct(sha256_prefixes=b"".join(sorted(set(map(_mark, documents)))))
 
     def holds(self, documents: Iterable[Content]) -> list[bool]:
-        packed = self.sha256_prefixes
-        marks = {packed[at : at + _MARK_BYTES] for at in range(0, len(packed), _MARK_BYTES)}
+        marks = _unpacked(self.sha256_prefixes)
         return [_mark(document) in marks for document in documents]
 
     @model_validator(mode="after")
@@ -55,6 +55,11 @@ class RowMarks(Record):
         if not self.sha256_prefixes or len(self.sha256_prefixes) % _MARK_BYTES:
             raise ValueError(f"the marks are not hashes of {_MARK_BYTES} bytes each")
         return self
+
+
+@lru_cache(maxsize=4)
+def _unpacked(packed: bytes) -> set[bytes]:
+    return {packed[at : at + _MARK_BYTES] for at in range(0, len(packed), _MARK_BYTES)}
 
 
 def _mark(document: Content) -> bytes:

@@ -12,16 +12,15 @@ from ots.answers import (
     choice_confidence,
     score_confidence,
 )
-from ots.questions import Choice, Noul, Question
-from ots.reading.readout import Readout
+from ots.prompting.readout import Readout
+from ots.questions import Choice, Noul, Question, option_names
 from ots.rules.predictor import Prediction
 from ots.rules.rule import Rule
 
 
 def build_answer(question: Question, rule: Rule, prediction: Prediction) -> Answer:
-    decided = prediction.decisions
-    (readout,) = prediction.readouts or [Readout([])]
-    (shares,) = decided.probabilities
+    decided = prediction.decisions.in_order(option_names(question))
+    (shares,), readout = decided.probabilities, prediction.readouts.get(0, Readout([]))
     by_name = dict(zip(decided.options, shares.tolist(), strict=True))
     common: dict[str, Any] = {
         "raw_mass": readout.raw_mass,

@@ -14,7 +14,7 @@ import uvicorn
 
 from ots.engine import DEFAULT_MODEL, Engine
 from ots.errors import OtsError
-from ots.reading.budget import LIMIT_HELP, Budget
+from ots.prompting.budget import LIMIT_HELP, Budget
 from ots.server.app import create_app, log
 from ots.server.uploads import Uploads
 

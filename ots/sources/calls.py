@@ -17,8 +17,8 @@ from urllib.parse import urlsplit
 
 from ots.backends.models import ModelIdentity
 from ots.errors import BudgetError, CancelledError, OtsError
-from ots.reading.readout import Readout
-from ots.sources.source import Batch, Results, Source
+from ots.prompting.readout import Readout
+from ots.sources.source import Items, Results, Source
 
 RETRIES = 4
 LONGEST_WAIT_SECONDS = 30
@@ -122,10 +122,10 @@ class ServerSource(Source):
         """A client that never retries."""
 
     @abstractmethod
-    def _read_batch(self, session: Session, batch: Batch) -> list[Readout]:
+    def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
         """A batch holds one document. Raise `CallError` for any request that fails."""
 
-    def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
+    def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise OtsError(

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Literal
 
-from ots.backends.models import ModelIdentity
 from ots.errors import OtsError
-from ots.reading.budget import Budget
+from ots.prompting.budget import Budget
+from ots.settings import Orders
 from ots.sources.cluster import Cluster, RaySource
-from ots.sources.kinds import kind_of
 from ots.sources.local import DEFAULT_BUDGET, LocalSource
 from ots.sources.source import Source
 
@@ -48,6 +47,11 @@ class Server:
     concurrency: int = 4
     timeout: float = 60
 
+    @property
+    def usual_orders(self) -> Orders:
+        """A System One server is measured as it serves."""
+        return "written" if self.protocol == "http" else "balanced"
+
     def source(self) -> Source:
         """It only checks its arguments, and sends nothing. The clients are slow to import."""
         own = {key: value for key, value in vars(self).items() if key not in ("protocol", "name")}
@@ -67,40 +71,3 @@ def check_model(model: object) -> None:
         raise OtsError(
             f"model is a {type(model).__name__}. Pass a hub id, a folder, an Engine or a Server."
         )
-
-
-def source_for(
-    identity: ModelIdentity,
-    *,
-    model: str | PathLike[str] | None = None,
-    url: str | None = None,
-    backend: str = "auto",
-    dtype: str = "auto",
-    budget: Budget = DEFAULT_BUDGET,
-    cluster: Cluster | None = None,
-    concurrency: int = 4,
-    timeout: float = 60,
-) -> Source:
-    """The source that a calibration's `model` record describes.
-
-    `model` is where a local model is now, or a server's name for it. A server needs its `url`
-    given: a file that came from somebody else must not decide where documents and a key are sent.
-    """
-    if kind_of(identity) == "server":
-        name, _, fitted_at = identity.name.rpartition(" at ")
-        if not url:
-            raise OtsError(
-                f"The calibration was fitted on {name}, from the server at {fitted_at}.",
-                "Give that server's URL with {url}.",
-            )
-        protocol: Literal["openai", "http"] = "http" if identity.backend == "http" else "openai"
-        name = str(model or name)
-        return Server(url, name, protocol, identity.revision, concurrency, timeout).source()
-    if url:
-        raise OtsError(
-            f"The calibration was fitted on the local model {identity.name}, and does not hold "
-            "for a server's answers. Leave out the URL, or fit one on that server."
-        )
-    revision = identity.revision if model in (None, identity.name) else None
-    repo = model or identity.name
-    return Checkpoint(repo, None, revision, backend, dtype, budget, cluster).source()

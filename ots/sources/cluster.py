@@ -13,9 +13,9 @@ from os import PathLike
 from typing import Any, ClassVar
 
 from ots.errors import OtsError, first_line
-from ots.reading.readout import Readout
+from ots.prompting.readout import Readout
 from ots.sources.local import LocalSource
-from ots.sources.source import Batch, Results
+from ots.sources.source import Items, Results
 
 _RESTARTS = 3
 _RESOURCE_STEPS = 10_000  # Ray counts a CPU or a GPU in so many parts.
@@ -78,7 +78,7 @@ class Worker:
         self._arguments, self._expected = arguments, expected
         self._source: LocalSource | None = None
 
-    def read(self, batch: Batch) -> list[Readout] | OtsError:
+    def read(self, batch: Items) -> list[Readout] | OtsError:
         try:
             self._source = self._source or LocalSource(**self._arguments)
             own = self._source.determinants
@@ -111,7 +111,7 @@ class RaySource(LocalSource):
         self._cluster, self._connection = cluster, ExitStack()
         self._actors: list[Any] = []
 
-    def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
+    def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
         notes["template"] = self._reader.template
         ray = self._start()
         idle, waiting = list(self._actors), list(reversed(range(len(batches))))

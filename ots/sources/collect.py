@@ -5,23 +5,16 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import accumulate, pairwise
-from os import PathLike
-from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from ots.errors import BudgetError, Message, OtsError
-from ots.reading.extent import FULL
-from ots.reading.readout import Item, Readout
-from ots.sources.batches import in_batches
+from ots.prompting.readout import FULL, Item, Readout
+from ots.settings import Folder
 from ots.sources.collected import Collected, Gathering
-from ots.sources.kinds import kind_of
-from ots.sources.pace import Pace
 from ots.sources.progress import Progress
-from ots.sources.source import Source
+from ots.sources.source import Source, kind_of
 from ots.sources.store import Store
-from ots.sources.work import work
-
-__all__ = ["Collected", "Collector", "StatesWanted"]
+from ots.sources.work import Pace, in_batches, work
 
 StatesWanted = Literal["never", "auto", "always"]
 
@@ -33,8 +26,8 @@ _log = logging.getLogger(__name__)
 class Collector:
     """The source stays up from one `collect` to the next, until `close`."""
 
-    def __init__(self, source: Source, cache_dir: str | PathLike[str]) -> None:
-        self._source, self._store = source, Store(Path(cache_dir), source.determinants)
+    def __init__(self, source: Source, cache_dir: Folder) -> None:
+        self._source, self._store = source, Store(cache_dir, source.determinants)
         self.title, self.identity = source.title, source.identity
         self.gives = source.gives
         self._has_vectors = self.gives != ("logits",)
@@ -137,20 +130,11 @@ class Collector:
         return rows.collected(time.perf_counter() - started if batches else 0.0)
 
     def collect_each(
-        self,
-        lists: Sequence[Sequence[Item]],
-        what: str,
-        states: StatesWanted = "never",
-        *,
-        progress: bool | Progress = True,
-        faster: Sequence[str] = (),
-        skip_unreadable: bool = False,
+        self, lists: Sequence[Sequence[Item]], what: str, **options: Any
     ) -> list[Collected]:
         """Several questions' items in one go, so that a document is encoded once for them all."""
         items = [item for own in lists for item in own]
-        collected = self.collect(
-            items, what, states, progress=progress, faster=faster, skip_unreadable=skip_unreadable
-        )
+        collected = self.collect(items, what, **options)
         bounds = accumulate(map(len, lists), initial=0)
         return [collected.take(slice(*span)) for span in pairwise(bounds)]
 
@@ -213,11 +197,11 @@ class Collector:
     def _keep(self, batch: dict[bytes, Item], readouts: list[Readout], rows: Gathering) -> None:
         new = {}
         for key, readout in zip(batch, readouts, strict=True):
-            if readout.states is not None:
-                rows.put_states(key, readout.states)
-                self._store.add_states(key, readout.states)
+            if readout.vectors is not None:
+                rows.put_states(key, readout.vectors)
+                self._store.add_states(key, readout.vectors)
             if key not in rows.found:  # Else only the states were lacking, and the answer stands.
-                new[key] = readout._replace(states=None)
+                new[key] = readout._replace(vectors=None)
         rows.found |= new
         rows.read.update(batch)
         self._store.add(list(new), list(new.values()))

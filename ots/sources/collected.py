@@ -9,21 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ots.arrays import Flags, Floats, Indices
+from ots.arrays import Flags, Floats, Indices, padded, unpadded
 from ots.errors import BudgetError
-from ots.reading.readout import Readout
-from ots.sources.rounding import without_zeros
+from ots.prompting.readout import Readout
+from ots.sources.rounding import floored
 from ots.sources.source import Bounded
 from ots.sources.store import States
 
 
 def logprob_matrix(readouts: Sequence[Readout]) -> Floats:
     """Rows x options, padded with -inf, and with a server's rounded zeros made finite."""
-    widths = np.array([len(readout.logprobs) for readout in readouts])
-    values = np.concatenate([readout.logprobs for readout in readouts])
-    matrix = np.full((len(widths), widths.max()), -np.inf)
-    matrix[np.arange(widths.max()) < widths[:, None]] = without_zeros(values)
-    return matrix
+    own = [readout.logprobs for readout in readouts]
+    return floored(padded(own), unpadded(list(map(len, own))))
 
 
 @dataclass(frozen=True)
@@ -36,10 +33,12 @@ class Collected:
     _states: dict[int, States]  # By that number. Each array has a place for every row.
 
     @classmethod
-    def of(cls, readout: Readout) -> "Collected":
-        """One row that was read just now, outside any store."""
-        states = {} if readout.states is None else {len(readout.states): readout.states[None]}
-        return cls([readout], 0.0, {}, np.ones(1, bool), np.array([max(states, default=0)]), states)
+    def of(cls, readouts: list[Readout]) -> "Collected":
+        """Rows that were read alike just now, outside any store."""
+        own = [each.vectors for each in readouts if each.vectors is not None]
+        count, rows = len(own[0]) if own else 0, len(readouts)
+        vectors = {count: np.array(own)} if own else {}
+        return cls(readouts, 0.0, {}, np.ones(rows, bool), np.full(rows, count), vectors)
 
     @property
     def computed(self) -> int:
@@ -50,7 +49,7 @@ class Collected:
         return len(self.readouts) - int(np.count_nonzero(self._blocks)) - len(self.unreadable)
 
     @property
-    def states(self) -> States | None:
+    def vectors(self) -> States | None:
         """Rows x blocks x width, or None unless every row has them, from one kind of reading."""
         if self.rows_without_states or len(self._states) != 1:
             return None

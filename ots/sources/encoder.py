@@ -1,6 +1,7 @@
 """A sentence encoder as a source, so that its vectors are stored as states are."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,14 @@ import numpy as np
 from ots.backends.models import ModelIdentity
 from ots.backends.sentences import SentenceEncoder
 from ots.errors import OtsError
+from ots.prompting.readout import Item, Readout
 from ots.questions import as_text
-from ots.reading.readout import Item, Readout
-from ots.sources.keys import text_key
-from ots.sources.kinds import ENCODER
-from ots.sources.source import Batch, Results, Source
+from ots.sources.collected import Collected
+from ots.sources.source import ENCODER, Items, Results, Source, text_key
 
 
 class EncoderSource(Source):
-    """Each readout holds only states, of shape (1, width). The question plays no part."""
+    """Each readout holds only `vectors`, of shape (1, width). The question plays no part."""
 
     gives = ("encoder",)
     batch_tokens = 16_000
@@ -38,12 +38,20 @@ class EncoderSource(Source):
     def keys(self, items: Sequence[Item]) -> list[bytes]:
         return [text_key(as_text(item.document)) for item in items]
 
-    def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
+    def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
         self._encoder = self._encoder or SentenceEncoder(
             self.identity.name, self.identity.revision, self.identity.weights
         )
         for index, batch in enumerate(batches):
-            yield index, [Readout([], states=vector) for vector in self.embed(batch)]
+            yield index, [Readout([], vectors=vector) for vector in self.embed(batch)]
+
+    def collect_each(
+        self, lists: Sequence[Sequence[Item]], what: str, **_: object
+    ) -> list[Collected]:
+        """As a `Collector`'s, for a service, which stores nothing."""
+        items = list(chain.from_iterable(lists))
+        vectors = iter(self.embed(items) if items else ())
+        return [Collected.of([Readout([], vectors=next(vectors)) for _ in own]) for own in lists]
 
     def embed(self, items: Sequence[Item]) -> np.ndarray:
         """Rows x one block x width. Equal documents are encoded once."""

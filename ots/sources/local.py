@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Self
 
 from ots.backends.models import LocalModel, find_model, weight_files
-from ots.reading.budget import Budget
-from ots.reading.prompt import PROMPT_VERSION, wording_digest
-from ots.reading.reader import Reader
-from ots.sources.source import Batch, Results, Source
+from ots.prompting.budget import Budget
+from ots.prompting.prompt import PROMPT_VERSION, wording_digest
+from ots.prompting.reader import Reader
+from ots.sources.source import Items, Results, Source
 
 DEFAULT_BUDGET = Budget()
 # Enough to fill a large model's packs. On a CPU it is 10 to 20 seconds, which a crash can lose.
@@ -67,10 +67,10 @@ class LocalSource(Source):
         self._own = self._own or Reader(self._model, self._budget, tune_process=self._tune_process)
         return self._own
 
-    def check(self, batch: Batch) -> None:
+    def check(self, batch: Items) -> None:
         self._reader.plan(batch, one_request=False)
 
-    def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
+    def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
         notes["template"] = self._reader.template
         for index, batch in enumerate(batches):
             yield index, self._reader.read(self._reader.plan(batch, one_request=False))[0]

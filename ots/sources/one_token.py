@@ -8,8 +8,8 @@ import numpy as np
 
 from ots.arrays import Floats
 from ots.errors import OtsError
+from ots.prompting.prompt import word_question
 from ots.questions import Question, Score
-from ots.reading.prompt import word_question
 
 # Raise it for any change here that moves an answer. Stored readouts are tied to it.
 READING_VERSION = 3

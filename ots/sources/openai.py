@@ -13,14 +13,14 @@ from tokenizers.decoders import ByteLevel
 
 from ots.arrays import log_total
 from ots.errors import BudgetError, OtsError
+from ots.prompting.prompt import JOINT, OPENING, PROMPT_VERSION, word_question, wording_digest
+from ots.prompting.readout import Item, Readout
+from ots.prompting.rotations import average_rotations, reading_orders, reorder
 from ots.questions import Question, as_text, option_names
-from ots.reading.prompt import JOINT, OPENING, PROMPT_VERSION, word_question, wording_digest
-from ots.reading.readout import Item, Readout
-from ots.reading.rotations import average_rotations, reading_orders, reorder
 from ots.sources import one_token
 from ots.sources.calls import CallError, ServerSource, Session
 from ots.sources.cut_prompts import CutPrompts
-from ots.sources.source import Batch, Bounded
+from ots.sources.source import Bounded, Items
 
 # The first is the most that OpenAI's protocol allows. Some servers allow less.
 LIST_LENGTHS: tuple[int, ...] = (20, 10, 5)
@@ -140,7 +140,7 @@ class OpenAiSource(ServerSource):
         base = url.rstrip("/").removesuffix("/chat/completions")
         return base if urlsplit(base).path else f"{base}/v1"
 
-    def check(self, batch: Batch) -> None:
+    def check(self, batch: Items) -> None:
         for item in batch:
             options = len(option_names(item.question))
             if options > LIST_LENGTHS[0]:
@@ -153,7 +153,7 @@ class OpenAiSource(ServerSource):
     def _client(self, key: str) -> openai.OpenAI:
         return openai.OpenAI(base_url=self._url, api_key=key, timeout=self._timeout, max_retries=0)
 
-    def _read_batch(self, session: Session, batch: Batch) -> list[Readout]:
+    def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
         asked: dict[str, one_token.Shares] = {}  # The order study shows one menu many times.
 
         def shares(item: Item, shown: Question) -> one_token.Shares:

@@ -24,7 +24,7 @@ class Progress:
         self, total: int, title: str, unit: str, faster: Sequence[str] = (), delay: float = 0
     ) -> None:
         self._title, self._faster = title, faster
-        self._left, self._timed = total, 0
+        self._total, self.done, self._timed = total, 0, 0
         self._started: float | None = None
         self.has_forecast = False
         self._bar = tqdm(
@@ -45,7 +45,7 @@ class Progress:
 
     def skip(self, count: int) -> None:
         """For what took no work, and so says nothing of the pace."""
-        self._left -= count
+        self.done += count
         self._bar.update(count)
 
     def advance(self, count: int) -> None:
@@ -59,7 +59,7 @@ class Progress:
         seconds = monotonic() - self._started
         if not self.has_forecast and self._timed and seconds >= _TIMED_SECONDS:
             self.has_forecast = True
-            self._forecast(self._left * seconds / self._timed)
+            self._forecast((self._total - self.done) * seconds / self._timed)
 
     def _forecast(self, seconds: float) -> None:
         line = f"{self._title}: at this pace, the rest will take about {duration(seconds)}."

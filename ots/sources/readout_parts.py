@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ots.reading.readout import Readout
+from ots.prompting.readout import Readout
 from ots.sources.parts import KEY, DamagedError, checked_bytes
 from ots.sources.rounding import MASS_ROUNDING
 from ots.sources.source import Bounded

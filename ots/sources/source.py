@@ -1,16 +1,63 @@
-"""What the harness needs of a model."""
+"""What the harness needs of a model, the kinds there are, and the keys of what they read."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from ots.arrays import FeatureName
 from ots.backends.models import ModelIdentity
 from ots.errors import BudgetError
-from ots.reading.readout import Item, Readout
-from ots.sources.keys import item_keys
+from ots.prompting.prompt import states_digest, word_states
+from ots.prompting.readout import Item, Readout
+from ots.questions import as_text, question_fingerprint
 
-Batch = list[Item]
+Kind = Literal["local", "server", "columns", "encoder"]
+
+COLUMNS, ENCODER = "columns", "sentence-transformers"
+NO_MODEL = "none"  # As a model's name, it asks for the encoder alone.
+KINDS: dict[str, Kind] = {
+    "mlx": "local",
+    "torch": "local",
+    "http": "server",
+    "openai": "server",
+    COLUMNS: "columns",
+    ENCODER: "encoder",
+}
+
+
+def kind_of(model: ModelIdentity) -> Kind:
+    return KINDS[model.backend]
+
+
+def text_key(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:16]
+
+
+def item_keys(items: Sequence[Item]) -> list[bytes]:
+    """All that an item contributes to its readout. Gold labels and row ids play no part."""
+    fingerprints: dict[int, str] = {}
+    digest, keys = states_digest(), []
+    for item in items:
+        state, question = item.document, item.question
+        if item.wants == "states":  # Another prompt, without the options: a new label is a hit.
+            asked = json.dumps([digest, word_states(question).body])
+        elif item.extent.reading == "document":  # Every question shares it.
+            asked = digest
+        else:
+            if id(question) not in fingerprints:
+                fingerprints[id(question)] = question_fingerprint(question, "written")
+            mode = item.orders if question.type == "choice" else ""
+            asked = f"{fingerprints[id(question)]} {mode}"
+        if item.extent.stops_early:
+            asked = f"{item.extent.reading} {item.extent.eighths} {asked}"
+        text = f"{asked} {isinstance(state, str)} {as_text(state)}"
+        keys.append(text_key(f"{text_key(item.preface).hex()} {text}" if item.preface else text))
+    return keys
+
+
+Items = list[Item]
 # A server says that a document is too long only when it gets there.
 Results = Generator[tuple[int, list[Readout] | BudgetError], None, None]
 
@@ -35,12 +82,17 @@ class Source(ABC):
         """Equal for two items that this source reads alike."""
         return item_keys(items)
 
-    def check(self, batch: Batch) -> None:  # noqa: B027
+    def check(self, batch: Items) -> None:  # noqa: B027
         """Refuse what cannot be read, before any of it is. Past a limit, raise `BudgetError`."""
 
     @abstractmethod
-    def read(self, batches: Sequence[Batch], notes: dict[str, str]) -> Results:
+    def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
         """Yield each batch's index and readouts, in any order, and keep `notes` up to date."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of the model. A later `read` loads it again."""
+
+
+def columns_identity(title: str) -> ModelIdentity:
+    unknown = dict.fromkeys(["weights", "tokenizer", "dtype"], "unknown")
+    return ModelIdentity(name=title, backend=COLUMNS, device="none", **unknown)

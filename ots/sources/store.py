@@ -12,14 +12,12 @@ import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from ots.reading.prompt import states_digest
-from ots.reading.readout import Readout
+from ots.prompting.prompt import states_digest
+from ots.prompting.readout import Readout
+from ots.settings import Folder
 from ots.sources import readout_parts
-from ots.sources.keys import item_keys
-from ots.sources.pace import Pace
 from ots.sources.parts import KEY, DamagedError, Parts, checked_bytes
-
-__all__ = ["States", "Store", "item_keys"]
+from ots.sources.work import Pace
 
 FORMAT_VERSION = 1
 FLUSH_SECONDS = 3
@@ -31,9 +29,9 @@ States = NDArray[np.float16]
 class Store:
     """The readouts of one model. `determinants` is all that it contributes to them."""
 
-    def __init__(self, root: Path, determinants: Mapping[str, Any]) -> None:
+    def __init__(self, root: Folder, determinants: Mapping[str, Any]) -> None:
         name = hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()[:24]
-        self._folder = root.expanduser() / "readouts" / f"v{FORMAT_VERSION}" / name
+        self._folder = Path(root).expanduser() / "readouts" / f"v{FORMAT_VERSION}" / name
         self._determinants = determinants
         self._readouts = Parts(self._folder, ".parquet", self._index_readouts, readout_parts.read)
         self._states = Parts(

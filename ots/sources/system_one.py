@@ -8,12 +8,12 @@ import typesafe_sdk as sdk
 
 from ots.arrays import normalise
 from ots.errors import OtsError
+from ots.prompting.readout import Readout
+from ots.prompting.rotations import average_rotations, reading_orders, reorder
 from ots.questions import Choice, Content, Question, option_names, question_fingerprint
-from ots.reading.readout import Readout
-from ots.reading.rotations import average_rotations, reading_orders, reorder
 from ots.sources.calls import CallError, ServerSource, Session
 from ots.sources.rounding import MASS_ROUNDING, without_zeros
-from ots.sources.source import Batch
+from ots.sources.source import Items
 
 _QUESTIONS_AT_ONCE = 32
 
@@ -37,7 +37,7 @@ class HttpSource(ServerSource):
     def _base(url: str) -> str:
         return url.rstrip("/").removesuffix("/v1/systemone").removesuffix("/v1")
 
-    def check(self, batch: Batch) -> None:
+    def check(self, batch: Items) -> None:
         if any(item.preface for item in batch):
             raise OtsError(
                 "A System One server writes its own prompt, so it cannot be shown examples.",
@@ -58,7 +58,7 @@ class HttpSource(ServerSource):
         except sdk.TypeSafeError as error:
             raise OtsError(str(error), f"Check {self.key_variable}.") from None
 
-    def _read_batch(self, session: Session, batch: Batch) -> list[Readout]:
+    def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
         views = [
             [
                 (order, reorder(item.question, order))

@@ -1,16 +1,19 @@
 """Roughly how much a language model computes for some items, without its tokenizer.
 
-The unit is one token through every layer. It sizes batches, and compares one reading with another.
+The unit is one token through every layer. It sizes the batches, which are what a crash can lose,
+and compares one reading with another.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import groupby
+from typing import NamedTuple, Self
 
-from ots.questions import Choice, Score, as_text
-from ots.reading.long_lists import FINAL_ROTATIONS, FINALISTS
-from ots.reading.prompt import is_long_list, option_lines
-from ots.reading.readout import Item
-from ots.reading.rotations import MAX_ROTATIONS
+from ots.prompting.long_lists import FINAL_ROTATIONS, FINALISTS
+from ots.prompting.prompt import is_long_list, option_lines
+from ots.prompting.readout import Item
+from ots.prompting.rotations import MAX_ROTATIONS
+from ots.questions import Choice, Score, as_text, question_fingerprint
 
 CHARACTERS_PER_TOKEN = 4
 _INSTRUCTION = 6  # Such as "Answer with the letter."
@@ -63,3 +66,69 @@ def _tokens_after_document(item: Item) -> float:
 
 def _tokens(text: str) -> float:
     return len(text) / CHARACTERS_PER_TOKEN
+
+
+_NOTE = "pace"
+
+
+class Pace(NamedTuple):
+    seconds: float = 0.0
+    work: float = 0.0  # As `ots.sources.work` counts it.
+
+    @classmethod
+    def taken_from(cls, notes: dict[str, str]) -> Self:
+        """It leaves the other notes."""
+        return cls(*map(float, notes.pop(_NOTE, "").split()))
+
+    def as_note(self) -> dict[str, str]:
+        return {_NOTE: f"{self.seconds:.6f} {self.work:.1f}"}
+
+    def plus(self, seconds: float, work: float) -> "Pace":
+        return Pace(self.seconds + seconds, self.work + work)
+
+    def seconds_for(self, work: float) -> float | None:
+        """None if nothing was timed."""
+        return work * self.seconds / self.work if self.work else None
+
+
+_QUESTION_TOKENS = 25
+_MOST_ORDERS = 256
+# The first batches may be so many times smaller, so that the pace is known within seconds.
+_FIRST_BATCHES = (64, 16, 4)
+
+
+def in_batches(
+    items: dict[bytes, Item], tokens: int, *, start_small: bool = False
+) -> list[list[bytes]]:
+    """Whole documents, each encoded once, in batches that do not depend on the executor."""
+    by_document: dict[str, list[bytes]] = defaultdict(list)
+    for key, item in items.items():
+        by_document[as_text(item.document)].append(key)
+    batches: list[list[bytes]] = []
+    room, fractions = -1.0, iter(_FIRST_BATCHES if start_small else ())
+    for document, keys in by_document.items():
+        size = len(document) // CHARACTERS_PER_TOKEN
+        # A document with very many questions is split after all, or a crash would lose too much.
+        most = max(2 * max(tokens, size) // _QUESTION_TOKENS, 48)
+        for part in _parts(keys, items, most):
+            cost = document_work(document, [items[key] for key in part])
+            if cost > room:
+                batches.append([])
+                room = tokens / next(fractions, 1)
+            batches[-1] += part
+            room -= cost
+    return batches
+
+
+def _parts(keys: list[bytes], items: dict[bytes, Item], most: int) -> list[list[bytes]]:
+    """About `most` keys each. The orders of one question share most tokens, and stay together."""
+    if len(keys) <= most:
+        return [keys]
+    parts: list[list[bytes]] = [[]]
+    for _, same in groupby(keys, lambda key: question_fingerprint(items[key].question, "balanced")):
+        orders = list(same)
+        for start in range(0, len(orders), _MOST_ORDERS):
+            if len(parts[-1]) >= most:
+                parts.append([])
+            parts[-1] += orders[start : start + _MOST_ORDERS]
+    return parts

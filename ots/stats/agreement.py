@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ots.arrays import Indices
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 _BLOCKS = 20  # Each costs one more pass over the rows.
 

@@ -10,8 +10,7 @@ from scipy.sparse import csr_array
 
 from ots.arrays import Flags, Floats, Indices, log_odds, top_options
 from ots.questions import QuestionType
-from ots.stats.bootstrap import Bootstrap, Statistic, effective_count
-from ots.stats.records import NoiseFloor
+from ots.stats.bootstrap import Bootstrap, NoiseFloor, Statistic, effective_count
 
 BINS = 10
 FEWEST_OF_A_CLASS = 6

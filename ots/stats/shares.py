@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtri, rel_entr, stdtrit
 
 from ots.arrays import Floats, Indices
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 
 Z = float(ndtri(0.975))
 FEWEST_TO_TUNE = 15  # Labelled groups. With fewer, the weight would mostly fit noise.

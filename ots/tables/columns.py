@@ -1,10 +1,13 @@
-"""Find the wanted columns in a header, and the header among a grid's first rows."""
+"""The columns that a job wants, and finding them in a header or among a grid's first rows."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from ots.batch import PICKED, RANDOM, Mark
 from ots.errors import OtsError
-from ots.tables.cells import cell_text, header_key, is_blank, listed, quoted
+from ots.tables.cells import cell_text, header_key, is_blank, label_key, listed, quoted
 
 HEADER_SEARCH_ROWS = 50
 FIRST_SAMPLE_REMEDY = "If you have no labels yet, draw some rows to label with {first_sample}."
@@ -73,3 +76,73 @@ def _count_found(header: Sequence[object], columns: Sequence[Column]) -> int:
     keys = {header_key(cell) for cell in header}
     asked_for = [column for column in columns if column.setting]
     return sum(any(header_key(name) in keys for name in column.names) for column in asked_for)
+
+
+Names = str | Sequence[str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fields:
+    """Where a table's rows stand, and which columns describe a row whatever is asked of it."""
+
+    state: Names = "text"  # The document. Several columns make an object, and None makes none.
+    group: str | None = None
+    id: str | None = None
+    tag: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None  # Of a text file. None is UTF-8.
+
+    @property
+    def document_at(self) -> list[Column]:
+        return [Column("state", (name,)) for name in as_list(self.state)]
+
+    @property
+    def group_at(self) -> Column:
+        return named("group", self.group)
+
+    @property
+    def id_at(self) -> Column:
+        return named("id", self.id)
+
+    @property
+    def tag_at(self) -> Column:
+        return named("tag", self.tag)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.document_at, self.group_at, self.id_at, self.tag_at]
+
+
+def as_list(names: Names) -> list[str]:
+    """A frame's columns may be named by numbers."""
+    if names is None:
+        return []
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [str(names)]
+    return list(map(str, names))
+
+
+SAMPLE_COLUMN = "ots_sample"
+ROW_COLUMN = "ots_row"  # A name for a row that has no document to be known by.
+
+SAMPLE_AT, ROW_AT = Column("sample", (SAMPLE_COLUMN,)), Column(None, (ROW_COLUMN,))
+
+_HEADLESS = "without a heading"
+# A blank heading, and what pandas, polars, Arrow and Excel put in its place.
+_NO_HEADING = re.compile(r"(unnamed:?\d+|duplicated\d+|column\d+)?")
+_MARKS: dict[str, Mark] = {PICKED: PICKED, RANDOM: RANDOM}
+
+
+def headless_columns(header: Sequence[object]) -> dict[Column, int]:
+    """Pasting rows under another table's header leaves their marks in one of these."""
+    return {
+        Column(None, (_HEADLESS, str(at))): at
+        for at, heading in enumerate(header)
+        if _NO_HEADING.fullmatch(header_key(heading))
+    }
+
+
+def mark_of(values: Mapping[Column, Any]) -> Mark | None:
+    headless = (cell for column, cell in values.items() if column.names[0] == _HEADLESS)
+    keys = map(label_key, [values.get(SAMPLE_AT), *headless])
+    return next((_MARKS[key] for key in keys if key in _MARKS), None)

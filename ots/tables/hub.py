@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ots.backends.models import HUB_TIMEOUT_SECONDS
+from ots.backends.files import HUB_TIMEOUT_SECONDS
 from ots.errors import OtsError, first_line
-from ots.tables.arrow import open_arrow
 from ots.tables.cells import listed
-from ots.tables.source import BATCH_ROWS, Table, Wanted
+from ots.tables.frames import open_arrow
+from ots.tables.source import BATCH_ROWS, RawTable, Wanted
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class HubDataset:
     revision: str | None = None
 
 
-def open_hub(hub: HubDataset, wanted: Wanted) -> Table:
+def open_hub(hub: HubDataset, wanted: Wanted) -> RawTable:
     import datasets
 
     dataset = _load(hub)
@@ -38,7 +38,7 @@ def open_hub(hub: HubDataset, wanted: Wanted) -> Table:
     return open_dataset(dataset, Path(hub.repo_or_folder).name, wanted)
 
 
-def open_dataset(dataset: Any, name: str, wanted: Wanted) -> Table:
+def open_dataset(dataset: Any, name: str, wanted: Wanted) -> RawTable:
     def batches(columns: list[str] | None) -> Iterable[Any]:
         for batch in dataset.with_format("arrow").iter(BATCH_ROWS):
             yield batch.select(columns or schema.names)

@@ -9,9 +9,9 @@ from statistics import median
 
 from ots.errors import Message, OtsError
 from ots.questions import MAX_LEVELS, MAX_OPTIONS, QuestionType
-from ots.tables.cells import INTEGER, folded, listed, quoted
-from ots.tables.labels import KEEP_AS_OPTION, several_labels
-from ots.tables.scheme import Options, without_stop
+from ots.tables.cells import INTEGER, folded, is_missing, listed, quoted, without_stop
+from ots.tables.labels import KEEP_AS_OPTION, NO_VALUE, several_labels
+from ots.tables.schema import Options
 
 _log = logging.getLogger(__name__)
 _SUBHEADING = re.compile(r".+ .+\?|(open-ended )?response")
@@ -24,6 +24,7 @@ def options_from_labels(
     if kind == "noul":
         return Options.of(["no", "yes"])
     spellings = Counter(filter(None, labels))
+    _refuse_no_value(labels, places)
     keys = {folded(spelling) for spelling in spellings}
     names: dict[str, str] = {}
     counts: Counter[str] = Counter()
@@ -50,6 +51,18 @@ def options_from_labels(
     if kind == "choice":
         _warn_of_lone_labels(counts, place_of)
     return Options.of(found)
+
+
+def _refuse_no_value(labels: Sequence[str], places: Sequence[str]) -> None:
+    """Beside EU or None, or in a column that has true blanks, NA is a class."""
+    found = set(labels)
+    for mark in found & NO_VALUE:
+        if not any(other.isupper() or is_missing(other) for other in found - {mark}):
+            raise OtsError(
+                f"{places[labels.index(mark)]}: the label {mark} may be a class, or the way that "
+                "a program such as R writes a blank.",
+                f"List the options in {{options}}. Unless {mark} is one, it counts as blank.",
+            )
 
 
 def _refuse_subheading(label: str, place: str, counts: Counter[str]) -> None:

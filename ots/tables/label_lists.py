@@ -8,21 +8,29 @@ from contextlib import suppress
 from typing import Any
 
 from ots.errors import OtsError
-from ots.tables.cells import cell_text, folded, label_key, label_text, quoted
+from ots.tables.cells import (
+    as_typed,
+    cell_text,
+    folded,
+    label_key,
+    quoted,
+    without_numpy_types,
+    without_stop,
+)
 from ots.tables.columns import LABEL_STUDIO_REMEDY
 from ots.tables.labels import marks_no_label
-from ots.tables.scheme import without_stop
 
 NONE = "none"  # Says that no label applies, as an empty list does.
 
 _CLEAR_JOINT = re.compile("[;|\n\uff1b]")
 # These may also be part of a name. doccano joins with #, which neither C# nor #urgent is cut at.
-_DOUBTFUL_JOINT = re.compile("[,\uff0c\u3001]|(?<=\\S)#(?=[^\\s#,;|])")
+_DOUBTFUL_JOINT = re.compile("[,\uff0c\u3001]|(?<=[^\\s,;|])#(?=[^\\s#,;|])")
 _JOINT = re.compile(f"{_CLEAR_JOINT.pattern}|{_DOUBTFUL_JOINT.pattern}")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]|\{([^{}]*)\}|c?\(([^()]*)\)")
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 # As Python, NumPy and R print a list of text.
 _QUOTED_LIST = re.compile(rf"(?:c?\(|[\[{{])\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+[\])}}]")
+_HASHTAGS = re.compile(r"(?:#\w+\s*){2,}")
 _NUMBERS = re.compile(r"[\d\s]+")
 _JOINED_NUMBERS = re.compile(r"[\d,;|]+")
 
@@ -111,6 +119,10 @@ def _items(cell: Any, place: str) -> list[str] | str:
         cell = sorted(cell, key=str)
     if not isinstance(cell, list):
         return _text(cell)
+    if cell and all(isinstance(item, list | None) for item in cell):  # Argilla's responses.
+        lists = [item for item in cell if item is not None]
+        if len(lists) <= 1:
+            return _items(lists[0], place) if lists else ""
     if any(isinstance(item, dict | list) for item in cell):
         raise OtsError(
             f"{place}: the labels {quoted(cell)} are whole records.",
@@ -129,6 +141,9 @@ def _items(cell: Any, place: str) -> list[str] | str:
 
 def _parsed(text: str) -> object:
     """The list or object that the text spells, or else the text without any brackets round it."""
+    text = without_numpy_types(text)
+    if _HASHTAGS.fullmatch(text):
+        return re.findall(r"#\w+", text)
     if text.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(text) or []
@@ -147,8 +162,9 @@ def _text(cell: object) -> str:
 
 
 def _filled(items: Iterable[object]) -> list[str]:
-    return list(filter(None, map(label_text, items)))
+    return list(filter(None, map(as_typed, items)))
 
 
 def _key(label: object) -> str:
-    return without_stop(label_key(label))
+    key = without_stop(label_key(label))
+    return key.removeprefix("#") or key

@@ -1,48 +1,86 @@
-"""Each row's label as text, and blank where a cell only marks a row as unlabelled."""
+"""The labels that people gave each row. A cell that only marks a row as unlabelled gives none."""
 
-import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from itertools import compress, groupby
+from typing import NamedTuple
 
 from ots.errors import Message, OtsError
-from ots.tables.asked import Asked
-from ots.tables.cells import INTEGER, cell_text, folded, label_key, label_text, listed, quoted
+from ots.tables.cells import (
+    INTEGER,
+    as_typed,
+    cell_items,
+    folded,
+    header_key,
+    label_key,
+    label_text,
+    listed,
+    quoted,
+)
 from ots.tables.columns import LABEL_STUDIO_REMEDY
-from ots.tables.examples import LabelType
-from ots.tables.row_options import row_options
-from ots.tables.rows import Row
+from ots.tables.exports import by_rater, is_prodigy, submitted, verdict_on
+from ots.tables.rows import Row, Rows
+from ots.tables.spec import QuestionSpec
 
 _log = logging.getLogger(__name__)
 KEEP_AS_OPTION = "If it is an option, list every option in {options}."
 _SHEET_ERROR = re.compile(r"#(n/a|ref!|value!|div/0!|name\?|num!|null!|spill!|calc!|error!)")
 _MARK = re.compile("[?.\u2026\u2010-\u2015-]+")
-_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
-_WRITTEN_LIST = re.compile(rf"\[(?:{_QUOTED}(?:,? ?{_QUOTED})*)?\]")
+NO_VALUE = {"NA", "NaN", "nan", "NULL", "<NA>", "\\N"}  # As R, pandas and SQL write a blank.
 
 
-def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None) -> list[str]:
-    column, options_column = asked.label_at, asked.options_at
-    declared = {label_key(name) for name in asked.options or class_names or ()}
-    if not declared and asked.probability and not isinstance(asked.probability, str):
-        declared = set(map(label_key, asked.probability))
+class Vote(NamedTuple):
+    """One person's label for one row. An unlabelled row has one vote, whose label is empty."""
 
-    def is_option(label: str, row: Row) -> bool:
-        if not options_column.names:
-            return folded(label) in declared
-        options = row_options(cell_text(row.values.get(options_column)), row.place)
-        return folded(label) in map(label_key, options.written)
+    row: Row
+    label: str
+    cell: object = None  # As it was written.
+    rater: str = ""
+    is_rejected: bool = False  # The person said only that this label is wrong.
 
-    labels = [label_text(row.values.get(column)) for row in rows]
-    for at, (label, row) in enumerate(zip(labels, rows, strict=True)):
-        if label.startswith(("[", "{")) and not is_option(label, row):
-            labels[at] = only_item(row.values[column], label, row.place)
-    keys = {folded(label) for label in labels if label}
-    if keys == {"-1"} and not is_option("-1", first := rows[labels.index("-1")]):
+
+def read_votes(rows: Sequence[Row], spec: QuestionSpec, source: Rows) -> list[list[Vote]]:
+    if len(set(map(header_key, spec.raters))) < len(spec.raters):
         raise OtsError(
-            f"{first.place}: the label is -1, which marks an unlabelled split.",
+            f"The raters name a column twice: {listed(list(spec.raters))}.",
+            "In {raters}, give each person's column once.",
+        )
+    has_verdicts = is_prodigy(source, rows)
+    votes = [vote for row in rows for vote in cast_votes(row, spec, has_verdicts=has_verdicts)]
+    votes = _without_marks(votes, spec, source.table.class_names.get(spec.label_at))
+    by_row = (list(own) for _, own in groupby(votes, lambda vote: vote.row.position))
+    return [[vote for vote in own if vote.label] or [Vote(own[0].row, "")] for own in by_row]
+
+
+def cast_votes(row: Row, spec: QuestionSpec, *, has_verdicts: bool) -> list[Vote]:
+    cells = [each for column in spec.raters_at for each in by_rater(row, column)]
+    cells = cells if spec.raters else [("", submitted(row, spec.label_at))]
+    verdict = verdict_on(row) if has_verdicts else "accept"
+    # Prodigy's `label` is a suggestion. With any other column, the person rejected the task itself.
+    is_rejected = verdict == "reject" and "label" in map(header_key, spec.label)
+    if not cells or not (verdict == "accept" or is_rejected):
+        return [Vote(row, "")]
+    return [Vote(row, label_text(cell), cell, rater, is_rejected) for rater, cell in cells]
+
+
+def _without_marks(votes: list[Vote], spec: QuestionSpec, classes: list[str] | None) -> list[Vote]:
+    named_options = spec.options or classes or (spec.given.options if spec.given else ())
+    declared = set(map(label_key, named_options))
+
+    def is_option(vote: Vote) -> bool:
+        own = map(label_key, spec.options_of(vote.row).listed) if spec.options_at else declared
+        return folded(vote.label) in own
+
+    votes = [
+        only_item(vote) if vote.label.startswith(("[", "{")) and not is_option(vote) else vote
+        for vote in votes
+    ]
+    labels = {vote.label for vote in votes if vote.label}
+    keys = set(map(folded, labels))
+    if keys == {"-1"} and not is_option(first := next(each for each in votes if each.label)):
+        raise OtsError(
+            f"{first.row.place}: the label is -1, which marks an unlabelled split.",
             "Use labelled rows.",
             "A dataset often has them under {split=validation}.",
         )
@@ -51,49 +89,27 @@ def read_labels(rows: Sequence[Row], asked: Asked, class_names: list[str] | None
     # Beside + or a single other label, - is a class.
     if len(others) > 1 and all(any(map(str.isalnum, key)) for key in others):
         marks = keys - others
-    if "-1" in keys and (
-        class_names or options_column.names or _minus_one_is_blank(others, asked, declared)
-    ):
+    if "-1" in keys and (classes or spec.options_at or _minus_one_is_blank(others, spec, declared)):
         marks.add("-1")
-    marked = {
-        at: label
-        for at, (label, row) in enumerate(zip(labels, rows, strict=True))
-        if folded(label) in marks and not is_option(label, row)
-    }
-    if marked:
+    if declared or spec.options_at or spec.type == "noul":
+        marks |= set(map(folded, labels & NO_VALUE))
+    is_marked = [folded(vote.label) in marks and not is_option(vote) for vote in votes]
+    if marked := list(compress(votes, is_marked)):
         _log.warning(
             Message(
-                f"Rows labelled {listed(sorted(set(marked.values())))} are taken as unlabelled, "
-                f"from {rows[min(marked)].place} on.",
+                f"Rows labelled {listed(sorted({vote.label for vote in marked}))} are taken as "
+                f"unlabelled, from {marked[0].row.place} on.",
                 "To keep them, list every option in {options}.",
             )
         )
-    return ["" if at in marked else label for at, label in enumerate(labels)]
+    pairs = zip(votes, is_marked, strict=True)
+    return [Vote(vote.row, "") if is_mark else vote for vote, is_mark in pairs]
 
 
 def marks_no_label(text: str) -> bool:
     """Whether a cell that holds no option only says that its row has no label."""
     key = folded(text)
     return bool(key == "-1" or _SHEET_ERROR.fullmatch(key) or _MARK.fullmatch(key))
-
-
-def label_type(types: set[type], names: list[str]) -> LabelType | None:
-    """Of a label column whose cells have these types, if it is not text and holds every name."""
-    if types == {bool} and set(map(folded, names)) == {"false", "true"}:
-        return "bool"
-    # pandas turns whole numbers into floats when one is missing.
-    if types and types <= {int, float} and all(map(INTEGER.fullmatch, names)):
-        return "int"
-    return None
-
-
-def typed_labels(names: list[str], kind: LabelType | None) -> list[Any]:
-    """Names that do not spell such values stay text."""
-    if kind == "bool" and label_type({bool}, names):
-        return [folded(name) == "true" for name in names]
-    if kind == "int" and label_type({int}, names):
-        return list(map(int, names))
-    return names
 
 
 def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
@@ -107,41 +123,28 @@ def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:
     )
 
 
-def cell_items(cell: Any) -> list[Any] | None:
-    """What a cell holds that is a list or an object, or the text of one. None for any other."""
-    text = label_text(cell)
-    if isinstance(cell, str) and _WRITTEN_LIST.fullmatch(text):
-        cell = [item[1:-1] for item in re.findall(_QUOTED, text)]  # As pandas saves a list.
-    elif isinstance(cell, str) and text.startswith(('{"', '[{"')):
-        with suppress(ValueError, RecursionError):
-            cell = json.loads(text)
-    if isinstance(cell, dict):  # Label Studio writes several choices as {"choices": [...]}.
-        cell = cell["choices"] if isinstance(cell.get("choices"), list) else [cell]
-    return cell if isinstance(cell, list) else None
-
-
-def only_item(cell: Any, text: str, place: str) -> str:
-    """The one label in such a cell."""
-    if (items := cell_items(cell)) is None:
-        return text
+def only_item(vote: Vote) -> Vote:
+    """The one label in a cell that is a list."""
+    if (items := cell_items(vote.cell)) is None:
+        return vote
     if any(isinstance(item, dict) for item in items):
         raise OtsError(
-            f"{place}: the label {quoted(text)} is a whole record.",
+            f"{vote.row.place}: the label {quoted(vote.label)} is a whole record.",
             "Put the label itself in a column.",
             LABEL_STUDIO_REMEDY,
         )
-    labels = list({folded(label): label for label in map(label_text, items) if label}.values())
+    labels = list({label_key(item): as_typed(item) for item in items if as_typed(item)}.values())
     if len(labels) > 1:
-        raise several_labels(place, labels)
-    return labels[0] if labels else ""
+        raise several_labels(vote.row.place, labels)
+    return vote._replace(label=label_text("".join(labels)), cell="".join(labels))
 
 
-def _minus_one_is_blank(keys: set[str], asked: Asked, declared: set[str]) -> bool:
+def _minus_one_is_blank(keys: set[str], spec: QuestionSpec, declared: set[str]) -> bool:
     """On the hub, -1 marks a row without a label. On a scale around 0, it is a level."""
     numbers = {int(key) for key in keys if INTEGER.fullmatch(key.removeprefix("+"))}
     if len(numbers) < len(keys) or any(map(INTEGER.fullmatch, declared)):
         return min(numbers) == -1
-    if asked.type == "noul":
+    if spec.type == "noul":
         return numbers == {-1, 0, 1}
     if declared:  # From -1 up, the numbers might be the options in turn.
         return min(numbers) == -1 and max(numbers) > len(declared) - 2

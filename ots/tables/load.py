@@ -1,192 +1,156 @@
-"""Data and what is asked of it -> a task for each question, with every row left out counted."""
+"""A table and what is asked of it -> batches of rows, with every row that is left out counted."""
 
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ots.batch import Batch, Example
 from ots.errors import OtsError
-from ots.questions import as_text
-from ots.tables.answers import read_answers
-from ots.tables.asked import Asked
-from ots.tables.cells import cell_text, header_key, label_key, label_text
-from ots.tables.columns import FIRST_SAMPLE_REMEDY, Column
-from ots.tables.examples import BEYOND_LIMIT, Example, Task
-from ots.tables.fields import Fields
+from ots.questions import Question, as_text
+from ots.rules.predictor import BLANK_DOCUMENT
+from ots.tables.cells import as_typed, is_blank, label_key, label_text, listed
+from ots.tables.columns import FIRST_SAMPLE_REMEDY, ROW_AT, SAMPLE_AT, Column, Fields, mark_of
 from ots.tables.groups import link_rows, originals, same_text
 from ots.tables.hub import HubDataset
-from ots.tables.labels import read_labels
-from ots.tables.multi import in_parts, part_labels
-from ots.tables.raters import TIED, read_ballots, read_majorities
+from ots.tables.labels import Vote, read_votes
+from ots.tables.multi import MultiSchema, parts_of
+from ots.tables.probabilities import check_array_order
 from ots.tables.rows import NOT_TEXT, Row, Rows
-from ots.tables.samples import PICKED, RANDOM, ROW_AT, SAMPLE_AT, mark_of
+from ots.tables.schema import LabelSchema, Options
+from ots.tables.schemas import schemas_for
+from ots.tables.spec import QuestionSpec
+from ots.tables.task import BEYOND_LIMIT, TIED, UNLABELLED, Task, describe_left_out
+from ots.tables.voting import count_votes
 
 _log = logging.getLogger(__name__)
-_REVIEW = Column(None, ("answer",))  # Prodigy's verdict on the label that it suggested.
 
 
 def load_tasks(
     data: Any,
-    asked: Mapping[str, Asked],
+    specs: Mapping[str, QuestionSpec],
     fields: Fields,
     *,
+    optional: Collection[Column] = (),
+    keep_unlabelled: bool = False,
     limit: int | None = None,
     seed: int = 0,
     name: str | None = None,
     credit: str | None = None,
-    need_labels: bool = True,
-    need_state: bool = True,
-    every_row: bool = False,
 ) -> dict[str, Task]:
-    """`data` is a path, a DataFrame, an Arrow table, a `datasets.Dataset` or a `HubDataset`."""
-    if not asked:
+    """`data` is a path, a DataFrame, an Arrow table, a `datasets.Dataset` or a `HubDataset`.
+
+    An `optional` column may be absent or blank.
+    """
+    if not specs:
         raise OtsError("There are no questions.", "Map each label column to its question.")
     if limit is not None and limit < 1:
         raise OtsError(f"The limit is {limit}.", "Give a number of rows, 1 or more.")
-    optional = [] if need_state else fields.document_at
-    if not need_labels:
-        optional += [one.label_at for one in asked.values()]
-    columns = [column for one in asked.values() for column in one.columns]
-    source = open_labelled(data, fields, columns, optional)
-    tasks = read_tasks(
-        source,
-        asked,
-        limit=limit,
-        seed=seed,
-        need_labels=need_labels,
-        need_state=need_state,
-        every_row=every_row,
-    )
+    columns = [column for spec in specs.values() for column in spec.columns]
+    source = Rows(data, fields, [*columns, SAMPLE_AT, ROW_AT], [*optional, SAMPLE_AT])
+    tasks = read_tasks(source, specs, keep_unlabelled=keep_unlabelled, limit=limit, seed=seed)
     name = name or _title(data)
     return {key: replace(task, name=name, credit=credit) for key, task in tasks.items()}
 
 
-def open_labelled(
-    data: Any, fields: Fields, columns: Sequence[Column], optional: Collection[Column]
-) -> Rows:
-    """With the columns that say how a row came by its label."""
-    used = [*columns, *fields.columns]
-    extra = [SAMPLE_AT, ROW_AT]
-    if not any(header_key(name) in _REVIEW.names for column in used for name in column.names):
-        extra.append(_REVIEW)
-    unasked = [column for column in columns if column.setting is None]
-    return Rows(data, fields, [*columns, *extra], [*optional, *extra, *unasked])
+def read_batch(rows: Sequence[Row], spec: QuestionSpec, source: Rows) -> Batch:
+    """Some rows for a saved rule to answer. Their labels are not read."""
+    problems = [_problem(row, source) for row in rows]
+    sound = [row for row, problem in zip(rows, problems, strict=True) if not problem]
+    read = iter(_examples(sound, spec, [saved_schema(spec)] * len(sound)))
+    pairs = zip(rows, problems, strict=True)
+    examples = [Example(row=row.position, problem=why) if why else next(read) for row, why in pairs]
+    return Batch(examples, bool(source.document_at))
+
+
+def saved_schema(spec: QuestionSpec) -> LabelSchema:
+    schema = LabelSchema(spec.type, Options.of(spec.options or ["no", "yes"]))
+    schema.label_type = spec.rule.origin.label_type if spec.rule and spec.rule.origin else None
+    return schema
+
+
+def _problem(row: Row, source: Rows) -> str:
+    if row.aside:
+        return f"a row {row.aside}"
+    if source.needs_documents and not row.document:
+        return NOT_TEXT if row.document is None else BLANK_DOCUMENT
+    return ""
+
+
+def _examples(
+    rows: Sequence[Row], spec: QuestionSpec, schemas: Sequence[LabelSchema]
+) -> list[Example]:
+    """Each row as fitting and predicting alike read it."""
+    given = spec.given.read(rows, schemas) if spec.given else [()] * len(rows)
+    questions: dict[tuple[str, LabelSchema], Question] = {}
+    examples = []
+    for row, schema, own in zip(rows, schemas, given, strict=True):
+        if not (question := spec.ready):
+            if (key := (spec.instructions_of(row), schema)) not in questions:
+                questions[key] = schema.question(key[0], row.place)
+            question = questions[key]
+        problem = "a probability is blank" if spec.given and not own else ""
+        examples.append(
+            Example(row.document or "", question, row.place, None, own, problem, row.position)
+        )
+    return examples
 
 
 def read_tasks(
     source: Rows,
-    asked: Mapping[str, Asked],
+    specs: Mapping[str, QuestionSpec],
     *,
+    keep_unlabelled: bool = False,
     limit: int | None = None,
     seed: int = 0,
-    need_labels: bool = True,
-    need_state: bool = True,
-    auditing: bool = False,
-    every_row: bool = False,
 ) -> dict[str, Task]:
-    """`auditing` keeps rows without a label, after the others, and labels that are no option.
+    """A task for each question, and for each label of a multi."""
+    rows, unused = _data_rows(source, specs.values())
+    columns = _read_columns(rows, specs, source)
+    is_labelled = [any(each.votes[at][0].label for each in columns) for at in range(len(rows))]
+    usable = [at for at, has_label in enumerate(is_labelled) if has_label or keep_unlabelled]
+    unused[UNLABELLED] = len(rows) - len(usable)
+    if not usable:
+        raise _no_rows(source.name, unused)
+    # Labelled rows are numbered first, so that their ids do not depend on the others.
+    numbered = sorted(usable, key=lambda at: not is_labelled[at])
+    described, families = _describe([rows[at] for at in numbered], source, specs.values())
+    about = {rows[at].position: each for at, each in zip(numbered, described, strict=True)}
+    chosen = sample_order(len(usable), seed)[:limit] if limit else range(len(usable))
+    sampled = {rows[usable[at]].position for at in chosen}
 
-    `every_row` keeps those without a label or a probability in their places, if any has a label.
-    """
-    need_labels = need_labels and not every_row
-    rows, unused = _data_rows(source, asked, need_state)
-    columns, asked = len(asked), in_parts(asked, rows, source)
-    rows, labels = _usable(source, rows, unused, asked, need_labels, auditing)
-    texts = [as_text(row.document) for row in rows]
-    families = originals(texts)
-    groups = _groups(source, rows, asked, families)
-    chosen = set(sample_order(len(rows), seed)[:limit] if limit else range(len(rows)))
-    ids_at, tags_at = source.fields.id_at, source.fields.tag_at
-
-    tasks, keeps_blanks = {}, auditing or not need_labels
-    told: set[tuple[str, str]] = set()
-    for key, one in asked.items():
-        column = one.part.column if one.part else key
-        subject = source.name if columns == 1 else f"{source.name} for {column!r}"
-        kept = [index for index, label in enumerate(labels[key]) if label or keeps_blanks]
-        left_out = unused + Counter({"without a label": len(rows) - len(kept)})
-        if not kept or ((auditing or every_row) and not any(labels[key])):
-            left_out["without a label"] += len(kept)
-            raise _no_rows(subject, left_out)
-        own_rows, own_labels = [rows[at] for at in kept], [labels[key][at] for at in kept]
-        if one.raters:
-            answers, written = read_majorities(own_rows, one, source.table, auditing=auditing)
-        else:
-            answers, written = read_answers(
-                own_rows, own_labels, one, source.table, auditing=auditing
-            )
-        examples: list[Example] = []
-        ties: list[Example] = []
-        beyond, kinds = 0, {}
-        for index, answer in zip(kept, answers, strict=True):
-            row = rows[index]
-            mark = mark_of(row.values)
-            if one.probability and answer.probabilities is None and not every_row:
-                left_out["without a probability"] += 1
-            elif index not in chosen:
-                beyond += 1
-            else:
-                kinds[same_text(texts[index])] = families[index]
-                (ties if answer.is_tied else examples).append(
-                    Example(
-                        id=label_text(row.values.get(ids_at)) or str(index),
-                        group=groups[index],
-                        document=row.document or "",
-                        question=answer.question,
-                        label=answer.label,
-                        place=row.place,
-                        tag=label_key(row.values.get(tags_at)) or None,
-                        row=row.position,
-                        probabilities=answer.probabilities,
-                        picked=mark == PICKED,
-                        drawn=mark == RANDOM,
-                        name=label_key(row.values.get(ROW_AT)),
-                        new_class=answer.new_class,
-                        said=answer.said,
-                        votes=answer.votes,
-                        written_tag=label_text(row.values.get(tags_at)),
-                    )
-                )
-        left_out[TIED] = len(ties)
-        reasons = describe_left_out(+left_out)
-        left_out[BEYOND_LIMIT] = beyond
-        if not examples:
-            raise _no_rows(subject, left_out)
+    tasks, told = {}, set[tuple[str, str]]()
+    for key, spec, votes, notes in columns:
+        subject = source.name if len(specs) == 1 else f"{source.name} for {spec.label[0]!r}"
+        kept = [votes[at] for at in usable if votes[at][0].label or keep_unlabelled]
+        left_out = unused + Counter({UNLABELLED: len(usable) - len(kept)})
+        may_be_blank = keep_unlabelled and spec.label_at in source.optional and not spec.rule
+        if not (may_be_blank or any(own[0].label for own in kept)):
+            raise _no_rows(subject, left_out + Counter({UNLABELLED: len(kept)}))
+        task = _task(kept, spec, source, about)
+        task = replace(task, left_out=dict(left_out), notes=(*notes, *task.notes))
+        task = task if keep_unlabelled else task.answerable()
+        task = task.without(lambda row: row.row not in sampled, BEYOND_LIMIT)
+        kinds = {same_text(text) for text in task.texts}
+        task = replace(
+            task.without(attrgetter("is_tied"), TIED),
+            ties=tuple(row for row in task.examples if row.is_tied),
+            near_duplicates=len(kinds) - len({families[text] for text in kinds}),
+        )
+        if not task.examples:
+            raise _no_rows(subject, Counter(task.left_out))
+        reasons = describe_left_out({k: n for k, n in task.left_out.items() if k != BEYOND_LIMIT})
         if reasons and (subject, reasons) not in told:  # A multi's parts mostly lose the same rows.
             told.add((subject, reasons))
             _log.warning("Rows of %s left out: %s.", subject, reasons)
-        fixed = all(example.question is examples[0].question for example in examples)
-        label_columns = [name for name in one.label if source.has_name(name) and not one.raters]
-        label_column = label_columns[0] if label_columns else one.label[0]
-        tasks[key] = Task(
-            source.name,
-            one.type,
-            examples,
-            source.name,
-            left_out=dict(+left_out),
-            label_column=one.part.name if one.part else label_column,
-            part=one.part,
-            unused_labels=tuple(label_columns[1:]),
-            state_columns=tuple(column.names[0] for column in source.document_at),
-            label_names=written.labels if fixed else None,
-            label_type=written.label_type if fixed else None,
-            probability_columns=written.probability,
-            systems=written.systems,
-            raters=one.raters,
-            ties=tuple(ties),
-            has_documents=bool(source.document_at),
-            near_duplicates=len(kinds) - len(set(kinds.values())),
-        )
+        tasks[key] = task if task.only_question else replace(task, schema=None)
     return tasks
-
-
-def describe_left_out(left_out: dict[str, int] | Counter[str]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
 
 
 def sample_order(count: int, seed: int) -> list[int]:
@@ -194,76 +158,101 @@ def sample_order(count: int, seed: int) -> list[int]:
     return sorted(range(count), key=lambda row: hashlib.sha256(f"{seed}:{row}".encode()).digest())
 
 
-def _data_rows(
-    source: Rows, asked: Mapping[str, Asked], need_state: bool
-) -> tuple[list[Row], Counter[str]]:
+def _data_rows(source: Rows, specs: Iterable[QuestionSpec]) -> tuple[list[Row], Counter[str]]:
     """The rows that hold data, and why the rest are unused."""
     rows = list(source)
-    for one in asked.values():
-        _add_array(rows, one)
-    unused = source.table.left_out.copy()
-    unused.update(row.aside for row in rows if row.aside)
+    for spec in specs:
+        if not spec.given or (array := spec.given.array) is None:
+            continue
+        if len(array) != len(rows):
+            raise OtsError(
+                f"The probabilities of {spec.name!r} have {len(array):,} rows, and the data "
+                f"{len(rows):,}.",
+                "Give one for each row, in the same order.",
+            )
+        for row, values in zip(rows, array.tolist(), strict=True):
+            row.values.update(zip(spec.given.columns, values, strict=True))
+    unused = source.table.left_out + Counter(row.aside for row in rows if row.aside)
     rows = [row for row in rows if not row.aside]
-    reviews = [label_key(row.values.get(_REVIEW)) for row in rows]
-    if set(reviews) <= {"accept", "reject", "ignore", ""}:
-        accepted = [review in ("accept", "") for review in reviews]
-        unused["rejected or ignored in the column 'answer'"] = accepted.count(False)
-        rows = list(compress(rows, accepted))
-    if need_state and source.document_at:
+    if source.needs_documents:
         count, rows = len(rows), [row for row in rows if row.document != ""]
         unused["without a document"] = count - len(rows)
     return rows, unused
 
 
-def _usable(
-    source: Rows,
-    rows: list[Row],
-    unused: Counter[str],
-    asked: Mapping[str, Asked],
-    need_labels: bool,
-    auditing: bool,
-) -> tuple[list[Row], dict[str, list[str]]]:
-    """The rows that any question can use, and each question's labels. `unused` counts the rest."""
-    labels = part_labels(asked, rows, source, auditing=auditing) | {
-        key: read_ballots(rows, one, source.table)
-        if one.raters
-        else read_labels(rows, one, source.table.class_names.get(one.label_at))
-        for key, one in asked.items()
-        if not one.part
-    }
-    if need_labels:
-        usable = [any(row) for row in zip(*labels.values(), strict=True)]
-        kept = list(compress(range(len(rows)), usable))
-        if auditing and kept:  # They come last, so that the others keep the ids of a run.
-            kept += [at for at, has_label in enumerate(usable) if not has_label]
-        unused["without a label"] = len(rows) - len(kept)
-        rows = [rows[at] for at in kept]
-        labels = {key: [column[at] for at in kept] for key, column in labels.items()}
-    if not rows:
-        raise _no_rows(source.name, unused)
-    for row in rows:
-        if row.document is None:
-            raise OtsError(f"{row.place}: {NOT_TEXT}.", "Convert or remove that value.")
-    return rows, labels
+class _Column(NamedTuple):
+    key: str
+    spec: QuestionSpec
+    votes: list[list[Vote]]  # By row.
+    notes: list[str]
 
 
-def _add_array(rows: Sequence[Row], asked: Asked) -> None:
-    """Put probabilities that came as an array among the rows' values."""
-    if asked.array is None:
-        return
-    if len(asked.array) != len(rows):
-        raise OtsError(
-            f"The probabilities of {asked.label[0]!r} have {len(asked.array):,} rows, and the data "
-            f"{len(rows):,}.",
-            "Give one for each row, in the same order.",
+def _read_columns(
+    rows: list[Row], specs: Mapping[str, QuestionSpec], source: Rows
+) -> list[_Column]:
+    columns, multis = [], {}
+    for key, whole in specs.items():
+        # A multi with no label at all is left whole, to be refused as any other column would be.
+        is_split = whole.is_multi and any(not is_blank(r.values.get(whole.label_at)) for r in rows)
+        for spec in parts_of(whole, rows, source) if is_split else [whole]:
+            if not spec.part:
+                columns.append(_Column(key, spec, read_votes(rows, spec, source), []))
+                continue
+            if spec.part.column not in multis:
+                multis[spec.part.column] = MultiSchema(spec, source).votes(rows)
+            votes, new = multis[spec.part.column]
+            note = (
+                f"The column {spec.part.column!r} has labels that the calibration lacks: "
+                f"{listed(new)}. They are never answered, and no promise covers them. Fit again "
+                "to include them."
+            )
+            columns.append(_Column(spec.name, spec, votes[spec.part.label], [note] if new else []))
+    ((commonest, count),) = Counter(each.key for each in columns).most_common(1)
+    if count > 1:
+        raise OtsError(f"{commonest!r} is both a column and a label's name.", "Rename the column.")
+    return columns
+
+
+def _describe(
+    rows: list[Row], source: Rows, specs: Iterable[QuestionSpec]
+) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """What is known of each row whatever is asked of it, and each text's family of near-copies."""
+    if unreadable := next((row for row in rows if row.document is None), None):
+        raise OtsError(f"{unreadable.place}: {NOT_TEXT}.", "Convert or remove that value.")
+    fields, texts = source.fields, [as_text(row.document) for row in rows]
+
+    def column(at: Column) -> list[str]:
+        return [as_typed(row.values.get(at)) for row in rows]
+
+    names, ids = list(map(label_key, column(fields.group_at))), column(fields.id_at)
+    if source.has(fields.group_at) and "" in names:
+        _log.warning(
+            f"The column {fields.group!r} is blank in {names.count(''):,} of the rows, from "
+            f"{rows[names.index('')].place} on. Each counts as a group of its own, so fill it in "
+            "where rows belong together."
         )
-    for row, values in zip(rows, asked.array.tolist(), strict=True):
-        row.values.update(zip(asked.probabilities_at, values, strict=True))
+    links = [families := originals(texts), names, list(map(label_text, ids))]
+    if not fields.document_at:  # Then a row's question and options are all that is read.
+        for spec in specs:
+            parts = zip(*map(column, [spec.question_at, *spec.options_at]), strict=True)
+            links.append([same_text(" ".join(own)) for own in parts])
+    tags, groups = dict[str, str](), link_rows(len(rows), links)
+    described = [
+        {
+            "id": ids[at] or str(at),
+            "group": groups[at],
+            "tag": tags.setdefault(label_key(tag), tag) or None,  # In its first spelling.
+            "mark": mark_of(rows[at].values),
+            "name": label_key(rows[at].values.get(ROW_AT)),
+        }
+        for at, tag in enumerate(column(fields.tag_at))
+    ]
+    return described, dict(zip(map(same_text, texts), families, strict=True))
 
 
 def _no_rows(source: str, left_out: Counter[str]) -> OtsError:
     remedies = ["Check that it is the right data.", "Check {state} and {label} too."]
-    if left_out["without a label"]:
+    if left_out[UNLABELLED]:
         remedies.append(FIRST_SAMPLE_REMEDY)
     return OtsError(
         f"{source} has no usable rows ({describe_left_out(+left_out) or 'it is empty'}).", *remedies
@@ -276,26 +265,40 @@ def _title(data: object) -> str:
     return Path(data).stem if isinstance(data, str | PathLike) else "data"
 
 
-def _groups(
-    source: Rows, rows: Sequence[Row], asked: Mapping[str, Asked], families: list[str]
-) -> list[int]:
-    column = source.fields.group_at
-    names = [label_key(row.values.get(column)) for row in rows]
-    if source.has(column) and "" in names:
-        _log.warning(
-            "The column %r is blank in %s of the rows, from %s on. Each counts as a group of its "
-            "own, so fill it in where rows belong together.",
-            column.names[0],
-            f"{names.count(''):,}",
-            rows[names.index("")].place,
+def _task(
+    by_row: list[list[Vote]], spec: QuestionSpec, source: Rows, about: Mapping[int, dict[str, Any]]
+) -> Task:
+    votes, schemas = schemas_for(list(chain.from_iterable(by_row)), spec, source.table)
+    tally = count_votes(votes, schemas, allow_new=spec.rule is not None)
+    rows, own_schemas = [each.row for each in tally], [each.schema for each in tally]
+    label, *unused = [name for name in spec.label if source.has_name(name)] or spec.label[:1]
+    if spec.given and not spec.rule:
+        spec = replace(spec, given=spec.given.fitted(rows, own_schemas))
+    examples = [
+        example._replace(
+            label=own.label, new_class=own.new_class, votes=own.votes, **about[example.row]
         )
-    ids = [label_text(row.values.get(source.fields.id_at)) for row in rows]
-    links = [families, names, ids]
-    if not source.fields.document_at:  # Then a row's question and options are all that is read.
-        links += [[_own_question(row, one) for row in rows] for one in asked.values()]
-    return link_rows(len(rows), links)
-
-
-def _own_question(row: Row, asked: Asked) -> str:
-    parts = (row.values.get(asked.question_at), row.values.get(asked.options_at))
-    return same_text(" ".join(map(cell_text, parts)))
+        for example, own in zip(_examples(rows, spec, own_schemas), tally, strict=True)
+    ]
+    if spec.given and spec.given.array is not None and spec.given.options:
+        check_array_order(examples, list(schemas[0].written.values()), spec.name)
+    notes = []
+    if unused and not spec.raters:
+        notes.append(
+            f"The labels were read from the column {label!r} alone, which is the first of those "
+            f"named that the table has. It also has {listed(unused)}. If these are several "
+            "people's labels, list them in task.raters to use their majority."
+        )
+    if repeats := sum(len(each.options.listed) > len(each.names) for each in own_schemas):
+        notes.append(f"Rows that list an option twice: {repeats:,}. It is offered once.")
+    return Task(
+        examples,
+        bool(source.document_at),
+        name=source.name,
+        spec=spec if spec.raters else replace(spec, label=(label,)),
+        schema=schemas[0],
+        source=source.name,
+        state_columns=tuple(column.names[0] for column in source.document_at),
+        group_column=source.fields.group if source.has(source.fields.group_at) else None,
+        notes=tuple(notes),
+    )

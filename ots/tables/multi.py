@@ -1,146 +1,136 @@
-"""A question with several labels a row becomes one yes/no question, a part, for each label."""
+"""The schema of a column with several labels a row. Each label is a yes/no question, a part."""
 
 import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ots.errors import OtsError
+from ots.batch import RANDOM
+from ots.errors import Message, OtsError
 from ots.questions import MAX_OPTIONS, Content, noul_for_label
 from ots.rules.origin import MultiPart
-from ots.tables.asked import Asked
-from ots.tables.cells import INTEGER, is_blank, label_key, label_text, listed, quoted
+from ots.tables.cells import INTEGER, as_typed, is_blank, label_key, listed, quoted
+from ots.tables.columns import SAMPLE_COLUMN, mark_of
+from ots.tables.exports import ANNOTATION, is_prodigy, refuse_rejection, submitted
+from ots.tables.judges import JudgeColumns
 from ots.tables.label_lists import NONE, LabelLists, labels_in
-from ots.tables.new_classes import refuse_respellings
+from ots.tables.labels import Vote, cast_votes
+from ots.tables.probabilities import ProbabilityColumns
 from ots.tables.rows import Row, Rows
+from ots.tables.schemas import nothing_to_count
+from ots.tables.spec import QuestionSpec
+from ots.tables.voting import refuse_respellings
 
 _log = logging.getLogger(__name__)
-_FIRST = {"indices": 0, "positions": 1}
+_FEW_BLANKS, _FEW_BLANKS_SHARE = 10, 0.02
 
 
-def in_parts(asked: Mapping[str, Asked], rows: Sequence[Row], source: Rows) -> dict[str, Asked]:
-    """The same questions, with its parts in place of each multi."""
-    questions: list[tuple[str, Asked]] = []
-    for key, one in asked.items():
-        # A column with no label at all is left whole, to be refused as any other would be.
-        if one.is_multi and not all(is_blank(row.values.get(one.label_at)) for row in rows):
-            questions += _parts(one, rows, source).items()
-        else:
-            questions.append((key, replace(one, probability=None) if one.is_multi else one))
-    ((commonest, count),) = Counter(key for key, _ in questions).most_common(1)
-    if count > 1:
-        raise OtsError(f"{commonest!r} is both a column and a label's name.", "Rename the column.")
-    return dict(questions)
+class MultiSchema:
+    """Reads the column that `spec` is a part of."""
 
+    def __init__(self, spec: QuestionSpec, source: Rows) -> None:
+        assert spec.part
+        self._spec, self.column, self.written = spec, spec.part.column, spec.part.written
+        self._lists = LabelLists(self.written, source.table.class_names.get(spec.label_at) or ())
+        self._has_verdicts = is_prodigy(source, source)
 
-def part_labels(
-    asked: Mapping[str, Asked], rows: Sequence[Row], source: Rows, *, auditing: bool
-) -> dict[str, list[str]]:
-    """For each part, each row's yes or no. It is blank where the row is unlabelled."""
-    labels, read = {}, dict[str, list[list[str] | None]]()
-    for key, one in asked.items():
-        if not (part := one.part):
-            continue
-        if part.column not in read:
-            read[part.column] = _read_column(one, rows, source, auditing=auditing)
-        labels[key] = [
-            "" if own is None else "yes" if part.label in own else "no" for own in read[part.column]
-        ]
-    return labels
+    def labels_of(self, row: Row) -> list[str] | None:
+        """By their names, and any others as they were typed. None if the row is unlabelled."""
+        (vote,) = cast_votes(row, self._spec, has_verdicts=self._has_verdicts)
+        if vote.is_rejected:
+            raise refuse_rejection(row.place)
+        labels = self._lists.read(vote.cell, row.place)
+        was_seen = is_blank(vote.cell) and not is_blank(row.values.get(ANNOTATION))
+        return [] if labels is None and was_seen else labels
 
+    def votes(self, rows: Sequence[Row]) -> tuple[dict[str, list[list[Vote]]], list[str]]:
+        """For each label, every row's yes or no. Then the labels that a calibration lacks."""
+        lists, place_of = list(map(self.labels_of, rows)), dict[str, str]()
+        for row, own in zip(rows, lists, strict=True):
+            for label in own or ():
+                place_of.setdefault(label, row.place)
+        unknown = {label: place for label, place in place_of.items() if label not in self.written}
+        if self._spec.rule and len(unknown) < len(place_of):  # An audit may meet a new label.
+            refuse_respellings(unknown, list(self.written))
+        elif unknown:
+            label, place = next(iter(unknown.items()))
+            remedies = ["Correct the label.", "Or add it to {options}."]
+            if INTEGER.fullmatch(label):
+                remedies.append(
+                    "If the numbers count the options from 0, set {labels_are=indices}."
+                )
+            raise OtsError(
+                f"{place}: the label {quoted(label)} is not one of {listed(list(self.written))}.",
+                *remedies,
+            )
+        if None in lists and any(lists) and [] not in lists:
+            self._check_blanks(rows, lists)
+        votes = {
+            label: [
+                [Vote(row, "" if own is None else "yes" if label in own else "no")]
+                for row, own in zip(rows, lists, strict=True)
+            ]
+            for label in self.written
+        }
+        return votes, list(unknown)
 
-def reader_for(asked: Asked, source: Rows) -> LabelLists:
-    assert asked.part
-    return LabelLists(asked.part.written, source.table.class_names.get(asked.label_at) or ())
-
-
-def new_labels(asked: Asked, source: Rows) -> dict[str, int]:
-    """The rows of each label that a part's question lacks."""
-    assert asked.part
-    reader, counts = reader_for(asked, source), Counter[str]()
-    for row in source:
-        if not row.aside:
-            counts.update(reader.read(row.values.get(asked.label_at), row.place) or ())
-    return {name: rows for name, rows in counts.most_common() if name not in asked.part.written}
-
-
-def _read_column(
-    asked: Asked, rows: Sequence[Row], source: Rows, *, auditing: bool
-) -> list[list[str] | None]:
-    assert asked.part
-    reader, known = reader_for(asked, source), list(asked.part.written)
-    lists = [reader.read(row.values.get(asked.label_at), row.place) for row in rows]
-    place_of: dict[str, str] = {}
-    for row, own in zip(rows, lists, strict=True):
-        for label in own or ():
-            place_of.setdefault(label, row.place)
-    unknown = {label: place for label, place in place_of.items() if label not in known}
-    if auditing and len(unknown) < len(place_of):  # An audit may meet a label that is new.
-        refuse_respellings(unknown, known)
-    elif unknown:
-        label, place = next(iter(unknown.items()))
-        remedies = ["Correct the label.", "Or add it to {options}."]
-        if INTEGER.fullmatch(label):
-            remedies.append("If the numbers count the options from 0, set {labels_are=indices}.")
+    def _check_blanks(self, rows: Sequence[Row], lists: list[list[str] | None]) -> None:
+        """No row says none, so a blank may mean that. The rest would then be no fair sample."""
+        remedy, blanks = f"Where no label applies, write {NONE}.", lists.count(None)
+        pairs = zip(rows, lists, strict=True)
+        is_told = all(bool(mark_of(row.values)) == (own is not None) for row, own in pairs)
+        if is_told or self._spec.rule or blanks < max(_FEW_BLANKS, _FEW_BLANKS_SHARE * len(rows)):
+            told = f"A blank cell in the column {self.column!r} counts as not labelled yet."
+            _log.warning(Message(told, remedy))
+            return
         raise OtsError(
-            f"{place}: the label {quoted(label)} is not one of {listed(known)}.", *remedies
+            f"The column {self.column!r} is blank in {blanks:,} rows, and no row says {NONE}. Does "
+            "a blank mean that no label applies, or that the row is not labelled yet?",
+            remedy,
+            f"If a blank is not labelled yet, write {RANDOM} in a column {SAMPLE_COLUMN} beside "
+            "the rows that are.",
         )
-    if None in lists and any(lists) and [] not in lists:
-        _log.warning(
-            "A blank cell in the column %r counts as not labelled yet. Where no label applies, "
-            "write %s.",
-            asked.part.column,
-            NONE,
-        )
-    return lists
 
 
-def _parts(asked: Asked, rows: Sequence[Row], source: Rows) -> dict[str, Asked]:
-    column = next(filter(source.has_name, asked.label), asked.label[0])
-    if asked.raters or asked.systems:
+def parts_of(spec: QuestionSpec, rows: Sequence[Row], source: Rows) -> list[QuestionSpec]:
+    column = next(filter(source.has_name, spec.label), spec.label[0])
+    if spec.raters or isinstance(spec.given, JudgeColumns):
         raise OtsError(
             f"{column!r} has several labels a row, and raters' labels and other systems' answers "
             "are read only as one a row.",
             "Give one column of agreed labels. For the answers, use a model or {probability}.",
         )
-    if asked.question_column or asked.options_column:
+    if spec.question_column or spec.options_column:
         raise OtsError(
             f"{column!r} has several labels a row, and those need one question and one list of "
             "labels for all rows.",
             "Leave out {question_column} and {options_column}, and set {question}.",
         )
-    options = _options(asked, rows, source, column)
-    written = _written(list(options), asked, rows, source)
-    probabilities = _probabilities(list(options), asked, column)
-    parts = {}
-    for label, description in options.items():
-        part = MultiPart(column=column, label=label, written=written)
-        parts[part.name] = replace(
-            asked,
+    options = _options(spec, rows, source, column)
+    written = _written(list(options), spec, rows, source)
+    given = _probabilities(list(options), spec.given, column) if spec.given else {}
+    return [
+        replace(
+            spec,
             is_multi=False,
-            part=part,
-            ready=noul_for_label(asked.question, label, description),
+            part=MultiPart(column=column, label=label, written=written),
+            ready=noul_for_label(spec.question, label, description),
             options=None,
             labels_are="auto",
-            probability=probabilities.get(label),
-            array=None,
+            given=given.get(label),
         )
-    return parts
+        for label, description in options.items()
+    ]
 
 
 def _options(
-    asked: Asked, rows: Sequence[Row], source: Rows, column: str
+    spec: QuestionSpec, rows: Sequence[Row], source: Rows, column: str
 ) -> dict[str, Content | None]:
     """Each label with its description: those that were given, or else those in the column."""
-    names = list(asked.options or source.table.class_names.get(asked.label_at) or ())
-    if not names and isinstance(asked.probability, Mapping):
-        names = list(asked.probability)
-    if not names and asked.labels_are in _FIRST:
-        raise OtsError(
-            f"The labels are {asked.labels_are}, and there are no options to count.",
-            "List them in {options}.",
-        )
-    names = names or labels_in((row.values.get(asked.label_at), row.place) for row in rows)
+    names = list(spec.options or source.table.class_names.get(spec.label_at) or ())
+    names = names or (spec.given.options if spec.given else [])
+    if not names and spec.first_number is not None:
+        raise nothing_to_count(spec)
+    names = names or labels_in((submitted(row, spec.label_at), row.place) for row in rows)
     if not 1 <= len(names) <= MAX_OPTIONS:
         raise OtsError(
             f"A multi has 1 to {MAX_OPTIONS} labels, and the column {column!r} of {source.name} "
@@ -153,20 +143,20 @@ def _options(
             f"Two labels differ only in case or spaces, or one is blank: {listed(names)}.",
             "Rename one.",
         )
-    return {label_text(name): (asked.options or {}).get(name) for name in names}
+    return {as_typed(name): (spec.options or {}).get(name) for name in names}
 
 
 def _written(
-    names: list[str], asked: Asked, rows: Sequence[Row], source: Rows
+    names: list[str], spec: QuestionSpec, rows: Sequence[Row], source: Rows
 ) -> dict[str, str | int]:
     """How the column writes each label, which is how answers will be written."""
-    first = _FIRST.get(asked.labels_are)
-    class_names = list(map(label_key, source.table.class_names.get(asked.label_at) or ()))
+    first = spec.first_number
+    class_names = list(map(label_key, source.table.class_names.get(spec.label_at) or ()))
     if class_names and not set(class_names) & set(map(label_key, names)):
         first = 0  # The options reword the dataset's classes.
     if first is not None:
         return {name: number for number, name in enumerate(names, first)}
-    cells = [row.values.get(asked.label_at) for row in rows]
+    cells = [row.values.get(spec.label_at) for row in rows]
     items = [
         item for cell in cells if isinstance(cell, list) for item in cell if not is_blank(item)
     ]
@@ -176,15 +166,14 @@ def _written(
     return {name: name for name in names}
 
 
-def _probabilities(names: list[str], asked: Asked, column: str) -> dict[str, str]:
-    """Each label's column of P(yes), if another system gave the answers."""
-    if not asked.probability:
-        return {}
-    given = asked.probability if isinstance(asked.probability, Mapping) else {}
-    by_key = {label_key(label): each for label, each in given.items()}
+def _probabilities(
+    names: list[str], given: ProbabilityColumns, column: str
+) -> dict[str, ProbabilityColumns]:
+    """Each label's column of P(yes)."""
+    by_key = dict(zip(map(label_key, given.options), given.columns, strict=False))
     if set(by_key) != set(map(label_key, names)):
         raise OtsError(
             f"{column!r} needs a column of probabilities for each of its labels: {listed(names)}.",
             "In {probability}, map each label to its column.",
         )
-    return {name: by_key[label_key(name)] for name in names}
+    return {name: ProbabilityColumns(by_key[label_key(name)].names[0]) for name in names}

@@ -1,24 +1,23 @@
 """Any kind of data as one stream of rows, for loading, predicting, picking and auditing."""
 
 import json
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ots.errors import OtsError
 from ots.questions import Content, as_text, clean_state, is_blank_document
-from ots.tables.arrow import open_stream
-from ots.tables.asides import marked_records
-from ots.tables.cells import cell_text, header_key
-from ots.tables.columns import Column, locate
-from ots.tables.fields import Fields
+from ots.tables.cells import cell_text, header_key, is_blank
+from ots.tables.columns import Column, Fields, locate
 from ots.tables.formats import open_file
-from ots.tables.formats.output import as_written, excel_length
-from ots.tables.frames import open_frame
+from ots.tables.formats.common import as_written, excel_length
+from ots.tables.frames import open_frame, open_stream
 from ots.tables.hub import HubDataset, open_dataset, open_hub
-from ots.tables.source import Table, Wanted
+from ots.tables.source import RawTable, Wanted
 
 NOT_TEXT = "the document is not Unicode text or JSON"
 
@@ -49,10 +48,12 @@ class Rows:
         whole: bool = False,
     ) -> None:
         columns = [each for each in dict.fromkeys([*fields.columns, *columns]) if each.names]
+        self.optional = {*optional, *(column for column in columns if not column.setting)}
         self.path = Path(data).expanduser() if isinstance(data, str | PathLike) else None
-        self.table = _open(self.path or data, Wanted(columns, optional, fields, whole))
+        self.table = _open(self.path or data, Wanted(columns, self.optional, fields, whole))
         self.fields, self.name, self.header = fields, self.table.name, self.table.header
         self.document_at = list(filter(self.has, fields.document_at))
+        self.needs_documents = any(column not in optional for column in self.document_at)
         self._whole = whole
         self.count, self.longest_text = 0, (0, "")
         self._types: set[tuple[int, type]] = set()
@@ -93,7 +94,7 @@ class Rows:
                     self.longest_text = max(self.longest_text, found, key=lambda pair: pair[0])
 
 
-def _open(data: Any, wanted: Wanted) -> Table:
+def _open(data: Any, wanted: Wanted) -> RawTable:
     if isinstance(data, Path):
         return open_file(data, wanted)
     if isinstance(data, HubDataset):
@@ -127,3 +128,44 @@ def _document(values: Mapping[Column, Any], columns: Sequence[Column]) -> Conten
     except OtsError:
         return None
     return document
+
+
+EMPTY = "blank"
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|count)( result| rows)?:?", re.I)
+_FIGURE = re.compile(r"[-+($€£]*\s?\d[\d.,\s]*[%)$€£]?")
+
+
+def marked_records(source: RawTable) -> Iterator[tuple[str, list[Any], str | None]]:
+    """Each record, with why it holds no data if it does not."""
+    records = source.records()
+    top = list(islice(records, 2))
+    # Qualtrics writes each column's question under its name, and then its id.
+    extra = max((count for count, row in enumerate(top, 1) if _has_import_ids(row[1])), default=0)
+    keys = list(map(header_key, source.header))
+    for index, (place, cells) in enumerate(chain(top, records)):
+        if index < extra:
+            yield place, cells, "continuing the header"
+        elif all(map(is_blank, cells)):
+            yield place, cells, EMPTY if source.is_grid else None
+        elif all(_could_be(cell, key) for cell, key in zip(cells, keys, strict=True)):
+            yield place, cells, "repeating the header"
+        else:
+            yield place, cells, "of totals" if _is_total(cells) else None
+
+
+def _could_be(cell: object, key: str) -> bool:
+    return not (isinstance(cell, str) and len(cell) > 2 * len(key) + 50) and header_key(cell) == key
+
+
+def _has_import_ids(cells: list[Any]) -> bool:
+    texts = [text for text in map(cell_text, cells) if text]
+    return bool(texts) and all(text[2:].startswith("ImportId") for text in texts)
+
+
+def _is_total(cells: list[Any]) -> bool:
+    texts = (cell_text(cell) for cell in cells if not is_blank(cell))
+    if not _TOTAL.fullmatch(next(texts, "")):
+        return False
+    figures = list(texts)
+    # Beside a single digit, the word is as likely a document, and the digit its label.
+    return all(map(_FIGURE.fullmatch, figures)) and any(len(f.lstrip("+-")) > 1 for f in figures)

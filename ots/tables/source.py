@@ -7,9 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ots.errors import OtsError
 from ots.tables.cells import is_blank
-from ots.tables.columns import Column, locate
-from ots.tables.fields import Fields
-from ots.tables.samples import SAMPLE_AT, headless_columns
+from ots.tables.columns import SAMPLE_AT, Column, Fields, headless_columns, locate
 
 MAX_ROWS = 1_000_000
 MAX_FILE_BYTES = 250_000_000
@@ -40,7 +38,7 @@ class Wanted(NamedTuple):
 
 
 @dataclass
-class Table:
+class RawTable:
     name: str
     header: list[Any]
     positions: dict[Column, list[int]]  # Several, where JSON objects spell a key differently.

@@ -10,7 +10,7 @@ from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
 from ots.tables.cells import header_key
 from ots.tables.formats import FORMATS
-from ots.tables.formats.output import Layout, WriteRow
+from ots.tables.formats.common import Layout, WriteRow
 from ots.tables.rows import Rows
 
 

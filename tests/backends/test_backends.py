@@ -15,10 +15,10 @@ from ots import Choice, Engine, Noul, OtsError
 from ots.backends import load_backend, torch_attention, torch_weights
 from ots.backends.models import find_model
 from ots.backends.tree import Query
+from ots.prompting.chat import Chat
+from ots.prompting.prompt import word_long_list, word_question
+from ots.prompting.tokenising import PromptTokeniser
 from ots.questions import parse_questions
-from ots.reading.chat import Chat
-from ots.reading.prompt import word_long_list, word_question
-from ots.reading.tokenising import PromptTokeniser
 from tests.support import (
     BACKENDS,
     QUESTIONS,

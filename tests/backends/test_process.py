@@ -11,8 +11,8 @@ from ots.backends.torch_layer import _turn
 PROGRAM = """
 import sys
 from ots.backends.models import find_model
-from ots.reading.budget import Budget
-from ots.reading.reader import Reader
+from ots.prompting.budget import Budget
+from ots.prompting.reader import Reader
 Reader(find_model(sys.argv[1], backend="torch"), Budget())
 import torch
 """

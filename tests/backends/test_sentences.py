@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from ots import Noul, OtsError
 from ots.backends.files import digest
 from ots.backends.sentences import _DECIDING, SentenceEncoder, _batches
-from ots.reading.readout import Item
+from ots.prompting.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
 
@@ -157,7 +157,7 @@ def saved(step, path):
 
 def stored_vectors(name, texts, cache, weights=None):
     with Collector(EncoderSource(name, weights=weights), cache) as collector:
-        return collector.collect([Item(text, Noul()) for text in texts], "rows").states[:, 0]
+        return collector.collect([Item(text, Noul()) for text in texts], "rows").vectors[:, 0]
 
 
 def outer_hash(name):

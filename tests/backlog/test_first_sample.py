@@ -7,7 +7,7 @@ import pytest
 from ots import OtsError
 from ots.cli.predict import main
 from ots.evaluation import evaluate, predict
-from ots.tables.fields import Fields
+from ots.tables.columns import Fields
 from ots.tables.rows import Rows
 from tests.evaluation.made_up import REFUND, TEAMS, choices, evaluated
 
@@ -73,7 +73,7 @@ def test_a_workbook_offers_the_options_and_reads_back(options, cli, capsys):
     cli(main, "rows.csv", "--pick", 20, "--label", "refund", *flags)
     assert drop_downs("to-label.xlsx") == {"B2:B21": options}
     assert f"about {max(300, 10 * len(options))} labels" in capsys.readouterr().out
-    assert Rows("to-label.xlsx", Fields("text"), whole=True).count == 20
+    assert Rows("to-label.xlsx", Fields(state="text"), whole=True).count == 20
 
 
 def test_a_calibration_supplies_the_options(cli):

@@ -12,9 +12,8 @@ import pytest
 from ots import Calibration, Engine, Noul, OtsError
 from ots.cli.predict import main
 from ots.evaluation import Server, audit, evaluate, predict
-from ots.jobs.backlog import reading
-from ots.jobs.backlog.answering import _source
-from ots.reading.budget import Budget
+from ots.jobs.backlog.models import _source
+from ots.prompting.budget import Budget
 from ots.sources.local import LocalSource
 from tests.sources.servers import json_server
 from tests.sources.test_openai import completion
@@ -94,7 +93,7 @@ def plain(engine, tmp_path_factory):
 def test_a_stopped_job_leaves_no_output_and_goes_on(cli, plain, tiny_model, tmp_path, monkeypatch):
     plain.save("c.json")
     NEW.to_csv("in.csv", index=False)
-    monkeypatch.setattr(reading, "_CHUNK_ROWS", 4)
+    monkeypatch.setattr("ots.jobs.backlog.backlog._CHUNK_ROWS", 4)
     read, batches = LocalSource.read, []
 
     def watched(self, work, notes):
@@ -208,7 +207,7 @@ def test_an_openai_server_predicts_and_audits(tmp_path, monkeypatch):
 def test_ray_gives_the_same_file(cli, plain, tiny_model, monkeypatch):
     plain.save("c.json")
     NEW.to_csv("in.csv", index=False)
-    monkeypatch.setattr(reading, "_CHUNK_ROWS", 5)
+    monkeypatch.setattr("ots.jobs.backlog.backlog._CHUNK_ROWS", 5)
     flags = "in.csv", "--calibration", "c.json", "--model", tiny_model
     cli(main, *flags, "--output", "here.csv")
     monkeypatch.delattr(LocalSource, "read")  # From now on, only a worker can.

@@ -13,7 +13,6 @@ import pytest
 from ots import OtsError
 from ots.cli.predict import main
 from ots.evaluation import audit, evaluate, predict
-from ots.jobs.backlog import reading
 from ots.jobs.backlog.drift import _differ
 from ots.tables.formats import delimited
 from tests.evaluation.made_up import (
@@ -90,7 +89,7 @@ def test_columns_follow_their_options_however_the_labels_are_written():
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl", "parquet"])
 def test_every_row_and_cell_is_written_unchanged(cli, saved, tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr("ots.jobs.backlog.backlog._CHUNK_ROWS", 2)
     rows = [["007", "=1+1", "0.990"], ["1e3", "", "0.01"], ["x", "é\nb", ""], ["Total", "", "12"]]
     with (tmp_path / "in.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=";").writerows([["id", "text", "p_refund"], *rows])
@@ -180,7 +179,7 @@ def test_chance_alone_seldom_looks_like_drift(options, rows):
 
 
 def test_memory_does_not_grow_with_the_rows(cli, saved, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK_ROWS", 100)
+    monkeypatch.setattr("ots.jobs.backlog.backlog._CHUNK_ROWS", 100)
     peaks = []
     for rows in (10, 300, 1200):
         with_text(nouls(rows), "words " * 700).to_csv("in.csv", index=False)
@@ -239,7 +238,7 @@ def test_picked_rows_go_on_to_fit_and_never_to_certify_or_audit(refund, caplog):
 
 
 def test_the_random_share_knows_nothing_of_the_answers(refund, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK_ROWS", 16)
+    monkeypatch.setattr("ots.jobs.backlog.backlog._CHUNK_ROWS", 16)
 
     def drawn(frame, seed):
         found = predict(

@@ -127,20 +127,18 @@ def test_copies_with_a_prefix_or_a_signature_are_one_group_and_are_counted():
     assert "Near-duplicates: 480" in results.notes[0]
 
 
-@pytest.mark.usefixtures("auto_encoder")
 def test_the_encoder_joins_a_local_model_and_the_run_goes_on_without_it(
-    engine, tiny_encoder, monkeypatch, caplog, tmp_path
+    engine, monkeypatch, caplog, tmp_path
 ):
     def methods(**keywords):
         (results,) = evaluate(weather(80, 0), ASKED, model=engine, **keywords).results.values()
         return {"states", "encoder", "head"} & set(results.methods), results.notes
 
-    monkeypatch.setattr("ots.jobs.evaluate.running.AUTO_ENCODER", str(tiny_encoder))
     assert methods()[0] == {"states", "encoder", "head"}
     assert methods(encoder=None)[0] == {"states", "head"}
     assert methods(head="never")[0] == set()
     (tmp_path / "empty").mkdir()
-    monkeypatch.setattr("ots.jobs.evaluate.running.AUTO_ENCODER", str(tmp_path / "empty"))
+    monkeypatch.setattr("ots.jobs.evaluate.evidence.AUTO_ENCODER", str(tmp_path / "empty"))
     found, notes = methods()
     assert found == {"states", "head"}
     assert any("went on without it" in note for note in notes) and "encoder=None" in caplog.text

@@ -13,15 +13,17 @@ from benchmarks.simulation.draws import evidence_of, fit, settings_of
 from benchmarks.simulation.made_up import Rows
 from ots import Choice, Engine, Multi, Noul, OtsError
 from ots.backends.torch_layer import Layer
+from ots.batch import Example
 from ots.evaluation import evaluate, predict
-from ots.jobs.evaluate.shipping import Shipper
-from ots.jobs.evaluate.shortcuts import shortcuts
-from ots.reading.extent import EARLY_STOPS, ENCODER_ALONE, FULL
-from ots.reading.readout import Item
+from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.jobs.evaluate.evidence import shortcuts
+from ots.prompting.readout import EARLY_STOPS, ENCODER_ALONE, FULL, Item
+from ots.rules.featurizer import Recipe
 from ots.rules.file import Calibration
 from ots.sources import progress
 from ots.sources.work import work
-from ots.tables.examples import Example, Task
+from ots.tables.spec import QuestionSpec
+from ots.tables.task import Task
 from tests.evaluation.test_encoder_alone import ASKED, weather
 from tests.support import save_model
 
@@ -63,9 +65,9 @@ def test_full_effort_makes_no_choice_and_a_head_that_learnt_nothing_is_no_bargai
 
 def test_a_split_chooses_its_reading_without_the_rows_that_test_it():
     pool, settings = knowing(encoder=True, blocks=[4], strength=20), settings_of(0, certify="split")
-    before = Shipper(evidence_of(pool), settings, None).ship()
+    before = choose_rule(Certifier(evidence_of(pool), settings), 0)
     pool.features["encoder"][before.held_rows] = 0
-    after = Shipper(evidence_of(pool), settings, None).ship()
+    after = choose_rule(Certifier(evidence_of(pool), settings), 0)
     assert before.extent == after.extent == ENCODER_ALONE
     assert before.rules[0].threshold and not after.rules[0].threshold
 
@@ -183,9 +185,9 @@ def test_a_cheaper_reading_beside_the_full_one_is_no_more_work():
 def test_only_a_setting_that_would_help_is_named():
     def named(question, **changes):
         text = "My card was charged twice for one order, and I would like to know why."
-        task = Task("t", question.type, [Example("0", 0, text, question, 0, "")])
+        task = Task([Example(text, question)], name="t", spec=QuestionSpec.of(question, "y"))
         task = replace(task, **changes)
-        return " ".join(shortcuts([task], [task.items("balanced")], has_states=True))
+        return " ".join(shortcuts([(task, Recipe())], has_states=True))
 
     many = Choice(criteria=dict.fromkeys(f"topic {at}" for at in range(15)))
     assert "{head=only}" in named(many) and "{model=none}" in named(many)

@@ -115,7 +115,7 @@ def test_a_server_is_a_model_in_python(tmp_path):
 
 def test_the_addresses_that_the_last_manual_gave_still_work():
     from ots import evaluation
-    from ots.evaluation.readouts.cluster import Cluster
-    from ots.reading.budget import Budget
+    from ots.prompting.budget import Budget
+    from ots.sources.cluster import Cluster
 
     assert (evaluation.Budget, evaluation.Cluster) == (Budget, Cluster)

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, log_loss
 
 from ots import Calibration, Engine, Noul, OtsError
 from ots.evaluation import evaluate
-from ots.reading.reader import Reader
+from ots.prompting.reader import Reader
 from tests.evaluation.made_up import COLUMNS, REFUND, choices, evaluated, nouls, scores
 from tests.support import QUESTIONS
 

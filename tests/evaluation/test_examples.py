@@ -6,9 +6,9 @@ import pytest
 
 from ots import Engine, Noul, OtsError
 from ots.evaluation import evaluate, predict
+from ots.prompting.prompt import example_prompt, word_preface, word_question
+from ots.prompting.readout import Item
 from ots.questions import parse_question
-from ots.reading.prompt import example_prompt, word_preface, word_question
-from ots.reading.readout import Item
 from tests.evaluation.made_up import evaluated, nouls
 from tests.support import QUESTIONS, scripted_server, write_rows
 

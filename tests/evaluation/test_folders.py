@@ -7,7 +7,7 @@ from experiments.run import main
 from ots import OtsError
 from ots.cli.report import main as report
 from ots.evaluation import evaluate
-from ots.reading import reader
+from ots.prompting import reader
 from tests.evaluation.made_up import REFUND, choices, evaluated, nouls
 
 pytestmark = pytest.mark.usefixtures("cli", "without_reports")

@@ -8,7 +8,7 @@ import pytest
 
 from ots import Calibration, Choice, Engine, Noul, OtsError, Score
 from ots.evaluation import evaluate
-from ots.reading.reader import Reader
+from ots.prompting.reader import Reader
 from tests.support import save_encoder, save_model
 
 pytestmark = pytest.mark.usefixtures("cli", "without_reports")

@@ -11,10 +11,10 @@ from ots import Noul, OtsError
 from ots.cli.audit import main as ots_audit
 from ots.evaluation import audit, evaluate, predict
 from ots.stats.agreement import alpha, estimate_alpha
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
-from ots.tables.raters import TIED
+from ots.tables.spec import QuestionSpec
+from ots.tables.task import TIED
 from tests.support import ROOT
 
 ASKED = {"spam": Noul(instructions="Spam?")}
@@ -37,8 +37,8 @@ def fitted():
 
 
 def task_of(data, kind, *raters):
-    asked = {"y": Asked(kind, ("y",), question="Which?", raters=raters)}
-    return load_tasks(data, asked, Fields(None), need_state=False)["y"]
+    asked = {"y": QuestionSpec(kind, ("y",), question="Which?", raters=raters)}
+    return load_tasks(data, asked, Fields(state=None), optional=Fields().document_at)["y"]
 
 
 def test_alpha_has_the_textbook_values():

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 from ots import Calibration, Choice, Noul, OtsError, Score
+from ots.batch import Said, as_judgements
 from ots.evaluation import audit, evaluate, predict
-from ots.learn.panels import fit_panel
+from ots.learn.judges import fit_combination
 from ots.report.systems import systems_section
-from ots.rules.panel import BLANK, UNPARSEABLE, Said, as_answers
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.rules.judges import BLANK, UNPARSEABLE
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
-from ots.tables.systems import systems_of
+from ots.tables.spec import QuestionSpec
 
 TEAMS = ["billing", "shipping", "account"]
 ASKED = {"team": Choice(instructions="Which team?", criteria=dict.fromkeys(TEAMS))}
@@ -46,10 +46,9 @@ def fitted():
 
 def said(answers, confidences=None, question=ASKED["team"], labels=TEAMS):
     frame = pd.DataFrame({"a": answers, "c": confidences, "y": np.resize(labels, len(answers))})
-    systems = systems_of("y", "a", "c" if confidences else None)
-    asked = Asked(**vars(Asked.of(question, "y")) | {"systems": systems})
-    task = load_tasks(frame, {"y": asked}, Fields(None), need_state=False)["y"]
-    return [row.said[0] for row in task.examples]
+    asked = QuestionSpec.of(question, "y", answers="a", confidence="c" if confidences else None)
+    task = load_tasks(frame, {"y": asked}, Fields(state=None), optional=Fields().document_at)["y"]
+    return [row.given[0] for row in task.examples]
 
 
 def test_answers_are_read_as_systems_write_them():
@@ -102,8 +101,8 @@ def test_the_learner_discounts_a_copy_and_turns_a_liar_round():
 
     def chance_of_yes(columns, row):
         rows = [[Said(pick, np.nan) for pick in each] for each in [*np.transpose(columns), row]]
-        panel = fit_panel(as_answers(rows[:-1]), labels, options=2, ordered=False)
-        return np.exp(panel.apply(as_answers(rows[-1:]))[0, 1])
+        panel = fit_combination(as_judgements(rows[:-1]), labels, options=2, ordered=False)
+        return np.exp(panel.apply(as_judgements(rows[-1:]))[0, 1])
 
     assert chance_of_yes([honest] * 3, [1, 1, 1]) == pytest.approx(0.8, abs=0.03)
     assert chance_of_yes([honest, liar], [1, 0]) == pytest.approx(36 / 37, abs=0.015)

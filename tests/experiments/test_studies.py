@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 from experiments.calibrate import main as calibrate
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
-from ots.reading.reader import Reader
+from ots.prompting.reader import Reader
 from ots.sources.collected import logprob_matrix
 from tests.support import QUESTIONS, STATE, noul_sample, save_model, scripted_server, write_rows
 
@@ -198,7 +198,7 @@ def test_transfer_rows_are_scored_on_this_runs_rows(run, tiny_model, tmp_path):
 def test_an_over_long_document_is_named_before_the_model_loads(
     run, tiny_model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("ots.reading.reader.load_backend", None)
+    monkeypatch.setattr("ots.prompting.reader.load_backend", None)
     task = write_rows(tmp_path, [*"abcdefg", "~" * 9000], [0, 1] * 4)
     with pytest.raises(SystemExit, match=r"row 9: the document has 9,000 tokens.*Shorten"):
         run("model=custom", f"model.repo={tiny_model}", *task)

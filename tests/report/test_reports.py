@@ -12,7 +12,7 @@ from ots.cli.report import main as report
 from ots.report.verdict import calibration_findings
 from ots.report.writing import as_csv, latex_text, markdown_text
 from ots.results.files import load_results
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 from tests.support import FIXTURES, scripted_server, write_rows
 
 AWKWARD = ["<script>x</script>", r"$\frac{ & 5%_$", "=SUM(A1)|[a](b)*c*"]

@@ -18,7 +18,7 @@ from ots.report.next_step import rerun
 from ots.report.pages import overview_page, run_page
 from ots.report.words import difference
 from ots.results.files import load_results
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import Estimate
 from tests.evaluation.made_up import COLUMNS, LEVELS, choices, evaluated, nouls, scores
 from tests.support import FIXTURES
 

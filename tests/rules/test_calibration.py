@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 from ots import Calibration, Choice, Engine, Noul, OtsError
 from ots.arrays import log_odds
 from ots.backends.models import find_model
-from ots.reading.prompt import PROMPT_VERSION, wording_digest
+from ots.prompting.prompt import PROMPT_VERSION, wording_digest
 from tests.support import QUESTIONS, STATE, save_model
 
 FITTED_ON = {

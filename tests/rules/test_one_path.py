@@ -7,9 +7,9 @@ from starlette.testclient import TestClient
 
 from ots import Calibration, Choice, Engine, Noul, OtsError, Score
 from ots.evaluation import audit, evaluate, predict
+from ots.prompting.reader import Reader
+from ots.prompting.readout import Readout
 from ots.questions import option_names
-from ots.reading.reader import Reader
-from ots.reading.readout import Readout
 from ots.server.app import create_app
 
 # Not in alphabetical order, so that a tie shows whose order is used.
@@ -51,11 +51,13 @@ def moved_onto_a_row(calibration, shares):
     """The threshold, put exactly where some rows are."""
     (rule,) = calibration.corrections
     decided = calibration.apply(shares)
-    sureness = rule.threshold.sureness(decided.probabilities, decided.picks, decided.options)
-    least = float(np.sort(sureness)[ROWS // 3])
+    selection_scores = rule.threshold.selection_scores(
+        decided.probabilities, decided.predicted, decided.options
+    )
+    least = float(np.sort(selection_scores)[ROWS // 3])
     threshold = rule.threshold.model_copy(update={"min_probability": least, "held_back": None})
     rules = [rule.model_copy(update={"threshold": threshold})]
-    return calibration.model_copy(update={"corrections": rules}), sureness >= least
+    return calibration.model_copy(update={"corrections": rules}), selection_scores >= least
 
 
 def assert_jobs_agree(frame, shares, calibration, **keywords):
@@ -74,7 +76,7 @@ def assert_jobs_agree(frame, shares, calibration, **keywords):
     copy = calibration.model_copy(update={"corrections": [rule.model_copy(update=forgetful)]})
     check = audit(frame, copy, **keywords).results.questions["label"].checks[0]
     places = {name: at for at, name in enumerate(applied.options)}
-    wrong = rule.threshold.wrong(applied.picks, frame.label.map(places).to_numpy())
+    wrong = rule.threshold.wrong(applied.predicted, frame.label.map(places).to_numpy())
     assert (check.rows, check.errors) == (
         applied.automatable.sum(),
         wrong[applied.automatable].sum(),

@@ -4,7 +4,7 @@ import pytest
 
 from ots import Noul, OtsError
 from ots.errors import BudgetError
-from ots.reading.readout import Item
+from ots.prompting.readout import Item
 from ots.sources.cluster import Cluster, RaySource, cpus_for_each
 from ots.sources.collect import Collector
 from ots.sources.store import Store
@@ -101,7 +101,7 @@ def test_actors_stay_up_between_chunks_and_make_way_for_another_source(
 
     one, two = ([Item(text, Noul())] for text in "ab")
     with collector("float32") as first, collector("bfloat16") as second:
-        assert first.collect(one, "rows", "auto").states.any()
+        assert first.collect(one, "rows", "auto").vectors.any()
         started = actors()
         assert first.collect(two, "rows").computed == len(started) == 1
         assert actors() == started

@@ -7,16 +7,15 @@ from ots import Choice, Noul, OtsError
 from ots.backends.models import ModelIdentity
 from ots.backends.sentences import SentenceEncoder
 from ots.errors import BudgetError
-from ots.reading.budget import Budget
-from ots.reading.readout import Item, Readout
+from ots.prompting.budget import Budget
+from ots.prompting.readout import Item, Readout
 from ots.sources import readout_parts
-from ots.sources.batches import in_batches
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
-from ots.sources.keys import item_keys
 from ots.sources.local import LocalSource
 from ots.sources.progress import Progress
-from ots.sources.source import Source
+from ots.sources.source import Source, item_keys
+from ots.sources.work import in_batches
 from tests.support import QUESTIONS, STATE, save_encoder
 
 HOT, COLD = Noul(instructions="Hot?"), Noul(instructions="Cold?")
@@ -53,18 +52,18 @@ def rows(*numbers, question=HOT, wants="logits"):
 def test_stored_rows_are_read_again_for_their_states_unless_none_has_any(tmp_path):
     collector = Collector(Numbers(), tmp_path)
     first = collector.collect(rows(1, 2, 4), "rows")
-    assert (first.states, first.rows_without_states) == (None, 3)
+    assert (first.vectors, first.rows_without_states) == (None, 3)
     assert collector.collect(rows(1, 2, 4), "rows", "auto").computed == 0
     some = collector.collect(rows(1, 3, 3), "rows", "auto")
-    assert (some.computed, some.states[:, 0, 0].tolist()) == (3, [1, 3, 3])
+    assert (some.computed, some.vectors[:, 0, 0].tolist()) == (3, [1, 3, 3])
     every = collector.collect(rows(3, 2, 1), "rows", "auto")
-    assert (every.computed, every.states[:, 1, 2].tolist()) == (1, [3, 2, 1])
+    assert (every.computed, every.vectors[:, 1, 2].tolist()) == (1, [3, 2, 1])
     assert [every.take(part).computed for part in ([0, 2], [1, 0])] == [0, 1]
     assert collector.collect(rows(4), "rows", "always").computed == 1
     again = Collector(Numbers(), tmp_path).collect(rows(1, 2, 3), "rows", "auto")
-    assert (again.computed, again.states[:, 0, 0].tolist()) == (0, [1, 2, 3])
+    assert (again.computed, again.vectors[:, 0, 0].tolist()) == (0, [1, 2, 3])
     assert every.take([2, 1]).readouts == again.readouts[:2] == first.readouts[:2]
-    assert collector.collect(rows(1), "rows").states is None
+    assert collector.collect(rows(1), "rows").vectors is None
 
 
 def test_states_alone_have_keys_of_their_own_which_ignore_the_options(tmp_path):
@@ -74,7 +73,7 @@ def test_states_alone_have_keys_of_their_own_which_ignore_the_options(tmp_path):
     assert collector.collect(rows(1, question=two, wants="states"), "rows").computed == 1
     later = collector.collect(rows(1, question=three, wants="states"), "rows")
     assert (later.computed, later.readouts[0].logprobs) == (0, [])
-    assert later.states.shape == (1, 2, 3)
+    assert later.vectors.shape == (1, 2, 3)
     assert collector.collect(rows(1, wants="states"), "rows").computed == 1
 
 
@@ -85,7 +84,7 @@ def test_states_of_another_recipe_or_a_damaged_part_are_read_again(tmp_path, mon
     assert (computed(), computed()) == (1, 0)
     next(tmp_path.rglob("*.safetensors")).write_bytes(b"")
     assert (computed(), computed()) == (1, 0)
-    monkeypatch.setattr("ots.reading.prompt.STATES_VERSION", 0)
+    monkeypatch.setattr("ots.prompting.prompt.STATES_VERSION", 0)
     assert computed() == 1
 
 
@@ -106,8 +105,8 @@ def test_states_are_held_once_whether_read_or_fetched(tmp_path, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert collected.computed == computed
-        assert (collected.states[:, -1, -1] == np.arange(2000)).all()
-        assert peak < 1.3 * collected.states.nbytes
+        assert (collected.vectors[:, -1, -1] == np.arange(2000)).all()
+        assert peak < 1.3 * collected.vectors.nbytes
 
 
 def test_chunks_open_only_their_own_parts_and_report_every_row(tmp_path, monkeypatch):
@@ -139,7 +138,7 @@ def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):
         collected = own.collect(items, "rows", "always", skip_unreadable=True)
     assert str(collected.take([1]).unreadable[0]).startswith("row 1: the document has")
     assert (list(collected.unreadable), collected.computed) == ([1], 2)
-    assert collected.states.any(axis=(1, 2)).tolist() == [True, False, True]
+    assert collected.vectors.any(axis=(1, 2)).tolist() == [True, False, True]
 
 
 def test_a_borrowed_engine_shares_the_store_and_stays_open(engine, tiny_model, tmp_path):
@@ -150,7 +149,7 @@ def test_a_borrowed_engine_shares_the_store_and_stays_open(engine, tiny_model, t
     assert engine.ask(STATE, {"q": question}).answers["q"].noul == pytest.approx(yes / (no + yes))
     with Collector(LocalSource(tiny_model, backend="torch", dtype="float32"), tmp_path) as own:
         stored = own.collect([Item(STATE, question)], "rows", "always")
-    assert (stored.computed, stored.states.tolist()) == (0, read.states.tolist())
+    assert (stored.computed, stored.vectors.tolist()) == (0, read.vectors.tolist())
 
 
 def test_an_encoders_vectors_are_stored_by_document_alone(tmp_path):
@@ -159,5 +158,5 @@ def test_an_encoders_vectors_are_stored_by_document_alone(tmp_path):
         first = collector.collect([Item("a card", HOT), Item("late", HOT)], "rows")
         second = collector.collect([Item("late", COLD)], "rows")
     expected = SentenceEncoder(folder).encode(["a card", "late"])
-    assert first.states.tolist() == expected[:, None].tolist()
-    assert (second.computed, second.states.tolist()) == (0, first.states[1:].tolist())
+    assert first.vectors.tolist() == expected[:, None].tolist()
+    assert (second.computed, second.states.tolist()) == (0, first.vectors[1:].tolist())

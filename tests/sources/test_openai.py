@@ -10,9 +10,9 @@ from ots.backends.models import ModelIdentity
 from ots.backends.tree import shared_length
 from ots.errors import BudgetError
 from ots.evaluation import Server, evaluate
-from ots.reading.prompt import example_prompt
-from ots.reading.readout import Item
-from ots.sources.choosing import source_for
+from ots.jobs.backlog.models import _source
+from ots.prompting.prompt import example_prompt
+from ots.prompting.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.local import LocalSource
 from ots.sources.openai import OpenAiSource
@@ -369,14 +369,14 @@ def test_a_source_is_rebuilt_from_its_identity(tiny_model):
     url = "http://127.0.0.1:9"  # Nothing is sent.
     served = OpenAiSource(url, name="a model at last", revision="r")
     identity = ModelIdentity.model_validate_json(served.identity.model_dump_json())
-    assert source_for(identity, url=f"{url}/v1/").determinants == served.determinants
-    assert source_for(identity.model_copy(update={"backend": "http"}), url=url).backend == "http"
+    assert _source(identity, {"url": f"{url}/v1/"}).determinants == served.determinants
+    assert _source(identity.model_copy(update={"backend": "http"}), {"url": url}).backend == "http"
     with pytest.raises(OtsError, match=f"{url}/v1. Give"):
-        source_for(identity)
+        _source(identity, {})
     local = LocalSource(tiny_model)
-    assert source_for(local.identity).determinants == local.determinants
+    assert _source(local.identity, {}).determinants == local.determinants
     with pytest.raises(OtsError, match="Leave out the URL"):
-        source_for(local.identity, url=url)
+        _source(local.identity, {"url": url})
 
 
 @pytest.mark.parametrize("question", [NOUL, Choice(criteria=dict.fromkeys(["yes", "no"]))])

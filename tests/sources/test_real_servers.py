@@ -5,8 +5,8 @@ import pytest
 
 from ots import Noul, OtsError, Score
 from ots.backends.models import find_model
+from ots.prompting.readout import Item
 from ots.questions import parse_questions
-from ots.reading.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.local import LocalSource
 from ots.sources.openai import OpenAiSource

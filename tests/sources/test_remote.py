@@ -9,7 +9,7 @@ import time
 import pytest
 
 from ots import Noul, OtsError
-from ots.reading.readout import Item
+from ots.prompting.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.system_one import HttpSource
 from tests.sources.servers import json_server
@@ -153,7 +153,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 from ots import Noul
 from ots.cli.console import command
 from ots.sources import calls, collect, system_one
-from ots.reading.readout import Item
+from ots.prompting.readout import Item
 calls.LONGEST_WAIT_SECONDS = 3600
 source = system_one.HttpSource(sys.argv[1], concurrency=2, timeout=3600)
 with command(), collect.Collector(source, sys.argv[2]) as collector:

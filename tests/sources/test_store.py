@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from ots import Choice, Noul, OtsError
-from ots.reading.readout import Item, Readout
-from ots.sources.keys import item_keys
+from ots.prompting.readout import Item, Readout
+from ots.sources.source import item_keys
 from ots.sources.store import Store
 from tests.support import CHATML, ROOT, save_model, save_tokenizer, wait_until
 
@@ -51,7 +51,7 @@ def test_all_that_decides_a_readout_is_in_its_key(small, tiny_model, tmp_path, m
     assert computed() == 12
     save_tokenizer(folder, "Hello" + CHATML)
     assert computed() == 12
-    monkeypatch.setattr("ots.reading.prompt.OPENING", "Reworded, with no new version number:")
+    monkeypatch.setattr("ots.prompting.prompt.OPENING", "Reworded, with no new version number:")
     assert computed() == 12
 
 
@@ -169,7 +169,7 @@ def test_a_stopped_run_goes_on_where_it_was(run, tiny_model, tmp_path, stop):
     # The second batch never ends, so the signal always lands in the middle of the run.
     program = (
         "import time, signal, ots.sources.store as store\n"
-        "import ots.reading.reader as reader\n"
+        "import ots.prompting.reader as reader\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "store.FLUSH_SECONDS, read = 0, reader.Reader.read\n"
         "def once(*arguments):\n"

@@ -7,8 +7,9 @@ from scipy.special import expit, log_softmax, softmax
 from sklearn.calibration import _sigmoid_calibration
 from sklearn.isotonic import IsotonicRegression
 
-from ots.learn import calibrators, learning, selection
-from ots.learn.folds import cross_fit
+from ots.backends.mlx_attention import selection
+from ots.learn import calibrators, learning
+from ots.learn.dataset import cross_fit
 from ots.learn.learners import standard_correction
 from ots.stats.metrics import Sample
 from tests.support import dataset, from_gaps, noul_sample

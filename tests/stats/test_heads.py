@@ -10,13 +10,12 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ots.certify.split import split_rows
+from ots.certify.trials import split_rows
 from ots.learn import heads, linear
-from ots.learn.folds import labelled_folds
+from ots.learn.dataset import labelled_folds
 from ots.learn.heads import HeadLearner
-from ots.learn.learners import standard_correction
+from ots.learn.learners import recommend, standard_correction
 from ots.learn.learning import head_curve
-from ots.learn.selection import recommend
 from ots.learn.tfidf import cross_fit_tfidf
 from ots.rules.head import EncoderUsed
 from ots.rules.promises import Promise

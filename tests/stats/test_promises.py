@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from benchmarks.simulation.draws import Outcome, evidence_of, fit, run_draw, settings_of
 from benchmarks.simulation.made_up import LEVELS, RARE, WORLDS, Rows, world
-from ots.certify import promises
-from ots.certify.promises import most_errors
+from ots.certify import counting
+from ots.certify.counting import most_errors
 from ots.certify.shortlists import shortlist_cut
-from ots.jobs.evaluate.shipping import Shipper
+from ots.jobs.evaluate.certifying import Certifier, choose_rule
 from ots.rules.promises import Shortlist
 from ots.rules.rule import Rule
 
@@ -58,14 +58,14 @@ def test_each_promise_is_broken_in_at_most_a_tenth_of_draws(name, certify, draws
 @pytest.mark.slow
 @pytest.mark.parametrize("certify", ["cross", "split"])
 def test_that_test_fails_once_a_threshold_passes_on_weaker_evidence(certify, monkeypatch):
-    monkeypatch.setitem(promises.LEVELS, certify, 0.35)
+    monkeypatch.setitem(counting.LEVELS, certify, 0.35)
     assert not keeps_its_promises(totals("noul, 5.2% of labels wrong", 40, certify=certify), 40)
 
 
 @pytest.mark.slow
 def test_a_swallowed_class_is_kept_and_the_other_answers_are_automated():
     name = "a 2% class that another swallows"
-    guarded, unguarded = totals(name, 10), totals(name, 3, miss=1)
+    guarded, unguarded = totals(name, 10), totals(name, 3, miss=1.0)
     assert guarded.worst_loss / 10 < 0.3 and unguarded.worst_loss / 3 > 0.9
     assert guarded.automated / 10 > 0.8
 
@@ -82,7 +82,7 @@ def test_a_model_with_no_signal_is_never_certified_on_a_rare_class(groups, certi
         settings = settings_of(0, miss=miss, certify=certify)
         return sum(fit(pool, settings).threshold is not None for pool in shuffled)
 
-    assert certified(20, "auto") == 0 < certified(5, 1)
+    assert certified(20, "auto") == 0 < certified(5, 1.0)
 
 
 def test_shuffled_labels_get_no_certificate_and_seldom_a_head():
@@ -101,20 +101,18 @@ def test_shuffled_labels_get_no_certificate_and_seldom_a_head():
 @pytest.mark.parametrize("seed", range(2))
 def test_allowing_more_error_never_automates_less(rows, seed):
     pool = world(rows, 250).draw(seed)[0]
-    group, shares = None if pool.customers is None else "customer", []
+    shares = []
     for risk in (0.02, 0.05, 0.053, 0.08, 0.104, 0.12, 0.15, 0.25, 0.3, 0.5):
-        threshold = (
-            Shipper(evidence_of(pool), settings_of(0, risk=risk), group).ship().rules[0].threshold
-        )
+        threshold = fit(pool, settings_of(0, risk=risk)).threshold
         shares.append(threshold.coverage if threshold else 0)
     assert shares == sorted(shares) and shares[0] < shares[-1]
 
 
 def test_a_head_on_very_few_rows_is_certified_on_a_split():
     pool = Rows((0.5, 0.5), 0.1, hidden=8.0, width=10).draw(50, np.random.default_rng(0))
-    shipper = Shipper(evidence_of(pool), settings_of(0, risk=0.2), None)
-    assert "only 50 independent rows" in shipper.why_split
-    assert shipper.ship().rules[0].threshold.certify == "split"
+    certifier = Certifier(evidence_of(pool), settings_of(0, risk=0.2))
+    assert "only 50 independent rows" in certifier.fits.why_split
+    assert choose_rule(certifier, 0).rules[0].threshold.certify == "split"
 
 
 class Given(ClassifierMixin, BaseEstimator):

@@ -5,8 +5,8 @@ import pytest
 from mapie.risk_control.methods import compute_hoeffding_bentkus_p_value
 from scipy import stats
 
-from ots.certify import planning, promises, thresholds
-from ots.certify.split import fitting_groups, split_rows
+from ots.certify import counting, planning, thresholds
+from ots.certify.trials import fitting_groups, split_rows
 from ots.learn.learners import learners_for
 from ots.rules.promises import Promise
 from ots.stats.metrics import Sample
@@ -30,7 +30,7 @@ def labels_needed(logprobs, labels, groups):
 
 def test_p_values_equal_scipy_and_mapie():
     for errors, count in [(0, 45), (3, 150), (9, 150), (20, 1000)]:
-        ours = promises.p_values(errors, count, 0.05)
+        ours = counting.p_values(errors, count, 0.05)
         assert ours == pytest.approx(stats.binomtest(errors, count, 0.05, "less").pvalue)
         # Just under the rate, since MAPIE rounds the count of errors up.
         rate = np.array([max(errors - 1e-9, 0) / count])
@@ -122,8 +122,8 @@ def test_the_most_errors_that_pass_are_those_of_an_exact_test(rate):
     passing = [
         (stats.binom.cdf(np.arange(count + 1), count, rate) <= 0.1).sum() for count in counts
     ]
-    assert (promises.most_errors(counts, rate) + 1).tolist() == passing
-    assert promises.fewest_rows(rate) == np.argmax(np.array(passing) > 0)
+    assert (counting.most_errors(counts, rate) + 1).tolist() == passing
+    assert counting.fewest_rows(rate) == np.argmax(np.array(passing) > 0)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_the_most_errors_that_pass_are_those_of_an_exact_test(rate):
 )
 def test_auto_guards_the_classes_where_one_answer_would_nearly_do(counts, tolerance, expected):
     labels = np.repeat(np.arange(len(counts)), counts)
-    assert promises.auto_miss(tolerance, labels, np.arange(100)) == expected
+    assert counting.auto_miss(tolerance, labels, np.arange(100)) == expected
 
 
 @pytest.mark.parametrize(

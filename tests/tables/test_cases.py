@@ -13,9 +13,9 @@ import xlsxwriter
 
 from ots import OtsError, Score
 from ots.errors import worded_for
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
+from ots.tables.spec import QuestionSpec
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 TEAMS = ["account", "billing", "shipping"]
@@ -25,9 +25,9 @@ PER_ROW = {"question": None, "question_column": "question", "options_column": "o
 @worded_for("key")
 def load(data, type="choice", label="label", state=("text",), group=None, options=None, **asked):
     options = dict.fromkeys(options) if isinstance(options, list) else options
-    one = Asked(type, (label,), options=options, **{"question": "Which?"} | asked)
+    one = QuestionSpec(type, (label,), options=options, **{"question": "Which?"} | asked)
     data = CASES / data if isinstance(data, str) else data
-    return load_tasks(data, {label: one}, Fields(state, group))[label]
+    return load_tasks(data, {label: one}, Fields(state=state, group=group))[label]
 
 
 def answers(task):
@@ -336,7 +336,7 @@ def test_two_equal_levels_are_refused(saved):
     with pytest.raises(OtsError, match="Two levels"):
         load(labelled([1, 2]), "score", options={"1": "bad", "2": "bad"})
     with pytest.raises(OtsError, match="Two levels"):
-        Asked.of(Score(criteria=["bad", "bad "]), "label")
+        QuestionSpec.of(Score(criteria=["bad", "bad "]), "label")
 
 
 def test_a_formula_without_a_value_is_named(tmp_path):

@@ -12,17 +12,23 @@ import pytest
 import xlsxwriter
 
 from ots import Noul, OtsError
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.tables.columns import Column, Fields
 from ots.tables.load import load_tasks
+from ots.tables.spec import QuestionSpec
 from tests.tables.test_cases import CASES, answers, labelled, load, pairs
 from tests.tables.test_rows import copy
 
-ASKED = {"label": Asked.of(Noul(instructions="Refund?"), "label")}
+ASKED = {"label": QuestionSpec.of(Noul(instructions="Refund?"), "label")}
 
 
 def documents(path, document="text", **fields):
-    task = load_tasks(path, ASKED, Fields(document, **fields), need_labels=False)["label"]
+    task = load_tasks(
+        path,
+        ASKED,
+        Fields(state=document, **fields),
+        keep_unlabelled=True,
+        optional=[Column("label", ("label",))],
+    )["label"]
     return [row.document for row in task.examples]
 
 
@@ -77,11 +83,11 @@ import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
 from ots import OtsError
 from ots.tables.fields import Fields
-from ots.tables.asked import Asked
+from ots.tables.asked import QuestionSpec
 from ots.tables.load import load_tasks
 for path in sys.argv[1:]:
     try:
-        load_tasks(path, {"y": Asked("noul", ("text",), "Is it?")}, Fields())
+        load_tasks(path, {"y": QuestionSpec("noul", ("text",), "Is it?")}, Fields())
     except OtsError as error:
         print(error)
 """

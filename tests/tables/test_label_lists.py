@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from ots import Multi, OtsError
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
+from ots.tables.spec import QuestionSpec
 from tests.support import FIXTURES
 
 LISTS = [["a"], ["a", "b"], [], None, ["b"]]
@@ -22,7 +22,7 @@ def table(cells):
 
 
 def tasks_of(data, criteria=None, **keywords):
-    asked = Asked.of(Multi(instructions="Which?", criteria=criteria), "label", **keywords)
+    asked = QuestionSpec.of(Multi(instructions="Which?", criteria=criteria), "label", **keywords)
     return list(load_tasks(data, {"label": asked}, Fields()).values())
 
 
@@ -31,7 +31,7 @@ def read(data, criteria=None, **keywords):
     found = {}
     for task in tasks_of(data, criteria, **keywords):
         for row in task.examples:
-            found.setdefault(row.row, []).extend([task.part.label] if row.label else [])
+            found.setdefault(row.row, []).extend([task.spec.part.label] if row.label else [])
     return found
 
 
@@ -119,5 +119,5 @@ def test_what_cannot_be_read_is_named(cells, criteria, message):
 def test_a_choice_with_too_many_combinations_points_to_multi():
     cells = [f"l{one};l{other}" for one in range(20) for other in range(20)] + ["l0", "l1"]
     with pytest.raises(OtsError, match="several labels") as raised:
-        load_tasks(table(cells), {"label": Asked("choice", ("label",), "Which?")}, Fields())
+        load_tasks(table(cells), {"label": QuestionSpec("choice", ("label",), "Which?")}, Fields())
     assert "task.type=multi" in raised.value.worded("key")

@@ -9,9 +9,10 @@ import pytest
 
 from experiments.config import load_settings
 from ots import Choice, Noul, OtsError, Score
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
+from ots.tables.probabilities import ProbabilityColumns
+from ots.tables.spec import QuestionSpec
 
 NOUL = Noul(instructions="Urgent?")
 TEAM = Choice(instructions="Who?", criteria={"sales": "orders", "help": None})
@@ -21,7 +22,10 @@ LEVEL = Score(instructions="How bad?", criteria=["low", "mid", "high"])
 def one(columns, question=NOUL, probability=None, state="text", id=None, **options):
     data = pd.DataFrame(columns) if isinstance(columns, dict) else columns
     return load_tasks(
-        data, {"y": Asked.of(question, "y", probability)}, Fields(state, id=id), **options
+        data,
+        {"y": QuestionSpec.of(question, "y", probability)},
+        Fields(state=state, id=id),
+        **options,
     )["y"]
 
 
@@ -38,7 +42,7 @@ def test_a_ready_question_is_asked_as_it_is(question, labels, indices, written):
     task = one({"text": list("abc"), "y": labels}, question)
     assert task.only_question is question
     assert (task.labels.tolist(), task.label_names) == (indices, written)
-    assert (task.name, task.label_column, task.state_columns) == ("data", "y", ("text",))
+    assert (task.name, task.spec.name, task.state_columns) == ("data", "y", ("text",))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +76,9 @@ def test_a_blank_label_leaves_the_row_out_of_that_question_alone():
     frame = pd.DataFrame(
         {"text": list("abac"), "who": list("pqqr"), "x": [1, 0, None, 1], "y": [None, 1, 0, 0]}
     )
-    tasks = load_tasks(frame, {key: Asked.of(NOUL, key) for key in "xy"}, Fields(group="who"))
+    tasks = load_tasks(
+        frame, {key: QuestionSpec.of(NOUL, key) for key in "xy"}, Fields(group="who")
+    )
     assert [[row.row for row in tasks[key].examples] for key in "xy"] == [[0, 1, 3], [1, 2, 3]]
     assert tasks["x"].groups.tolist() == [0, 0, 1]  # Linked by a row that only y has.
     assert tasks["x"].left_out == {"without a label": 1}
@@ -80,7 +86,7 @@ def test_a_blank_label_leaves_the_row_out_of_that_question_alone():
 
 def test_a_limit_samples_the_same_rows_for_every_question():
     frame = pd.DataFrame({"text": range(60), "x": [0, 1] * 30, "y": [0, 1, None] * 20})
-    tasks = load_tasks(frame, {key: Asked.of(NOUL, key) for key in "xy"}, Fields(), limit=20)
+    tasks = load_tasks(frame, {key: QuestionSpec.of(NOUL, key) for key in "xy"}, Fields(), limit=20)
     x, y = ([row.row for row in tasks[key].examples] for key in "xy")
     assert len(x) == 20
     assert y == [row for row in x if row % 3 != 2]
@@ -89,21 +95,21 @@ def test_a_limit_samples_the_same_rows_for_every_question():
 def test_without_documents_rows_stand_alone_and_two_systems_pair():
     columns = {"y": [1, 0, 1], "p": [0.9, 0.2, 0.6], "q": [0.5, 0.5, 0.5], "key": list("abc")}
     first = one(columns, probability="p", state=())
-    second = one(columns, probability="q", need_state=False)
+    second = one(columns, probability="q", optional=Fields().document_at)
     assert (first.has_documents, second.has_documents, second.state_columns) == (False, False, ())
     assert first.groups.tolist() == second.groups.tolist() == [0, 1, 2]
     assert first.digest == second.digest != one(columns, state=(), id="key").digest
 
 
 def test_a_blank_document_that_is_not_needed_is_kept_apart():
-    task = one({"text": ["a", None, "", "A"], "y": [1, 0, 1, 0]}, need_state=False)
+    task = one({"text": ["a", None, "", "A"], "y": [1, 0, 1, 0]}, optional=Fields().document_at)
     assert (task.has_documents, task.groups.tolist()) == (True, [0, 1, 2, 0])
 
 
 def test_probabilities_may_be_percentages_or_have_a_decimal_comma():
     columns = {"y": [1, 0, 1, 1], "p": ["93%", "0,25", None, 1e-5]}
     task = one(columns, probability="p", state=())
-    assert [row.probabilities for row in task.examples] == [
+    assert [row.given for row in task.examples] == [
         (0.07, 0.93),
         (0.75, 0.25),
         (0.99999, 1e-5),
@@ -121,13 +127,15 @@ def test_probabilities_follow_the_options_and_add_up():
     columns = {"y": ["low"], "a": [0.66], "b": [0.22], "c": [0.11]}
     given = {"high": "c", "low": "a", "mid": "b"}
     (row,) = one(columns, LEVEL, given, state=()).examples
-    assert row.probabilities == pytest.approx((6 / 9, 2 / 9, 1 / 9))
+    assert row.given == pytest.approx((6 / 9, 2 / 9, 1 / 9))
     with pytest.raises(OtsError, match=r"index 0: .* add up to 0\.93"):
         one(columns | {"c": [0.05]}, LEVEL, given, state=())
     with pytest.raises(OtsError, match="one column for each option"):
         one(columns, LEVEL, {"low": "a", "mid": "b"}, state=())
-    asked = {"y": Asked("choice", ("y",), "Which?", probability=given)}
-    assert load_tasks(pd.DataFrame(columns), asked, Fields(None))["y"].options == [list(given)]
+    asked = {"y": QuestionSpec("choice", ("y",), "Which?", given=ProbabilityColumns(given))}
+    assert load_tasks(pd.DataFrame(columns), asked, Fields(state=None))["y"].options == [
+        list(given)
+    ]
 
 
 def test_the_settings_describe_several_questions(tmp_path):
@@ -136,7 +144,7 @@ def test_the_settings_describe_several_questions(tmp_path):
     overrides = [f"task.path={tmp_path}/a.csv", "task.state=null", f"++task.questions={questions}"]
     tasks = load_settings(["task=file", *overrides]).task.load(0)
     assert [task.labels.tolist() for task in tasks.values()] == [[1, 0], [0, 1]]
-    assert tasks["hot"].examples[1].probabilities == (0, 1)
+    assert tasks["hot"].examples[1].given == (0, 1)
 
 
 @pytest.mark.parametrize("value", ["#DIV/0!", "#WERT!", "NaN", "n/a", "NA", "null", "-", np.nan])
@@ -160,7 +168,7 @@ def test_a_missing_probability_is_as_a_blank_one(value):
 def test_probabilities_may_be_an_array_or_numbered_columns(probability):
     columns = {0: [0.25, 0.5, 0.75], 1: [0.75, 0.5, 0.25], "y": [True, None, False], 2: [*"abc"]}
     task = one(columns, probability=probability, state=2)
-    assert [row.probabilities for row in task.examples] == [(0.25, 0.75), (0.75, 0.25)]
+    assert [row.given for row in task.examples] == [(0.25, 0.75), (0.75, 0.25)]
     assert task.state_columns == ("2",)
 
 
@@ -217,8 +225,10 @@ def test_a_noul_s_labels_can_be_named():
     ways = {"key": "task.options", "evaluate": "options=", "flag": "--option", "apply": "options="}
     for front_end, way in ways.items():
         assert f"name the two labels with {way}," in caught.value.worded(front_end)
-    task = load_tasks(frame, {"y": Asked.of(NOUL, "y", options=["nein", "ja"])}, Fields())["y"]
+    task = load_tasks(frame, {"y": QuestionSpec.of(NOUL, "y", options=["nein", "ja"])}, Fields())[
+        "y"
+    ]
     assert (task.labels.tolist(), task.label_names) == ([1, 0], ["nein", "Ja"])
     for question, options in [(NOUL, "ja"), (NOUL, ["ja", "JA"]), (TEAM, ["a", "b"])]:
         with pytest.raises(OtsError, match="options="):
-            Asked.of(question, "y", options=options)
+            QuestionSpec.of(question, "y", options=options)

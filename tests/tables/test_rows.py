@@ -15,10 +15,10 @@ import pytest
 
 from ots import OtsError
 from ots.tables import write as writing
-from ots.tables.asked import Asked
-from ots.tables.fields import Fields
+from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
 from ots.tables.rows import Rows
+from ots.tables.spec import QuestionSpec
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 SUFFIXES = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
@@ -39,7 +39,7 @@ TYPED = {
 
 
 def open_rows(data, document):
-    return Rows(data, Fields(document), whole=True)
+    return Rows(data, Fields(state=document), whole=True)
 
 
 def write_rows(path, *arguments, **keywords):
@@ -192,7 +192,9 @@ def test_a_csv_has_a_bom_where_excel_needs_one(tmp_path):
 
 @pytest.mark.parametrize("name", ["stray-labels.csv", "survey-export.csv", "merged-cells.xlsx"])
 def test_rows_agree_with_a_task_s_examples(name):
-    task = load_tasks(CASES / name, {"y": Asked("choice", ("label",), "Which?")}, Fields())["y"]
+    task = load_tasks(CASES / name, {"y": QuestionSpec("choice", ("label",), "Which?")}, Fields())[
+        "y"
+    ]
     rows = list(open_rows(CASES / name, ["text"]))
     assert [(rows[one.row].place, rows[one.row].document) for one in task.examples] == [
         (one.place, one.document) for one in task.examples

@@ -10,7 +10,7 @@ import pytest
 from experiments.config import load_settings
 from ots import OtsError
 from ots.errors import worded_for
-from ots.reading.prompt import word_question
+from ots.prompting.prompt import word_question
 from ots.tables.source import MAX_FILE_BYTES
 from tests.support import SHARED, needs_shared
 
@@ -22,12 +22,12 @@ ROWS = [("Café, twice", 1), ("NA", 0), ("Two\nlines", 1)]
 def load(path, *overrides, task="file", **options):
     asked = ["task.question=Really"] * (task in ("file", "hub"))
     settings = load_settings([f"task={task}", f"task.path={path}", *asked, *overrides])
-    (loaded,) = settings.task.load(settings.seed, **options).values()
+    (loaded,) = settings.task.load(settings.resolved.seed, **options).values()
     return loaded
 
 
 def bundled(name):
-    return load_settings([f"task={name}"]).task.load(0, need_labels=False)["label"]
+    return load_settings([f"task={name}"]).task.load(0, keep_unlabelled=True)["label"]
 
 
 def rows(task):

@@ -3,38 +3,94 @@
 import datetime
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from ots.arrays import Indices
+from ots.arrays import Flags, Indices
+from ots.batch import NO_LABEL, PICKED, Example
 from ots.certify import audits
+from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError, worded_for
-from ots.jobs.backlog.answering import CACHE_DIR, Answerer, ModelOptions, needs_documents
-from ots.jobs.backlog.audit_result import Audit
 from ots.jobs.backlog.checking import Checker, promise_count
-from ots.jobs.backlog.raters import GivenRaters, remembered_raters, with_raters, with_raters_found
-from ots.jobs.backlog.subjects import GivenOptions, Subject, by_column, subjects_of, with_documents
+from ots.jobs.backlog.models import ModelOptions, open_predictor
+from ots.jobs.backlog.questions import (
+    GivenOptions,
+    GivenRaters,
+    remembered_raters,
+    rule_of,
+    saved_specs,
+    with_documents,
+    with_raters,
+)
 from ots.jobs.picks import with_remembered_picks
+from ots.jobs.returned import Returned
 from ots.questions import as_text
-from ots.results.audit import FORMAT_VERSION, AuditResults, Check, CountedOn, Outcome, QuestionAudit
+from ots.report import audit as page
+from ots.report.document import Document
+from ots.report.writing import write_document
+from ots.results.audit import (
+    AUDIT_FILE,
+    FORMAT_VERSION,
+    AuditResults,
+    Check,
+    CountedOn,
+    Outcome,
+    QuestionAudit,
+)
+from ots.results.files import write_json
+from ots.results.folders import is_run
 from ots.rules.file import Calibration
-from ots.rules.merging import Calibrations, load_calibrations
+from ots.rules.matching import Calibrations, load_calibrations
 from ots.rules.predictor import UNFAMILIAR, Prediction
 from ots.rules.stored import RowMarks
-from ots.tables.cells import listed
-from ots.tables.columns import Column
-from ots.tables.examples import Example, Task
-from ots.tables.fields import Fields, Names
-from ots.tables.load import open_labelled, read_tasks
-from ots.tables.multi import new_labels
+from ots.settings import Settings
+from ots.tables.cells import is_blank, listed
+from ots.tables.columns import ROW_AT, SAMPLE_AT, Column, Fields, Names, named
+from ots.tables.exports import export_columns
+from ots.tables.load import read_tasks
 from ots.tables.rows import Rows
+from ots.tables.spec import QuestionSpec
+from ots.tables.task import UNLABELLED, Task
 
 _CLEAR_REUSE = 5  # Standard errors.
 
 _log = logging.getLogger(__name__)
+
+
+class Audit(Returned):
+    """`verdict` is holds, broken, too few rows to tell, or no promise. `results` is audit.json."""
+
+    def __init__(self, results: AuditResults) -> None:
+        self.results, self.verdict = results, results.verdict
+        self.inputs: Collection[Path] = ()  # The files that saving must not replace.
+
+    def _write(self, folder: Path, *, force: bool) -> Document:
+        outputs = audit_outputs(folder, self.inputs, force=force)
+        with draft_in(folder) as draft:
+            write_document(document := page.build(self.results), draft)
+            write_json(self.results.model_dump(mode="json"), draft / AUDIT_FILE)
+            outputs.publish(draft, index=AUDIT_FILE)
+        return document
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, page.findings(self.results)))
+
+
+def audit_outputs(folder: Path, inputs: Collection[Path], *, force: bool) -> Outputs:
+    if folder.is_file():
+        raise OtsError(f"{folder} is a file.", "Name a folder for the audit.")
+    if is_run(folder) and not force:
+        raise OtsError(
+            f"{folder} holds a run's own report.",
+            "Name another folder for the audit.",
+            "To replace that report, add {force}.",
+        )
+    return Outputs(folder, "audit", force, inputs)
 
 
 @worded_for("apply")
@@ -51,7 +107,7 @@ def audit(
     sheet: str | None = None,
     encoding: str | None = None,
     seed: int = 0,
-    **reading: Unpack[ModelOptions],
+    **model: Unpack[ModelOptions],
 ) -> Audit:
     """Test whether the calibration's promises still hold on a random sample of new rows.
 
@@ -71,27 +127,25 @@ def audit(
     'holds'
     """
     fitted = load_calibrations(calibration)
-    subjects = with_raters(subjects_of(fitted, label, question, options), raters)
-    fields = Fields(state, group, sheet=sheet, encoding=encoding)
-    return audit_rows(data, fitted, subjects, fields, seed, reading)
+    specs = with_raters(saved_specs(fitted, label, question, options), raters)
+    fields = Fields(state=state, group=group, sheet=sheet, encoding=encoding)
+    return audit_rows(data, fitted, specs, fields, seed, model)
 
 
 def audit_rows(
     data: Any,
     fitted: Calibration,
-    subjects: Sequence[Subject],
+    specs: Sequence[QuestionSpec],
     fields: Fields,
     seed: int,
-    reading: ModelOptions,
+    options: ModelOptions,
 ) -> Audit:
     if seed < 0:
         raise OtsError(f"The seed is {seed}.", "Give 0 or more.")
-    need_state, warnings = needs_documents(fitted, subjects), []
-    rows = _open(data, subjects, fields, need_state)
-    subjects = [with_raters_found(each, rows) for each in subjects]
-    present = [each for each in subjects if rows.has(each.asked.label_at)]
-    lacking = (each.column for each in subjects if not rows.has(each.asked.label_at))
-    if absent := list(dict.fromkeys(lacking)):
+    rows, warnings = _open(data, fitted, specs, fields), []
+    specs = [_with_raters_found(each, rows) for each in specs]
+    present = [each for each in specs if rows.has(each.label_at)]
+    if absent := list(dict.fromkeys(e.label[0] for e in specs if not rows.has(e.label_at))):
         warnings.append(f"{rows.name} has no labels for {listed(absent)}, so that is not audited.")
     if rows.fields.group and not rows.has(rows.fields.group_at):
         # audit.json keeps the text, so it names no one front end's setting.
@@ -99,31 +153,17 @@ def audit_rows(
             f"The calibration's rows were grouped by {rows.fields.group!r}, and {rows.name} has no "
             "such column. Its rows count as independent. If not, name the column that links them."
         )
-    asked = {each.name: each.asked for each in present}
-    tasks = read_tasks(rows, asked, need_state=need_state, auditing=True)
-    for first, *_ in by_column(present):
-        if first.part and (new := new_labels(first.asked, rows)):
-            warnings.append(
-                f"The column {first.column!r} has labels that the calibration lacks: "
-                f"{listed(list(new))}. They are never answered, and no promise covers them. Fit "
-                "again to include them."
-            )
-    for name, task in tasks.items():
-        tasks[name], notes = with_remembered_picks(task, reading.get("cache_dir", CACHE_DIR))
-        warnings += [note for note in notes if note not in warnings]
-    kept = [[row for row in task.examples if not row.picked] for task in tasks.values()]
-    cases = [each.cases_of(own) for each, own in zip(present, kept, strict=True)]
-    with (
-        Answerer(fitted, present, reading) as answerer,
-        answerer.progress(list(map(len, kept)), rows.name) as progress,
-    ):
-        answers = answerer.answer(cases, rows.name, progress)
-
-    promises = max(sum(map(promise_count, present)), 1)
-    named_groups = rows.has(rows.fields.group_at)
+    loaded = read_tasks(rows, {each.name: each for each in present}, keep_unlabelled=True)
+    cache_dir = options.get("cache_dir", Settings.cache_dir)
+    tasks = [with_remembered_picks(each.answerable(), cache_dir) for each in loaded.values()]
+    warnings += dict.fromkeys(note for each in tasks for note in each.notes)
+    drawn = [each.without(lambda row: row.mark == PICKED, "picked") for each in tasks]
+    with open_predictor(fitted, present, options) as predictor:
+        (answered,) = predictor.decide_each([drawn], max(map(len, drawn)), rows.name)
+    promises = max(sum(promise_count(rule_of(each)) for each in present), 1)
     questions = {
-        each.name: _audit_question(each, tasks[each.name], own, promises, seed, named_groups)
-        for each, own in zip(present, answers, strict=True)
+        name: _audit_question(task, found, _seen(whole), promises, seed)
+        for name, whole, task, (_, found) in zip(loaded, tasks, drawn, answered, strict=True)
     }
     results = AuditResults(
         format_version=FORMAT_VERSION,
@@ -140,59 +180,66 @@ def audit_rows(
     return Audit(results)
 
 
-def _open(data: Any, subjects: Sequence[Subject], fields: Fields, need_state: bool) -> Rows:
+def _open(data: Any, fitted: Calibration, specs: Sequence[QuestionSpec], fields: Fields) -> Rows:
     """Any one question's labels are enough, and a group that nobody named here may be absent."""
-    fields, optional = with_documents(fields, subjects, needed=need_state)
+    fields, optional = with_documents(fields, fitted, specs)
     if fields.group is None:
-        groups = (each.origin.group for each in subjects if each.origin)
-        fields = fields._replace(group=next(filter(None, groups), None))
+        groups = (origin.group for each in specs if (origin := rule_of(each).origin))
+        fields = replace(fields, group=next(filter(None, groups), None))
         optional.append(fields.group_at)
-    columns = [column for each in subjects for column in each.asked.columns]
-    remembered = [column for each in subjects for column in remembered_raters(each)]
-    labels = [*(each.asked.label_at for each in subjects), *remembered]
+    columns = [column for each in specs for column in each.columns]
+    remembered = [named("raters", name) for each in specs for name in remembered_raters(each)]
+    labels = [*(each.label_at for each in specs), *remembered]
     if len(labels) > 1:
-        given = {column for each in subjects for column in each.asked.raters_at}
+        given = {column for each in specs for column in each.raters_at}
         optional += [column for column in labels if column not in given]
-        columns += [*remembered, Column("label", tuple(dict.fromkeys(c.names[0] for c in labels)))]
-    return open_labelled(data, fields, columns, optional)
+        columns += [*remembered, *chain.from_iterable(map(export_columns, remembered))]
+        columns.append(Column("label", tuple(dict.fromkeys(each.names[0] for each in labels))))
+    return Rows(data, fields, [*columns, SAMPLE_AT, ROW_AT], [*optional, SAMPLE_AT])
+
+
+def _with_raters_found(spec: QuestionSpec, rows: Rows) -> QuestionSpec:
+    """Remembered columns that are filled in come before the label column."""
+    columns = filter(rows.has, (named("raters", name) for name in remembered_raters(spec)))
+    filled = [at.names[0] for at in columns if not all(is_blank(r.values.get(at)) for r in rows)]
+    return replace(spec, raters=tuple(filled)) if filled else spec
 
 
 def _outcome(checks: list[Check]) -> Outcome:
     return audits.together([each.verdict for each in checks]) if checks else "no promise"
 
 
-def _seen(subject: Subject, task: Task, rows: list[Example]) -> np.ndarray | None:
-    """Which rows the calibration was fitted or certified on, if it can tell."""
-    if subject.origin and (marks := subject.origin.row_marks):
-        if not subject.origin.state:
+def _seen(task: Task) -> Flags | None:
+    """Which of its random rows the calibration was fitted or certified on, if it can tell."""
+    rule, rows = rule_of(task.spec), [row for row in task.examples if row.mark != PICKED]
+    if rule.origin and (marks := rule.origin.row_marks):
+        if not rule.origin.state:
             if (known := _seen_by_place(marks, rows)) is not None:
                 return known
         elif task.has_documents:
             return np.array(marks.holds(row.document for row in rows), bool)
-    labelled = [row for row in task.examples if row.label is not None]
+    labelled = task.take(np.flatnonzero(task.labels != NO_LABEL))
     # Without documents, any file of the same length whose labels are all one has the same digest.
-    if not task.has_documents and len({row.label for row in labelled}) < 2:
+    if len(set(labelled.labels)) < (1 if task.has_documents else 2):
         return None
-    if labelled and replace(task, examples=labelled).digest == subject.rule.fitted_on.data_sha256:
+    if labelled.digest == rule.fitted_on.data_sha256:
         return np.array([row.label is not None for row in rows], bool)
     return None
 
 
 def _seen_by_place(marks: RowMarks, rows: list[Example]) -> np.ndarray | None:
     """Those that stand where a fitted row stood, with its answers, if chance cannot explain it."""
-    known = np.array(marks.holds(f"{row.row} {row.given}" for row in rows), bool)
-    counts = Counter(row.given for row in rows)
-    chances = np.array([counts[row.given] for row in rows]) / max(len(rows), 1)
+    known = np.array(marks.holds(f"{row.row} {row.fingerprint}" for row in rows), bool)
+    counts = Counter(row.fingerprint for row in rows)
+    chances = np.array([counts[row.fingerprint] for row in rows]) / max(len(rows), 1)
     spread = np.sqrt(chances @ (1 - chances))
     return known if known.sum() > chances.sum() + _CLEAR_REUSE * (spread + 1) else None
 
 
 def _audit_question(
-    subject: Subject, task: Task, answers: Prediction, promises: int, seed: int, named_groups: bool
+    task: Task, answers: Prediction, known: Flags | None, promises: int, seed: int
 ) -> QuestionAudit:
-    rule, rows = subject.rule, [row for row in task.examples if not row.picked]
-    checker = Checker(subject, rows, answers, named_groups=named_groups)
-    known = _seen(subject, task, rows)
+    rule, rows, checker = rule_of(task.spec), task.examples, Checker(task, answers)
     seen = np.zeros(len(rows), bool) if known is None else known
     readable = np.delete(np.arange(len(rows)), list(answers.unread))
     new, old = readable[~seen[readable]], readable[seen[readable]]
@@ -217,21 +264,20 @@ def _audit_question(
         ]
 
     tested, counted = by_group[checker.labelled[by_group]], new[checker.labelled[new]]
-    picked, seen_rows = len(task.examples) - len(rows), int(checker.labelled[old].sum())
+    picked, seen_rows = task.left_out.get("picked", 0), int(checker.labelled[old].sum())
     left_out = Counter(task.left_out) + Counter(
         {
-            "without a label": int((~checker.labelled[readable]).sum()),
-            "picked": picked,
+            UNLABELLED: int((~checker.labelled[readable]).sum()),
             "too long": len(answers.unread),
         }
     )
     threshold, shortlist, lists = rule.threshold, rule.shortlist, answers.decisions.listed
     automated = audits.exact_share(int(checker.automated[tested].sum()), len(tested))
     sizes = [] if lists is None else lists[tested].sum(axis=1).tolist()
-    strangers = sum(answers.withheld.get(row) == UNFAMILIAR for row in counted)
+    unfamiliar = sum(answers.withheld.get(row) == UNFAMILIAR for row in counted)
     new_classes = Counter(rows[at].new_class for at in readable if rows[at].new_class)
     return QuestionAudit(
-        question=as_text(subject.question.instructions),
+        question=as_text(checker.question.instructions),
         verdict=_outcome(checks + by_row),
         checks=checks,
         checks_by_row=by_row or None,
@@ -239,7 +285,7 @@ def _audit_question(
         rows=len(counted),
         groups=len(tested),
         seen_rows=None if known is None else seen_rows,
-        unfamiliar_rows=strangers if rule.gate else None,
+        unfamiliar_rows=unfamiliar if rule.gate else None,
         left_out=dict(left_out),
         accuracy=audits.exact_share(int((~checker.wrong[tested]).sum()), len(tested)),
         automated=automated if threshold else None,

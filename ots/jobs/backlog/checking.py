@@ -5,18 +5,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ots.arrays import Flags, Indices
+from ots.arrays import Flags, Floats, Indices
+from ots.batch import NO_LABEL
 from ots.certify import audits
-from ots.certify.promises import AUTO_MISS
-from ots.certify.trial import one_of_each_group
-from ots.jobs.backlog.subjects import Subject
-from ots.questions import option_names
+from ots.certify.counting import AUTO_MISS
+from ots.certify.trials import one_of_each_group
+from ots.jobs.backlog.questions import rule_of
+from ots.questions import Noul, option_names
 from ots.results.audit import Check, ClassAudit, CountedOn, LostClass
 from ots.rules.predictor import Prediction
 from ots.rules.promises import count_by_class
-from ots.tables.examples import Example
-
-_BLANK = -1
+from ots.rules.rule import Rule
+from ots.tables.load import saved_schema
+from ots.tables.task import Task
 
 
 class Claim(NamedTuple):
@@ -32,39 +33,34 @@ class Claim(NamedTuple):
     part: float = 1  # Of its promise's false alarms. The classes divide theirs.
 
 
-def promise_count(subject: Subject) -> int:
-    threshold, count = subject.rule.threshold, int(subject.rule.shortlist is not None)
-    if threshold:
-        count += (threshold.risk < 1) + any(_miss_limits(subject) < 1)
-    return count
+def promise_count(rule: Rule) -> int:
+    threshold, count = rule.threshold, int(rule.shortlist is not None)
+    return count + (threshold.risk < 1) + any(_miss_limits(rule) < 1) if threshold else count
 
 
-def _miss_limits(subject: Subject) -> np.ndarray:
-    threshold, options = subject.rule.threshold, option_names(subject.question)
-    return threshold.miss_limits(options) if threshold else np.ones(len(options))
+def _miss_limits(rule: Rule) -> Floats:
+    options = option_names(rule.own_question or Noul())
+    return rule.threshold.miss_limits(options) if rule.threshold else np.ones(len(options))
 
 
 class Checker:
     """An audit's rows with their answers. Some rows have no label, or one that is no option."""
 
-    def __init__(
-        self, subject: Subject, rows: list[Example], answers: Prediction, *, named_groups: bool
-    ) -> None:
-        self._subject, self._decided, self.automated = subject, answers.decisions, answers.automated
-        new = dict.fromkeys(row.new_class for row in rows if row.new_class)
-        self._names = [*subject.answers, *new]
+    def __init__(self, task: Task, answers: Prediction) -> None:
+        self._rule, self._decided = rule_of(task.spec), answers.decisions
+        self.question, self.automated = task.spec.ready or Noul(), answers.automated
+        self._words, rows = saved_schema(task.spec).names, task.examples
+        self._names = [*self._words, *dict.fromkeys(row.new_class for row in rows if row.new_class)]
         number = {name: at for at, name in enumerate(self._names)}
-        self._labels = np.array(
-            [number.get(row.new_class, _BLANK) if row.label is None else row.label for row in rows],
-            int,
-        )
-        self.labelled = self._labels != _BLANK
-        self._is_option = self.labelled & (self._labels < len(subject.answers))
-        self._groups = np.array([row.group for row in rows], int)
+        new = np.array([number.get(row.new_class, NO_LABEL) for row in rows], int)
+        self._labels = np.where(task.labels == NO_LABEL, new, task.labels)
+        self.labelled = self._labels != NO_LABEL
+        self._is_option = self.labelled & (self._labels < len(self._words))
+        self._groups = task.groups
         # As in certifying: a text that comes again is a row of its own, and a customer is not.
-        self._clusters = self._groups if named_groups else np.arange(len(rows))
-        picks, threshold = self._decided.picks, subject.rule.threshold
-        wrong = threshold.wrong(picks, self._labels) if threshold else picks != self._labels
+        self._clusters = self._groups if task.group_column else np.arange(len(rows))
+        predicted, threshold = self._decided.predicted, self._rule.threshold
+        wrong = threshold.wrong(predicted, self._labels) if threshold else predicted != self._labels
         self.wrong = wrong | ~self._is_option
         self._claims = [*self._threshold_claims(), *self._shortlist_claims()]
 
@@ -82,11 +78,11 @@ class Checker:
 
     def by_class(self, rows: Indices) -> dict[str, ClassAudit]:
         """Each option, and then each new class."""
-        threshold, rows = self._subject.rule.threshold, rows[self.labelled[rows]]
+        threshold, rows = self._rule.threshold, rows[self.labelled[rows]]
         certified = (threshold.by_class if threshold else None) or {}
-        options = map(certified.get, option_names(self._subject.question))
-        before = dict(zip(self._subject.answers, options, strict=True))
-        found = self._labels, self.automated, self.wrong, self._decided.picks
+        options = map(certified.get, self._decided.options)
+        before = dict(zip(self._words, options, strict=True))
+        found = self._labels, self.automated, self.wrong, self._decided.predicted
         counts = count_by_class(self._names, *(each[rows] for each in found))
         return {
             name: ClassAudit(
@@ -99,10 +95,10 @@ class Checker:
 
     def lost_classes(self, *samples: Indices) -> dict[str, LostClass]:
         """Those that no promise covers, and that some sample clearly shows automated away."""
-        covered, lost = set(np.flatnonzero(_miss_limits(self._subject) < 1)), {}
+        covered, lost = set(np.flatnonzero(_miss_limits(self._rule) < 1)), {}
         missed = self.automated & self.wrong
         for rows in samples:
-            for label in sorted(set(self._labels[rows[missed[rows]]]) - covered - {_BLANK}):
+            for label in sorted(set(self._labels[rows[missed[rows]]]) - covered - {NO_LABEL}):
                 own = rows[self._labels[rows] == label]
                 errors = int(missed[own].sum())
                 chance = audits.chance_in_clusters(errors, self._clusters[own], AUTO_MISS)
@@ -138,17 +134,17 @@ class Checker:
         )
 
     def _threshold_claims(self) -> Iterator[Claim]:
-        if not (threshold := self._subject.rule.threshold):
+        if not (threshold := self._rule.threshold):
             return
         before, confidence = threshold.by_class or {}, threshold.confidence
         if threshold.risk < 1:
             counts = before.values()
             rate = _share(sum(c.missed for c in counts), sum(c.automated for c in counts))
             yield Claim("risk", None, threshold.risk, confidence, rate, self.automated, self.wrong)
-        options, limits = option_names(self._subject.question), _miss_limits(self._subject)
+        options, limits = self._decided.options, _miss_limits(self._rule)
         promised = np.flatnonzero(limits < 1)
         for at in promised:
-            missed = self.automated & threshold.wrong(self._decided.picks, np.array(at))
+            missed = self.automated & threshold.wrong(self._decided.predicted, np.array(at))
             then = before.get(options[at])
             yield Claim(
                 "miss",
@@ -163,7 +159,7 @@ class Checker:
 
     def _shortlist_claims(self) -> Iterator[Claim]:
         """A shortlist promises to hold the right option, so it says nothing of a new class."""
-        shortlist, listed = self._subject.rule.shortlist, self._decided.listed
+        shortlist, listed = self._rule.shortlist, self._decided.listed
         if not shortlist or listed is None:
             return
         unlisted, known = np.asarray(~listed.all(axis=1)), self._is_option

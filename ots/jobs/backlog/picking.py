@@ -1,191 +1,260 @@
-"""Choose the rows to label next: a random sample that may certify, and picks that only fit."""
+"""Choose rows for a person to label: a random sample that may certify, and picks that only fit."""
 
 import heapq
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from ots.batch import PICKED, RANDOM, Mark
+from ots.certify.counting import fewest_rows
 from ots.errors import OtsError
-from ots.jobs.backlog.answering import Answerer
-from ots.jobs.backlog.handout import Chosen, Handout, check_draw
-from ots.jobs.backlog.reading import Backlog, Chunk
+from ots.jobs.backlog.backlog import Backlog, in_chunks
+from ots.jobs.backlog.questions import GivenOptions, rule_of
 from ots.jobs.picks import PickStore, document_key, key_of, name_key, probability_keys
 from ots.questions import as_text
 from ots.rules.gate import is_junk
-from ots.rules.rule import Rule
+from ots.settings import Settings
 from ots.stats.picking import CANDIDATES, doubt, pick_rows
-from ots.tables.cells import cell_text, is_blank
+from ots.stats.shares import Z
+from ots.tables.cells import as_typed, cell_text, header_key, is_blank, listed
+from ots.tables.columns import ROW_COLUMN, SAMPLE_COLUMN, Fields, Names, as_list
 from ots.tables.groups import same_text
-from ots.tables.rows import Row
-from ots.tables.samples import PICKED, RANDOM, ROW_COLUMN, SAMPLE_COLUMN, Mark
+from ots.tables.rows import Row, Rows
+from ots.tables.write import Destination, write_rows
 
-RANDOM_SHARE = 1.0  # In benchmarks/picking.py, picks raise accuracy and lower the share automated.
-_NAME_DIGITS = 12
+if TYPE_CHECKING:
+    import pandas as pd
 
 _log = logging.getLogger(__name__)
+RANDOM_SHARE = 1.0  # In benchmarks/picking.py, picks raise accuracy and lower the share automated.
+_NAME_DIGITS = 12
+# From the figures in docs/backlog.md, where these automate most rows of two public sets.
+_USUAL_LABELS, _LABELS_AN_OPTION = 300, 10
 
 
-def label_options(backlog: Backlog) -> dict[str, list[str]]:
-    """What a person may write in each label column. A drop-down list takes only one label."""
-    return {
-        column: [] if each.part else each.answers
-        for each in backlog.subjects
-        for column in each.label_columns
-    }
+@dataclass(frozen=True)
+class Draw:
+    count: int | None
+    random_share: float = RANDOM_SHARE
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.count is None:
+            raise OtsError(
+                "Answering rows takes a calibration, and none was given.",
+                "Give the calibration.json that a run wrote.",
+                "If you have no labels yet, draw rows to label with {pick=300} and {label}.",
+            )
+        if not isinstance(self.count, int | np.integer) or self.count < 1 or self.seed < 0:
+            raise OtsError("pick is a number of rows, 1 or more, and seed is 0 or more.")
+        if not 0 <= self.random_share <= 1:
+            raise OtsError(f"The random share is {self.random_share}. Give a number from 0 to 1.")
+
+    @property
+    def at_random(self) -> int:
+        return math.ceil(round((self.count or 0) * self.random_share, 6))
 
 
-def random_count(count: int, share: float) -> int:
-    return math.ceil(round(count * share, 6))
-
-
-class _Candidate(NamedTuple):
-    lot: float
-    doubt: float
-    text: str | None
+class Chosen(NamedTuple):
     row: Row
-    name: str  # For the column ots_row, where there is no document.
-    probabilities: list[np.ndarray]  # Each question's, as the table gives them.
+    name: str  # From its cells, so that it is known again without a document.
+    mark: Mark = RANDOM
 
 
 class Picker:
-    def __init__(self, backlog: Backlog, count: int, random_share: float, seed: int) -> None:
-        check_draw(count, random_share, seed)
-        self._drawn = random_count(count, random_share)
-        self._backlog, self.count, self._seed = backlog, int(count), seed
-        own = [SAMPLE_COLUMN] if backlog.has_documents else [ROW_COLUMN, SAMPLE_COLUMN]
-        self.handout = Handout(backlog.rows, count, label_options(backlog), own)
-        self._fitted_on = key_of(*(each.rule.fitted_on.data_sha256 for each in backlog.subjects))
-        self._copies = Counter[str]()
+    """`labels` has each label column's options, if known. A first sample has no `backlog`."""
 
-    def choose(self, answerer: Answerer) -> list[Chosen]:
-        """In random order, so that a labeller who stops early still leaves a random sample."""
-        random, store = np.random.default_rng(self._seed), PickStore(answerer.cache_dir)
-        if not self._backlog.has_documents:  # Even with another store, a new round draws anew.
-            random = np.random.default_rng([self._seed, int(self._fitted_on, 16)])
-        skips_junk = all(_stops_junk(each.rule) for each in self._backlog.subjects)
-        drawn: list[_Candidate] = []
-        doubtful: list[_Candidate] = []
-        for chunk in self._backlog.answered(answerer):
-            new = self._not_given_out(list(self._candidates(chunk, random)), store)
-            sound = [each for each in new if each.text is None or not is_junk(each.text)]
-            # The lots know nothing of the answers. Spare ones stand in if picks run short.
-            drawn += sound if skips_junk else new
-            drawn = heapq.nsmallest(self.count, drawn, key=lambda each: each.lot)
-            ranked = sorted(doubtful + sound, key=lambda each: (-each.doubt, each.lot))
-            doubtful = list(islice(_distinct(ranked, set()), (CANDIDATES + 1) * self.count))
-        marked = self._mark(drawn, doubtful)
-        store.remember(self._keyed(marked), self._fitted_on)
-        choices = []
-        for each, mark in (marked[at] for at in random.permutation(len(marked))):
-            cells = {ROW_COLUMN: each.name, SAMPLE_COLUMN: mark}
-            choices.append(Chosen(each.row, {name: cells[name] for name in self.handout.own}))
-        return choices
+    def __init__(
+        self, rows: Rows, labels: Mapping[str, Sequence[str]], draw: Draw, backlog: Backlog | None
+    ) -> None:
+        self._rows, self.labels, self._draw, self._backlog = rows, labels, draw, backlog
+        self._count = int(draw.count or 0)
+        self._own = [ROW_COLUMN] if backlog and not rows.document_at else []
+        self._own.append(SAMPLE_COLUMN)
+        self._found = {name: rows.find(name) for name in [*labels, *self._own]}
+        self._added = [name for name, at in self._found.items() if at is None]
 
-    def _mark(
-        self, drawn: list[_Candidate], doubtful: list[_Candidate]
-    ) -> list[tuple[_Candidate, Mark]]:
-        if not drawn:
+    @classmethod
+    def first(
+        cls, data: Any, fields: Fields, label: Names, options: GivenOptions, draw: Draw
+    ) -> Self:
+        if draw.random_share != 1:
             raise OtsError(
-                f"{self._backlog.rows.name} has no row to pick: each is labelled already, or "
-                "cannot be answered. Give a file of new rows."
+                "Without a calibration, no row is known to be uncertain.",
+                "Leave out {random_share}, and all the rows are drawn at random.",
             )
-        if len(drawn) < self.count:
-            _log.warning("Only %s rows are unlabelled, so all are taken.", f"{len(drawn):,}")
-            return [(each, RANDOM) for each in drawn]
-        wanted = self._drawn
-        rest = list(_distinct(doubtful, set(map(_identity, drawn[:wanted]))))
-        texts = [each.text or "" for each in rest] if self._backlog.has_documents else None
-        picks = pick_rows(np.array([each.doubt for each in rest]), texts, self.count - wanted)
-        chosen = {each.row.position: (each, RANDOM) for each in drawn[:wanted]}
-        chosen |= {rest[at].row.position: (rest[at], PICKED) for at in picks}
+        labels = _options_by_label(as_list(label), options)
+        usual = Fields().document_at if fields.state is None else []
+        fields = replace(fields, state=Fields.state) if usual else fields
+        return cls(Rows(data, fields, optional=usual, whole=True), labels, draw, None)
+
+    @classmethod
+    def further(cls, backlog: Backlog, draw: Draw) -> Self:
+        return cls(backlog.rows, backlog.label_options, draw, backlog)
+
+    def choose(self) -> list[Chosen]:
+        """In random order, so that a labeller who stops early still leaves a random sample.
+
+        With the same seed, a larger sample starts with a smaller one's rows.
+        """
+        # Even with another store, a new calibration draws anew.
+        seeds = [self._draw.seed, int(self._fitted_on, 16)] if self._backlog else self._draw.seed
+        random = np.random.default_rng(seeds)
+        keyed = ((random.random(), each) for each in self._named())
+        open_rows = ((key, each) for key, each in keyed if each)
+        chosen = [each for _, each in heapq.nsmallest(self._count, open_rows, itemgetter(0))]
+        if not chosen:
+            raise OtsError(
+                f"{self._rows.name} has no row to draw: each is blank, or is labelled already in "
+                f"{listed(list(self.labels))}.",
+                "Give a file of new rows, or name a new column with {label}.",
+            )
+        if len(chosen) < self._count:
+            _log.warning("Only %s rows are unlabelled, so all are taken.", f"{len(chosen):,}")
+        elif self._backlog and self._draw.at_random < self._count:
+            chosen = self._with_picks(self._backlog, chosen)
+            chosen = [chosen[at] for at in random.permutation(len(chosen))]
+        if self._backlog:
+            self._store.remember(_keyed(chosen, self._backlog), self._fitted_on)
+        return chosen
+
+    @cached_property
+    def _store(self) -> PickStore:
+        options = self._backlog.options if self._backlog else {}
+        return PickStore(options.get("cache_dir", Settings.cache_dir))
+
+    @cached_property
+    def _fitted_on(self) -> str:
+        specs = self._backlog.specs if self._backlog else []
+        return key_of(*(rule_of(each).fitted_on.data_sha256 for each in specs))
+
+    def _named(self) -> Iterator[Chosen | None]:
+        """For every row, None unless it is still to be labelled. A labelled text's copy is."""
+        copies, ours = Counter[str](), self._found.values()
+        for rows in in_chunks(self._rows, 1):
+            if not self._backlog:
+                yield from (Chosen(row, "") if self._is_open(row) else None for row in rows)
+                continue
+            names = []
+            for row in rows:  # Equal rows are counted, so that sorting changes nothing.
+                cells = key_of(*(cell_text(c) for at, c in enumerate(row.cells) if at not in ours))
+                copies[cells] += 1
+                names.append(f"row-{key_of(cells, copies[cells])[:_NAME_DIGITS]}")
+            earlier = self._store.recall(map(name_key, names))
+            examples = zip(*(each.examples for each in self._backlog.batches(rows)), strict=True)
+            for row, name, own in zip(rows, names, examples, strict=True):
+                rounds = {each.fitted_on for each in earlier.get(name_key(name), ())}
+                is_open = rounds <= {self._fitted_on} and not any(each.problem for each in own)
+                yield Chosen(row, name) if is_open and self._is_open(row) else None
+
+    def _is_open(self, row: Row) -> bool:
+        is_empty = not row.document if self._rows.document_at else all(map(is_blank, row.cells))
+        places = (self._found[name] for name in self.labels)
+        is_labelled = all(at is not None and not is_blank(row.cells[at]) for at in places)
+        return not (row.aside or (is_empty and not self._backlog) or is_labelled)
+
+    def _with_picks(self, backlog: Backlog, drawn: list[Chosen]) -> list[Chosen]:
+        """The random rows, and then those that would teach most. Only this needs the model."""
+        kept, named = drawn[: self._draw.at_random], self._named()
+        wanted, taken = self._count - len(kept), {_identity(each.row) for each in kept}
+        origins = (rule_of(spec).origin for spec in backlog.specs)
+        seen = [each.row_marks if each and each.state else None for each in origins]
+        doubtful: dict[str | int, tuple[float, Chosen]] = {}
+        for rows, answered in backlog.answered():
+            doubts = np.mean([doubt(found.decisions.probabilities) for _, found in answered], 0)
+            for at, each in enumerate(islice(named, len(rows))):
+                if not each or any(at in found.unread for _, found in answered):
+                    continue
+                key, text = _identity(each.row), as_text(each.row.document)
+                is_known = all(marks and marks.holds([text])[0] for marks in seen)
+                if not (key in taken or is_known or (text and is_junk(text))):
+                    doubtful.setdefault(key, (doubts[at], each))
+            ranked = sorted(doubtful.items(), key=lambda pair: -pair[1][0])
+            doubtful = dict(ranked[: CANDIDATES * wanted])
+        rest = [each for _, each in doubtful.values()]
+        texts = [as_text(each.row.document) for each in rest] if self._rows.document_at else None
+        places = pick_rows(np.array([own for own, _ in doubtful.values()]), texts, wanted)
         # What is left after picking is no random sample either.
-        spare = [each for each in drawn if each.row.position not in chosen]
-        return [*chosen.values(), *((each, PICKED) for each in spare[: self.count - len(chosen)])]
+        picks = {e.row.position: e for e in [*(rest[at] for at in places), *drawn[len(kept) :]]}
+        return kept + [each._replace(mark=PICKED) for each in list(picks.values())[:wanted]]
 
-    def _candidates(self, chunk: Chunk, random: np.random.Generator) -> Iterator[_Candidate]:
-        subjects, has_text = self._backlog.subjects, self._backlog.has_documents
-        known = [
-            each.origin.row_marks.holds(row.document or "" for row in chunk.rows)
-            if has_text and each.origin and each.origin.row_marks
-            else [False] * len(chunk.rows)
-            for each in subjects
-        ]
-        doubts = [doubt(each.decisions.probabilities) for each in chunk.answers]
-        for at, (row, lot) in enumerate(
-            zip(chunk.rows, random.random(len(chunk.rows)), strict=True)
-        ):
-            name = "" if has_text else self._name(row)
-            labelled = all(
-                seen[at] or any(self._has_label(row, column) for column in each.label_columns)
-                for each, seen in zip(subjects, known, strict=True)
-            )
-            places = [
-                place
-                for answers, own in zip(chunk.answers, chunk.places, strict=True)
-                if isinstance(place := own[at], int) and place not in answers.unread
-            ]
-            if labelled or len(places) < len(subjects):
-                continue
-            unsure = sum(each[place] for each, place in zip(doubts, places, strict=True))
-            given = [
-                cases.probabilities[place].copy()
-                for cases, place in zip(chunk.cases, places, strict=True)
-                if cases.probabilities is not None
-            ]
-            text = same_text(as_text(row.document)) if has_text else None
-            yield _Candidate(lot, unsure / len(places), text, row, name, given)
+    def write(self, output: Destination) -> list[Mark]:
+        """Returns the rows' marks. The output is checked before any work is done."""
+        added, count = dict.fromkeys(self._added, str), min(self._count, self._rows.count)
+        with write_rows(output, self._rows, added, count, self.labels) as write:
+            for each in (chosen := self.choose()):
+                cells: list[Any] = [*each.row.cells, *[None] * len(added)]
+                for name in self._own:
+                    cells[self._place_of(name)] = each.name if name == ROW_COLUMN else each.mark
+                write(cells)
+        return [each.mark for each in chosen]
 
-    def _has_label(self, row: Row, name: str) -> bool:
-        return (at := self.handout.found[name]) is not None and not is_blank(row.cells[at])
+    def frame(self, chosen: list[Chosen], data: object) -> "pd.DataFrame":
+        """What `write` would write, under the index that the rows have in `data`."""
+        import pandas as pd
 
-    def _name(self, row: Row) -> str:
-        """From its cells, and how many equal rows came before, so that sorting changes nothing."""
-        ours = self.handout.found.values()
-        cells = key_of(*(cell_text(cell) for at, cell in enumerate(row.cells) if at not in ours))
-        self._copies[cells] += 1
-        return f"row-{key_of(cells, self._copies[cells])[:_NAME_DIGITS]}"
+        positions = [each.row.position for each in chosen]
+        if isinstance(data, pd.DataFrame):
+            frame = data.iloc[positions].copy()
+        else:
+            frame = pd.DataFrame([each.row.cells for each in chosen], positions, self._rows.header)
+        for name in self._added:
+            frame[name] = None
+        for name in self._own:
+            heading = name if (at := self._found[name]) is None else frame.columns[at]
+            frame[heading] = [each.name if name == ROW_COLUMN else each.mark for each in chosen]
+        return frame
 
-    def _not_given_out(self, candidates: list[_Candidate], store: PickStore) -> list[_Candidate]:
-        """A calibration knows its rows only by their documents. The store stands in for that."""
-        keys = [name_key(each.name) for each in candidates]
-        earlier = {
-            key
-            for key, times in store.recall(keys).items()
-            if any(each.fitted_on != self._fitted_on for each in times)
-        }
-        return [each for each, key in zip(candidates, keys, strict=True) if key not in earlier]
+    def _place_of(self, name: str) -> int:
+        at = self._found[name]
+        return len(self._rows.header) + self._added.index(name) if at is None else at
 
-    def _keyed(self, marked: list[tuple[_Candidate, Mark]]) -> Iterator[tuple[str, Mark]]:
-        """By everything that may be left to know a row by."""
-        if self._backlog.has_documents:
-            yield from ((document_key(each.text or ""), mark) for each, mark in marked)
-        yield from ((name_key(each.name), mark) for each, mark in marked)
-        for at, subject in enumerate(self._backlog.subjects):
-            if not subject.asked.probability:
-                continue
-            given = [each.probabilities[at].tolist() for each, _ in marked]
-            keys = probability_keys(subject.asked.probability, given)
-            yield from zip(keys, (mark for _, mark in marked), strict=True)
+    def outlook(self, drawn: int) -> str:
+        """How many labels to expect to need."""
+        options = max(map(len, self.labels.values()))
+        usual = max(_USUAL_LABELS, _LABELS_AN_OPTION * options)
+        margin = 100 * Z / (2 * np.sqrt(drawn + Z**2))
+        return (
+            f"To automate most rows at 5% error, expect to need about {usual:,} labels, and at "
+            f"least {_LABELS_AN_OPTION} for each option. Even a perfect model needs "
+            f"{fewest_rows(0.05, 'cross')}, and a rare class needs more. To estimate shares, "
+            f"{drawn:,} labels alone give about ±{margin:.0f} percentage points, which a good "
+            "model narrows."
+        )
 
 
-def _stops_junk(rule: Rule) -> bool:
-    """Junk that could be automated belongs in a random sample, to be tested with the rest."""
-    if rule.gate:
-        return rule.gate.stops_junk
-    return not rule.threshold and rule.needs_vectors  # Its threshold will come with a gate.
+def _identity(row: Row) -> str | int:
+    return same_text(as_text(row.document)) or row.position
 
 
-def _identity(candidate: _Candidate) -> str | int:
-    return candidate.text or candidate.row.position
+def _keyed(chosen: list[Chosen], backlog: Backlog) -> Iterator[tuple[str, Mark]]:
+    """By everything that may be left to know a row by."""
+    marks, rows = [each.mark for each in chosen], [each.row for each in chosen]
+    keys = [[document_key(row.document or "") for row in rows], [name_key(e.name) for e in chosen]]
+    for spec, batch in zip(backlog.specs, backlog.batches(rows), strict=True):
+        keys.append(probability_keys(spec.given, [row.given for row in batch.examples]))
+    return (pair for own in keys for pair in zip(own, marks, strict=True))
 
 
-def _distinct(candidates: list[_Candidate], taken: set[str | int]) -> Iterator[_Candidate]:
-    for each in candidates:
-        if _identity(each) not in taken:
-            taken.add(_identity(each))
-            yield each
+def _options_by_label(labels: list[str], options: GivenOptions) -> dict[str, Sequence[str]]:
+    keys = list(map(header_key, [*labels, SAMPLE_COLUMN]))
+    if not labels or "" in keys or len(set(keys)) < len(keys):
+        raise OtsError(
+            "Without a calibration, each column for the labels needs a name of its own.",
+            "Give it with {label=NAME}.",
+        )
+    given = options if isinstance(options, Mapping) else dict.fromkeys(labels, options or ())
+    if given.keys() - set(labels) or any(isinstance(each, str) for each in given.values()):
+        raise OtsError(
+            f"The options are no lists for the label columns {listed(labels)}.",
+            "Give {noul_labels} a list of options, or map each label column to one.",
+        )
+    return {name: list(dict.fromkeys(map(as_typed, given.get(name, ())))) for name in labels}

@@ -3,29 +3,76 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ots.errors import OtsError
-from ots.jobs.estimate.census import Census, labelled_part, take_census
+from ots.jobs.estimate.census import Census, take_census
 from ots.jobs.estimate.randomness import check_random
-from ots.jobs.estimate.result import Estimation
 from ots.jobs.estimate.shares import MOST_COMPARED, question_shares
-from ots.jobs.evaluate.api import job_of, taking_keywords_of
+from ots.jobs.evaluate.api import Call, taking
 from ots.jobs.evaluate.describe import describe_run
-from ots.jobs.evaluate.job import Job
-from ots.jobs.evaluate.running import gather, load
+from ots.jobs.evaluate.evidence import gather
+from ots.jobs.evaluate.job import Job, check_tasks
+from ots.jobs.evaluate.prefaces import with_examples
 from ots.jobs.evaluate.scores import MOST_TAGS
-from ots.learn.folds import FOLDS
-from ots.results.shares import SharesResults
-from ots.tables.examples import Task
+from ots.jobs.returned import Returned, as_frame, framed_page, write_run
+from ots.learn.dataset import FOLDS
+from ots.report.document import Document
+from ots.report.share_words import findings, methods_paragraph
+from ots.results.folders import replacing_run
+from ots.results.shares import DIFFERENCE_COLUMNS, SHARE_COLUMNS, SharesResults
+from ots.tables.task import UNLABELLED, Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LARGE_GROUP = 0.2  # Of the labelled rows.
 
 _log = logging.getLogger(__name__)
 
 
-@taking_keywords_of(job_of)
+class Estimation(Returned):
+    """The shares of each question's options. Nothing is written until `save`."""
+
+    def __init__(self, results: SharesResults, inputs: list[Path]) -> None:
+        self.results, self._inputs = results, inputs
+
+    @cached_property
+    def table(self) -> "pd.DataFrame":
+        """A row for each question, tag, option and method. The tag is null for all the rows."""
+        return as_frame(self.results.share_rows(), SHARE_COLUMNS)
+
+    @cached_property
+    def differences(self) -> "pd.DataFrame":
+        """As `table`, for the share in `tag` minus the share in `minus`."""
+        return as_frame(self.results.difference_rows(), DIFFERENCE_COLUMNS)
+
+    @property
+    def verdict(self) -> str:
+        """The findings, in the words that the report opens with."""
+        return "\n".join(map(str, findings(self.results)))
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper."""
+        return methods_paragraph(self.results)
+
+    def _write(self, folder: Path, *, force: bool) -> Document:
+        with replacing_run(folder, force=force, inputs=self._inputs) as draft:
+            return write_run(self.results, draft, folder)
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def _repr_html_(self) -> str:
+        return framed_page(self.results)
+
+
+@taking(Call)
 def estimate(job: Job) -> Estimation:
     """Estimate each option's share of all the rows, from labels on a random part of them.
 
@@ -45,40 +92,33 @@ def estimate(job: Job) -> Estimation:
 
 
 def run_shares(job: Job) -> Estimation:
-    job = replace(job, transfer_tasks=(), transfer_models=(), for_shares=True)
-    return shares_of(job, *load(job))
+    job = replace(job, transfer_tasks=(), transfer_models=())
+    return shares_of(job, job.load(keep_unlabelled=True))
 
 
-def shares_of(
-    job: Job, tasks: Mapping[str, Task], loading_notes: Mapping[str, list[str]]
-) -> Estimation:
+def shares_of(job: Job, tasks: Mapping[str, Task]) -> Estimation:
     """`tasks` hold every row, labelled or not."""
-    labelled = {key: labelled_part(task) for key, task in tasks.items()}
-    for key, task in tasks.items():
-        _check_task(task, labelled[key])
-    unanswered = {
-        key: Census.unanswered(task, has_named_groups=job.fields.group is not None)
+    labelled = {
+        key: task.answerable().without(lambda row: row.label is None, UNLABELLED)
         for key, task in tasks.items()
     }
-    check_random(unanswered)  # What shows without a model is refused before one works.
-    gathered = gather(job, labelled)
-    censuses = take_census(job, unanswered, gathered)
-    doubts = list(dict.fromkeys(check_random(censuses)))
+    for key, task in tasks.items():
+        _check_task(task, labelled[key])
+    unanswered = {key: Census.unanswered(task) for key, task in tasks.items()}
+    check_random(unanswered, job)  # What shows without a model is refused before one works.
+    check_tasks(job, labelled := with_examples(labelled, job.settings))
+    with job.featurizer() as featurizer:
+        gathered = gather(job, labelled, featurizer)
+        censuses = take_census(unanswered, gathered, job.settings, featurizer)
+    doubts = list(dict.fromkeys(check_random(censuses, job)))
     notes = [
         *doubts,
-        *(note for own in loading_notes.values() for note in own),
-        *(note for evidence in gathered.values() for note in evidence.notes),
+        *(note for each in gathered.values() for note in each.notes),
         *_notes(censuses),
     ]
     key, first = next(iter(gathered.items()))
     common = describe_run(
-        "shares",
-        tasks[key],
-        first.answered,
-        first.first,
-        seed=job.settings.seed,
-        with_text=job.settings.text,
-        invocation=job.invocation,
+        "shares", tasks[key], first.answered, first.recipe, job.settings, job.invocation
     )
     if len(tasks) > 1:  # The first question's wording and column do not speak for the others.
         common["task"] = common["task"].model_copy(update={"question": None, "label": None})
@@ -90,7 +130,7 @@ def shares_of(
         tag=job.fields.tag,
         questions={name: question_shares(census) for name, census in censuses.items()},
     )
-    return Estimation(results, job.path)
+    return Estimation(results, job.inputs)
 
 
 def _check_task(task: Task, labelled: Task) -> None:
@@ -99,11 +139,11 @@ def _check_task(task: Task, labelled: Task) -> None:
             "Shares need one question for all rows, and these each have their own.",
             "Ask every row the same question, with the same options.",
         )
-    groups = len({row.group for row in labelled.examples if not row.picked})
+    groups = len(set(labelled.groups[~labelled.picked]))
     if groups < FOLDS:
         raise OtsError(
             f"{task.source} has {groups} independent rows with an answer and a label in "
-            f"{task.label_column!r}, apart from any that were picked. Shares need {FOLDS} at the "
+            f"{task.spec.name!r}, apart from any that were picked. Shares need {FOLDS} at the "
             "very least, and about 100 to be of use.",
             "Draw a random sample to label with {first_sample}.",
             "If a random part of the file has labels already, check {limit} and {group}.",

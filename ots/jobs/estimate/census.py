@@ -8,20 +8,20 @@ from typing import Self
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices
-from ots.jobs.backlog.answering import Answerer, ModelOptions
-from ots.jobs.backlog.reading import in_chunks
-from ots.jobs.backlog.subjects import Subject, option_words
+from ots.arrays import Flags, Floats, Indices, top_options
+from ots.batch import NO_LABEL, Example
+from ots.jobs.backlog.backlog import in_chunks
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.evidence import Evidence
-from ots.jobs.evaluate.export import as_calibration
-from ots.jobs.evaluate.job import Job
-from ots.jobs.evaluate.shipping import Shipper
-from ots.questions import Noul, Question, as_text
+from ots.questions import Noul, Question, as_text, canonical_order
+from ots.rules.featurizer import Featurizer
+from ots.rules.predictor import Predictor
 from ots.rules.rule import Decisions, Rule
+from ots.settings import Settings
 from ots.stats.shares import Design
-from ots.tables.examples import Example, Task
 from ots.tables.groups import same_text
-from ots.tables.scheme import means_yes_or_no
+from ots.tables.schema import means_yes_or_no, option_words
+from ots.tables.task import Task
 
 _MOST_COPIES = 10  # A text that comes more often, such as "none", is common in its own right.
 
@@ -34,13 +34,13 @@ class Census:
     groups: Indices  # Numbered from 0, with no gaps.
     rule: Rule | None
     probabilities: Floats  # Rows x options. NaN where a row has no answer.
-    picks: Indices  # -1 where it has none.
+    predicted: Indices  # -1 where it has none.
 
     @classmethod
-    def unanswered(cls, task: Task, *, has_named_groups: bool) -> Self:
+    def unanswered(cls, task: Task) -> Self:
         assert task.only_question
-        is_random, count = (task.labels >= 0) & ~task.picked, len(task.examples)
-        groups = _independent_groups(task, is_named=has_named_groups)
+        is_random, count = (task.labels >= 0) & ~task.picked, len(task)
+        groups = _independent_groups(task)
         nothing = np.full((count, len(task.options[0])), np.nan), np.full(count, -1)
         return cls(task, task.only_question, is_random, groups, None, *nothing)
 
@@ -54,20 +54,36 @@ class Census:
 
     @cached_property
     def tags(self) -> dict[str, Indices]:
-        """Each tag's rows, commonest first, under the spelling of its first row."""
+        """Each tag's rows, commonest first."""
         rows: dict[str, list[int]] = {}
         for at, row in enumerate(self.task.examples):
             if row.tag is not None:
                 rows.setdefault(row.tag, []).append(at)
-        ranked = sorted(rows.values(), key=len, reverse=True)
-        return {self.task.examples[own[0]].written_tag: np.array(own) for own in ranked}
+        return {tag: np.array(rows[tag]) for tag in sorted(rows, key=lambda at: -len(rows[at]))}
 
     @cached_property
     def expected(self) -> Floats:
         """A row with no answer gets the mean answer, whether it has a label or not."""
-        answered = self.picks >= 0
+        answered = self.predicted >= 0
         usual = self.probabilities[answered].mean(axis=0) if answered.any() else 0.0
         return np.where(answered[:, None], self.probabilities, usual)
+
+    @cached_property
+    def counted(self) -> Indices:
+        """The answers that a person would count: the table's own, if it has any."""
+        rows, counted = self.task.answerable(), np.full(len(self.task), NO_LABEL)
+        if not rows.given:
+            return self.predicted
+        has_given = np.array([not row.problem for row in self.task.examples])
+        if "logits" in rows.given:
+            counted[has_given] = top_options(rows.given["logits"], canonical_order(self.question))
+            return counted
+        for at, said in enumerate(rows.given["judgements"]["pick"].tolist()):
+            # Of several systems, the majority's. A tie goes to the one that is listed first.
+            counted[at] = max(
+                (each for each in said if each >= 0), key=said.count, default=NO_LABEL
+            )
+        return counted
 
     def design(self, rows: Indices, known: Flags) -> Design:
         """Of these rows, with a value for those that are `known`."""
@@ -75,74 +91,53 @@ class Census:
 
     def record(self, rows: Indices, decided: Decisions, places: Indices) -> None:
         self.probabilities[rows] = decided.probabilities[places]
-        self.picks[rows] = decided.picks[places]
-
-
-def is_answerable(row: Example, task: Task) -> bool:
-    return row.probabilities is not None or not task.probability_columns
-
-
-def labelled_part(task: Task) -> Task:
-    rows = [row for row in task.examples if row.label is not None and is_answerable(row, task)]
-    return replace(task, examples=rows)
+        self.predicted[rows] = decided.predicted[places]
 
 
 def take_census(
-    job: Job, unanswered: Mapping[str, Census], gathered: Mapping[str, Evidence]
+    unanswered: Mapping[str, Census],
+    gathered: Mapping[str, Evidence],
+    settings: Settings,
+    featurizer: Featurizer,
 ) -> dict[str, Census]:
     """`gathered` is of the labelled rows. The others are answered by a fit on all of those."""
-    censuses = {key: _with_held_out(job, each, gathered[key]) for key, each in unanswered.items()}
-    subjects = {
-        key: Subject(key, each.question, each.rule, each.options, None)
-        for key, each in censuses.items()
-        if each.rule
-    }
-    if subjects:
-        rules = [each.rule for each in subjects.values()]
-        calibration = as_calibration(next(iter(gathered.values())), rules)
-        source = job.model if callable(job.model) else None
-        options = ModelOptions(cache_dir=job.settings.cache_dir)
-        with Answerer(calibration, list(subjects.values()), options, source) as answerer:
-            _answer_the_rest([(censuses[key], each) for key, each in subjects.items()], answerer)
+    censuses = {key: _fitted(each, gathered[key], settings) for key, each in unanswered.items()}
+    if rules := [each.rule for each in censuses.values() if each.rule]:
+        predictor = Predictor(rules, settings.orders or "balanced", featurizer)
+        _answer_the_rest([each for each in censuses.values() if each.rule], predictor)
     return censuses
 
 
-def _with_held_out(job: Job, unanswered: Census, evidence: Evidence) -> Census:
-    task, (rule, held_out) = unanswered.task, _fit(job, evidence)
-    is_random = unanswered.is_random & ~np.isin(task.groups, list(evidence.task.consulted))
-    census = replace(unanswered, is_random=is_random, rule=rule)
-    if rule and held_out is not None:
-        fitted = {_reading(row, rule): at for at, row in enumerate(evidence.task.examples)}
-        own = {row.row: at for at, row in enumerate(evidence.task.examples)}
-        places = np.array(
-            [own.get(row.row, fitted.get(_reading(row, rule), -1)) for row in task.examples]
-        )
-        census.record(np.flatnonzero(places >= 0), rule.decide(held_out), places[places >= 0])
+def _fitted(unanswered: Census, evidence: Evidence, settings: Settings) -> Census:
+    task, labelled = unanswered.task, evidence.task
+    is_random = unanswered.is_random & ~np.isin(task.groups, list(labelled.consulted))
+    census = replace(unanswered, is_random=is_random)
+    if len(np.unique(labelled.labels)) < 2:  # Nothing can be learnt from labels of one class.
+        if evidence.has_logits and not labelled.preface:
+            census.rule = Rule.raw(census.question).model_copy(update={"question": census.question})
+        return census
+    certifier = Certifier(evidence, settings)
+    _, fit = certifier.fits.readings[extent := certifier.cheapest(settings.risk)]
+    census.rule = certifier.rule_of(fit.scorer, extent, np.arange(len(labelled)), fit.held_out)
+    own = {row.row: at for at, row in enumerate(labelled.examples)}
+    # A head has seen a labelled row's copies too, so they share that row's held-out answer.
+    copies = {_content(row): at for at, row in enumerate(labelled.examples) if fit.scorer.head}
+    places = np.array([own.get(row.row, copies.get(_content(row), -1)) for row in task.examples])
+    census.record(
+        np.flatnonzero(places >= 0), census.rule.decide(fit.held_out), places[places >= 0]
+    )
     return census
 
 
-def _reading(row: Example, rule: Rule) -> object:
-    """A head has seen a labelled row's copies too, so they share that row's held-out answer."""
-    if not rule.head:
-        return row.row
-    return same_text(as_text(row.document)), row.probabilities, row.said
+def _content(row: Example) -> object:
+    return same_text(as_text(row.document)), row.given
 
 
-def _fit(job: Job, evidence: Evidence) -> tuple[Rule | None, Floats | None]:
-    """The rule and its held-out answers. Nothing can be learnt from labels of one class."""
-    if len(np.unique(evidence.task.labels)) > 1:
-        return Shipper(evidence, job.settings, job.fields.group).unpromised()
-    question = evidence.task.only_question
-    if question and evidence.has_logits and not evidence.task.preface:
-        return Rule.raw(question), None
-    return None, None
-
-
-def _independent_groups(task: Task, *, is_named: bool) -> Indices:
+def _independent_groups(task: Task) -> Indices:
     """The task's groups, except that a common text whose rows were drawn one by one is no group."""
     groups = task.groups
-    if task.has_documents and not is_named:
-        texts = [same_text(as_text(row.document)) for row in task.examples]
+    if task.has_documents and not task.group_column:
+        texts = list(map(same_text, task.texts))
         copies = Counter(texts)
         unlabelled = Counter(text for text, at in zip(texts, task.labels, strict=True) if at < 0)
         common = [copies[text] > _MOST_COPIES and unlabelled[text] > 0 for text in texts]
@@ -150,31 +145,20 @@ def _independent_groups(task: Task, *, is_named: bool) -> Indices:
     return np.unique(groups, return_inverse=True)[1]
 
 
-def _answer_the_rest(questions: list[tuple[Census, Subject]], answerer: Answerer) -> None:
+def _answer_the_rest(censuses: list[Census], predictor: Predictor) -> None:
     """A row's questions are asked together, so that its document is read once."""
     waiting = [
-        {
-            row.row: at
-            for at, row in enumerate(census.task.examples)
-            if census.picks[at] < 0 and is_answerable(row, census.task)
-        }
-        for census, _ in questions
+        {each.task.examples[at].row: int(at) for at in np.flatnonzero(each.predicted < 0)}
+        for each in censuses
     ]
-    rows = {
-        position: census.task.examples[at]
-        for (census, _), own in zip(questions, waiting, strict=True)
-        for position, at in own.items()
-    }
-    name = questions[0][0].task.source
-    with answerer.progress(list(map(len, waiting)), name) as progress:
-        for chunk in in_chunks(rows.values(), len(questions)):
-            asked = []
-            for (census, subject), own in zip(questions, waiting, strict=True):
-                if places := [own[row.row] for row in chunk if row.row in own]:
-                    examples = [census.task.examples[at] for at in places]
-                    cases = subject.cases_of(examples)
-                    asked.append((census, np.array(places), cases))
-            answers = answerer.answer([cases for *_, cases in asked], name, progress)
-            for (census, indices, _), answer in zip(asked, answers, strict=True):
-                read = np.setdiff1d(np.arange(len(indices)), list(answer.unread))
-                census.record(indices[read], answer.decisions, read)
+    pairs = list(zip(censuses, waiting, strict=True))
+    rows = {row: each.task.examples[at] for each, own in pairs for row, at in own.items()}
+    chunks = (
+        [each.task.take(own[row.row] for row in chunk if row.row in own) for each, own in pairs]
+        for chunk in in_chunks(rows.values(), len(censuses))
+    )
+    for answered in predictor.decide_each(chunks, len(rows), censuses[0].task.source):
+        for (census, own), (batch, found) in zip(pairs, answered, strict=True):
+            read = np.delete(np.arange(len(batch)), list(found.unread))
+            places = np.array([own[batch.examples[at].row] for at in read], int)
+            census.record(places, found.decisions, read)

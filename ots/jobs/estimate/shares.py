@@ -20,12 +20,11 @@ from ots.results.shares import (
     ThreeWays,
 )
 from ots.stats import shares as stats
-from ots.stats.records import Estimate
+from ots.stats.bootstrap import UNDEFINED
 from ots.stats.shares import Mean
 from ots.tables.cells import INTEGER
 
 MOST_COMPARED = 12  # Tags. Every pair of them gets a difference.
-_UNKNOWN = Estimate(value=None, low=None, high=None)
 
 # By method, each option's share and then a score's mean level. A method without rows is absent.
 _Means = dict[str, list[Mean]]
@@ -64,7 +63,7 @@ def question_shares(census: Census) -> QuestionShares:
         encoder=shareable(rule.encoder.name) if rule and rule.encoder else None,
         first_level=_first_level(census) if task.type == "score" else None,
         fit_only=int((task.labels >= 0).sum()) - labelled,
-        unanswered=int((census.picks < 0).sum()),
+        unanswered=int((census.predicted < 0).sum()),
         worth=max(round(labelled * plain / corrected), labelled),
         more_to_halve=stats.labels_to_halve(corrected, least, labelled, len(everything)),
         by_tag=dict(sorted(by_tag.items())),
@@ -79,7 +78,7 @@ def _part(census: Census, rows: Indices) -> _Part:
     means, labelled = _means(census, rows), rows[census.is_random[rows]]
     options = {
         name: OptionShare(
-            **{each: means[each][at].estimate if each in means else _UNKNOWN for each in METHODS},
+            **{each: means[each][at].estimate if each in means else UNDEFINED for each in METHODS},
             weight=means["corrected"][at].weight if "corrected" in means else 0.0,
         )
         for at, name in enumerate(_names(census))
@@ -98,7 +97,7 @@ def _means(census: Census, rows: Indices) -> _Means:
 
     for method, given, known in (
         ("labels", census.task.labels, census.is_random),
-        ("answers", census.picks, census.picks >= 0),
+        ("answers", census.counted, census.counted >= 0),
     ):
         if not known[rows].any():
             continue
@@ -123,7 +122,7 @@ def _minus(census: Census, one: _Means, other: _Means) -> dict[str, ThreeWays]:
             **{
                 method: stats.difference(one[method][at], other[method][at])
                 if method in one and method in other
-                else _UNKNOWN
+                else UNDEFINED
                 for method in METHODS
             }
         )

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from ots.arrays import Indices
+from ots.batch import Example
 from ots.certify import curves
 from ots.certify.counting import Outcomes
 from ots.questions import MAX_OPTIONS, Score, as_text
@@ -12,7 +13,7 @@ from ots.results.calibration import AnswerErrors, Classes, ConfidentError, RowTo
 from ots.rules.promises import ClassCount, count_by_class
 from ots.stats import metrics
 from ots.stats.metrics import Sample
-from ots.tables.examples import Example, Task
+from ots.tables.task import Task
 
 _ERRORS_SHOWN = 15
 _TEXT_CHARACTERS = 400
@@ -26,9 +27,9 @@ def _class_table(task: Task) -> tuple[list[str], Indices]:
         if isinstance(question, Score):
             names = list(map(as_text, question.criteria))
         names = task.label_names or names
-        return names, np.broadcast_to(np.arange(len(names)), (len(task.examples), len(names)))
+        return names, np.broadcast_to(np.arange(len(names)), (len(task), len(names)))
     index: dict[str, int] = {}
-    table = np.full((len(task.examples), max(map(len, task.options))), -1)
+    table = np.full((len(task), max(map(len, task.options))), -1)
     for row, options in enumerate(task.options):
         table[row, : len(options)] = [index.setdefault(name, len(index)) for name in options]
     return [f"level {name}" if task.type == "score" else name for name in index], table
@@ -58,7 +59,7 @@ def class_names(task: Task) -> list[str]:
 
 def thin_classes(task: Task) -> dict[str, int]:
     """The classes with too few rows for an interval of AUC, and their rows."""
-    shared = task.only_question or task.type == "noul"
+    shared = task.has_classes
     return {
         class_names(task)[at] if shared else f"option {at + 1}": int((task.labels == at).sum())
         for at in metrics.thin_classes(task.labels, task.groups)
@@ -67,9 +68,9 @@ def thin_classes(task: Task) -> dict[str, int]:
 
 def count_by_option(task: Task, rows: Indices, outcomes: Outcomes) -> dict[str, ClassCount]:
     """Among `rows`. Where rows have their own options, the commonest labels are kept."""
-    automated, wrong, picks = outcomes.take(rows)
-    if task.only_question or task.type == "noul":
-        return count_by_class(task.options[0], task.labels[rows], automated, wrong, picks)
+    automated, wrong, predicted = outcomes.take(rows)
+    if task.has_classes:
+        return count_by_class(task.options[0], task.labels[rows], automated, wrong, predicted)
     labels = [task.options[row][task.labels[row]] for row in rows]
     names = {name: at for at, (name, _) in enumerate(Counter(labels).most_common())}
     places = np.array([names[label] for label in labels])
@@ -94,11 +95,11 @@ def errors_by_answer(
 
 def confident_errors(task: Task, sample: Sample, *, with_text: bool) -> list[ConfidentError]:
     names, table = _class_table(task)
-    picks, top = sample.predicted, sample.logprobs.max(axis=1)
+    predicted, top = sample.predicted, sample.logprobs.max(axis=1)
     return [
         ConfidentError(
             label=names[table[row, sample.labels[row]]],
-            answer=names[table[row, picks[row]]],
+            answer=names[table[row, predicted[row]]],
             probability=float(np.exp(top[row])),
             **_shown(task, task.examples[row], with_text),
         )

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ots.backends.models import BACKENDS, ModelIdentity
-from ots.certify.promises import fewest_rows
-from ots.errors import OtsError
-from ots.questions import Orders, Score, as_text
-from ots.reading.prompt import MESSAGE_SLOT, PROMPT_VERSION, example_prompt
-from ots.reading.readout import LOW_RAW_MASS, Item, Readout
-from ots.reading.rotations import reading_orders, reorder
+from ots.prompting.prompt import MESSAGE_SLOT, PROMPT_VERSION, example_prompt
+from ots.prompting.readout import LOW_RAW_MASS, Item, Readout
+from ots.prompting.rotations import reading_orders, reorder
+from ots.questions import Score, as_text
 from ots.results.common import (
     FORMAT_VERSION,
     Label,
@@ -26,12 +24,15 @@ from ots.results.common import (
     TaskSummary,
     hardware,
 )
+from ots.rules.featurizer import Recipe
 from ots.rules.origin import DocumentTokens
-from ots.sources.collect import Collected, Collector
-from ots.sources.kinds import kind_of
-from ots.sources.pace import Pace
+from ots.settings import Orders, Settings
+from ots.sources.collect import Collector
+from ots.sources.collected import Collected
+from ots.sources.source import COLUMNS, columns_identity, kind_of
+from ots.sources.work import Pace
 from ots.tables.cells import label_key
-from ots.tables.examples import BEYOND_LIMIT, Task
+from ots.tables.task import Task
 
 _HIDDEN = "(left out of this report)"
 _PROMPT_CHARACTERS = 4000
@@ -58,6 +59,16 @@ class Answered(NamedTuple):
     pace: Pace = Pace()
 
     @classmethod
+    def by_columns(cls, task: Task) -> Self:
+        title = task.spec.given.title if task.spec.given and not task.spec.part else COLUMNS
+        logits = task.given.get("logits", np.zeros(task.offered.shape))
+        rounded = int((np.isinf(logits) & task.offered).any(axis=1).sum())
+        summary = RunSummary(
+            rows_computed=0, rows_cached=0, readout_seconds=0, rows_rounded=rounded
+        )
+        return cls(title, columns_identity(title), {}, [], summary)
+
+    @classmethod
     def by(cls, collector: Collector, collected: Collected) -> Self:
         identity = collector.identity.model_copy(
             update={"name": shareable(collector.identity.name)}
@@ -77,13 +88,12 @@ def describe_run(
     study: str,
     task: Task,
     answered: Answered,
-    first: Item,
-    *,
-    seed: int,
-    with_text: bool,
+    recipe: Recipe,
+    settings: Settings,
     invocation: Invocation | None,
 ) -> dict[str, Any]:
-    """The fields of `Results`. `first` is how the first row was asked."""
+    """The fields of `Results`."""
+    first, with_text = recipe.item(task.examples[0]), settings.text
     model, question = answered.identity, task.only_question
     masses = np.array([each.raw_mass for each in answered.readouts if each.raw_mass is not None])
     return {
@@ -92,14 +102,14 @@ def describe_run(
         "task": TaskSummary(
             name=task.name,
             type=task.type,
-            rows=len(task.examples),
+            rows=len(task),
             groups=task.group_count,
             source=task.source,
             credit=task.credit,
             left_out=task.left_out,
             data_sha256=task.digest,
-            label=task.label_column,
-            raters=list(task.raters) or None,
+            label=task.spec.name,
+            raters=list(task.spec.raters) or None,
             question=as_text(question.instructions) if question else None,
             labels=_labels(task),
             data_sha256_with_examples=task.digest_with_shown,
@@ -118,7 +128,7 @@ def describe_run(
         if len(masses)
         else None,
         "prompt": _prompt(first, answered, with_text) if with_text or question else None,
-        "provenance": _provenance(model.backend, first.orders, seed, invocation),
+        "provenance": _provenance(model.backend, recipe.orders, settings.seed, invocation),
     }
 
 
@@ -174,27 +184,3 @@ def document_tokens(readouts: Sequence[Readout]) -> DocumentTokens | None:
     if not counts:
         return None
     return DocumentTokens(shortest=min(counts), median=int(np.median(counts)), longest=max(counts))
-
-
-def check_can_fit(task: Task, least_groups: int) -> None:
-    """Refuse before the model runs."""
-    rows, groups, what = len(task.examples), task.group_count, f"{task.name} ({task.label_column})"
-    if groups < least_groups:
-        linked = f", in {groups} groups of rows that belong together" if groups < rows else ""
-        remedy = "Raise {limit}" if BEYOND_LIMIT in task.left_out else "Label more rows"
-        raise OtsError(
-            f"{what} has {rows:,} usable rows{linked}, and scoring a correction out of sample "
-            f"needs {least_groups} independent groups.",
-            f"{remedy}: certifying 5% error takes {fewest_rows(0.05, 'cross')} at the very least.",
-        )
-    if len(np.unique(task.labels)) < 2 and not task.part:  # One unused label stops no multi.
-        if len({names[task.labels[0]] for names in task.options}) > 1:
-            raise OtsError(
-                f"The right answer is option {task.labels[0] + 1} in every row of {task.name}, "
-                "so a position alone would score perfectly. Shuffle each row's options."
-            )
-        raise OtsError(
-            f"Every row of {what} has the label "
-            f"{(task.label_names or task.options[0])[task.labels[0]]!r}, and one class alone "
-            "cannot show what a probability means. Add rows with another label."
-        )

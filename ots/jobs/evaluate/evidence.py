@@ -1,44 +1,36 @@
-"""All that a calibration study reads from models. Nothing after this step loads one."""
+"""All that a calibration study reads of its labelled rows."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Self
 
 import numpy as np
 
 from ots.arrays import Features, Floats
-from ots.errors import NoStatesError, OtsError
+from ots.batch import Batch, Example
+from ots.errors import Message, NoStatesError, OtsError
 from ots.jobs.evaluate.describe import Answered
-from ots.jobs.evaluate.shortcuts import shortcuts
-from ots.jobs.settings import Effort, HeadSetting
+from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_head
 from ots.learn.dataset import Dataset
-from ots.questions import Choice, Orders
-from ots.reading.extent import EARLY_STOPS, Extent
-from ots.reading.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
-from ots.reading.readout import Item, Readout, Wants
-from ots.results.common import RunSummary
-from ots.rules.head import EncoderUsed, StatesUsed, VectorName
-from ots.rules.panel import as_answers
-from ots.sources.collect import Collected, Collector, StatesWanted
-from ots.sources.collected import logprob_matrix
-from ots.sources.columns import as_logits, columns_identity
-from ots.sources.kinds import kind_of
-from ots.sources.pace import Pace
-from ots.sources.rounding import without_zeros
+from ots.prompting.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
+from ots.prompting.readout import EARLY_STOPS, ENCODER_ALONE, Extent, Item
+from ots.questions import Choice, Question
+from ots.rules.boilerplate import Boilerplate
+from ots.rules.featurizer import Featurizer, Recipe, find_encoder
+from ots.rules.head import EncoderUsed, StatesUsed
+from ots.settings import Settings
+from ots.sources.collect import Collector
+from ots.sources.rounding import floored, without_zeros
+from ots.sources.source import kind_of
+from ots.sources.work import Pace, work
 from ots.stats.metrics import Sample
-from ots.tables.examples import Task
+from ots.tables.groups import originals, same_text
+from ots.tables.task import Task
 
 _log = logging.getLogger(__name__)
-
 _OPTIONS = "the options' names"
-_STATES: dict[HeadSetting, StatesWanted] = {
-    "auto": "auto",
-    "always": "always",
-    "only": "always",
-    "never": "never",
-}
+_SEVERALFOLD, _COSTED_ROWS = 2.5, 200
 
 
 @dataclass
@@ -46,9 +38,10 @@ class Evidence:
     """What is known of one question's rows."""
 
     task: Task
-    first: Item  # How the first row was asked.
+    recipe: Recipe
     answered: Answered
     dataset: Dataset
+    log_zero: float | None = None  # What a 0 counts as. A local model never gives one.
     rows_without_states: int = 0
     # A choice's states from its first rotation alone: the rows', and those of its options' names.
     unrotated: dict[Extent, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
@@ -58,16 +51,26 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, task: Task, first: Item, answered: Answered) -> Self:
-        features: Features = {}
-        if answered.readouts[0].logprobs:
-            features = {"logits": logprob_matrix(answered.readouts)}
-        elif task.systems:
-            features = {"answers": as_answers([row.said for row in task.examples])}
-        widths = np.array([len(names) for names in task.options])
-        offered = np.arange(widths.max()) < widths[:, None]
-        rows = Dataset(task.type, task.only_question, features, task.labels, task.groups, offered)
-        return cls(task, first, answered, rows)
+    def of(cls, task: Task, recipe: Recipe, answered: Answered, read: Features) -> Self:
+        features, log_zero = dict(read), None
+        if "logits" in features:
+            if kind_of(answered.identity) in ("server", "columns"):
+                log_zero = float(without_zeros(np.append(features["logits"], -np.inf))[-1])
+            features["logits"] = floored(features["logits"], task.offered)
+        rows = Dataset(
+            task.type,
+            task.only_question,
+            features,
+            task.labels,
+            task.groups,
+            task.offered,
+            named_groups=task.group_column is not None,
+        )
+        return cls(task, recipe, answered, rows, log_zero, notes=list(task.notes))
+
+    @property
+    def first(self) -> Item:
+        return self.recipe.item(self.task.examples[0])
 
     @property
     def has_logits(self) -> bool:
@@ -78,173 +81,236 @@ class Evidence:
         """The source's own answers, where it gave logits."""
         return self.dataset.answered(self.dataset.features["logits"])
 
-    @property
-    def log_zero(self) -> float | None:
-        """What a 0 from this source counts as. A local model never gives one."""
-        if kind_of(self.answered.identity) not in ("server", "columns") or self.task.systems:
-            return None
-        reported = np.concatenate([*(each.logprobs for each in self.answered.readouts), [-np.inf]])
-        return float(without_zeros(reported)[-1])
 
-
-def read_rows(tasks: Sequence[Task], collector: Collector, orders: Orders) -> list[Collected]:
-    return collector.collect_each([task.items(orders) for task in tasks], tasks[0].name)
+def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[str, Evidence]:
+    """Every model is found before any works, and only one is in memory at a time."""
+    settings = job.settings
+    encoder = find_encoder(job.encoder) if job.encoder else None
+    others = [] if settings.head == "only" else [each() for each in job.transfer_models]
+    if featurizer.model:
+        check_head(job, has_states="states" in featurizer.model.gives)
+        gathered = from_model(tasks, featurizer, settings)
+    else:
+        recipe = Recipe(settings.orders or "balanced")
+        gathered = {
+            key: Evidence.of(task, recipe, Answered.by_columns(task), task.given)
+            for key, task in tasks.items()
+        }
+    with_logits = [each for each in gathered.values() if each.has_logits]
+    for evidence in with_logits if featurizer.model else ():
+        _add_other_tasks(evidence, job.transfer_tasks, featurizer)
+    featurizer.close()
+    for other in others:
+        with Featurizer(other, settings.cache_dir) as theirs:
+            requests = [(each.task, each.recipe) for each in with_logits]
+            for each, found in zip(with_logits, theirs.read(requests, other.title), strict=True):
+                each.other_models[other.title] = floored(
+                    found.features["logits"], each.task.offered
+                )
+    if encoder:
+        add_encoder(list(gathered.values()), featurizer, encoder, is_alone=job.model == "none")
+    elif settings.encoder == "auto" and settings.head != "never":
+        _try_auto_encoder(gathered.values(), featurizer)
+    featurizer.close()
+    return gathered
 
 
 def from_model(
-    tasks: Mapping[str, Task],
-    collector: Collector,
-    orders: Orders,
-    head: HeadSetting,
-    effort: Effort = "full",
+    tasks: Mapping[str, Task], featurizer: Featurizer, settings: Settings
 ) -> dict[str, Evidence]:
-    wants: Wants = "states" if head == "only" else "logits"
-    lists = {name: task.items(orders, wants) for name, task in tasks.items()}
-    has_states = "states" in collector.gives
-    partials = {
-        name: _partial_stops(task, lists[name][0])
-        if has_states and effort == "auto" and head != "never"
-        else []
-        for name, task in tasks.items()
-    }
+    model = featurizer.model
+    assert model
+    head, has_states = settings.head, "states" in model.gives
+    asked = Recipe(settings.orders or "balanced", "states" if head == "only" else "logits")
+    requests = [(task, asked._replace(preface=task.preface)) for task in tasks.values()]
+    has_choice = has_states and settings.effort == "auto" and head != "never"
+    partials = [_first_rotations(*each) if has_choice else [] for each in requests]
     # Beside the full reading of a row, its first rotation costs nothing.
     beside = [
-        _stopped(list(compress(lists[name], collector.unstored(lists[name]))), extent)
-        for name in tasks
-        for extent in partials[name]
+        (task.take(np.flatnonzero(model.unstored(list(map(recipe.item, task.examples))))), each)
+        for (task, recipe), own in zip(requests, partials, strict=True)
+        for each in own
     ]
-    faster = shortcuts(list(tasks.values()), list(lists.values()), has_states=has_states)
-    gathered, what = {}, next(iter(tasks.values())).name
     try:
-        parts = collector.collect_each(
-            [*lists.values(), *beside], what, _STATES[head], faster=faster
+        read = featurizer.read(
+            requests + beside,
+            requests[0][0].name,
+            states="always" if head == "only" else head,
+            faster=shortcuts(requests, has_states=has_states),
         )
     except NoStatesError:
         if head != "auto":
             raise
-        _log.warning("The hidden states of %s cannot be read, so it gets no head.", collector.title)
-        return from_model(tasks, collector, orders, "never")
-    for (name, task), collected in zip(tasks.items(), parts[: len(tasks)], strict=True):
-        first = lists[name][0]
-        evidence = gathered[name] = Evidence.of(task, first, Answered.by(collector, collected))
+        _log.warning("The hidden states of %s cannot be read, so it gets no head.", model.title)
+        return from_model(tasks, featurizer, replace(settings, head="never"))
+    gathered = {}
+    for key, (task, recipe), own, (features, _, collected) in zip(
+        tasks, requests, partials, read, strict=False
+    ):
+        assert collected
+        evidence = gathered[key] = Evidence.of(
+            task, recipe, Answered.by(model, collected), features
+        )
         if evidence.has_logits:
-            _add_content_free(evidence, collector)
-        if collected.states is not None:
-            _add_vectors(evidence, "states", collected.states, collector)
-            used = StatesUsed(
-                wants="states" if head == "only" else "both",
-                digest=states_digest(),
-                backend=collector.identity.backend,
-                dtype=collector.identity.dtype,
-            )
-            evidence.dataset = replace(evidence.dataset, states=used)
-            for extent in partials[name]:
-                _add_unrotated(evidence, _stopped(lists[name], extent), collector)
+            _add_content_free(evidence, featurizer)
+        if "states" in features:
+            _add_states(evidence, featurizer, own)
         elif has_states and head == "auto":
             evidence.rows_without_states = collected.rows_without_states
     return gathered
 
 
-def _partial_stops(task: Task, first: Item) -> list[Extent]:
-    """Those whose states are not the full reading's, which sums over a choice's rotations."""
-    question = task.only_question
+def _first_rotations(task: Task, recipe: Recipe) -> list[Recipe]:
+    """The readings whose states are not the full one's, which sums over a choice's rotations."""
+    question, first = task.only_question, recipe.item(task.examples[0])
     rotates = isinstance(question, Choice) and not is_long_list(question)
     if not (rotates and first.orders == "balanced" and first.wants != "states"):
         return []
-    return [extent for extent in EARLY_STOPS if extent.reading == "partial"]
+    stops = (extent for extent in EARLY_STOPS if extent.reading == "partial")
+    return [recipe._replace(wants="both", extent=extent) for extent in stops]
 
 
-def _stopped(items: Sequence[Item], extent: Extent) -> list[Item]:
-    return [item._replace(wants="both", extent=extent) for item in items]
+def _option_features(question: Question | None, recipe: Recipe, featurizer: Featurizer) -> Features:
+    """Those of each option's name, read as a document."""
+    if not isinstance(question, Choice):
+        return {}
+    names = [Example(line, question, f"the option {line!r}") for line in option_lines(question)]
+    read = featurizer.read([(Batch(names), recipe)], _OPTIONS, progress=False, states="always")
+    return {name: each for name, each in read[0].features.items() if name != "logits"}
 
 
-def _add_unrotated(evidence: Evidence, items: list[Item], collector: Collector) -> None:
-    names = _option_items(items[0])
-    collected = collector.collect(items, evidence.task.name)
-    rows = collected.states
-    options = collector.collect(names, _OPTIONS, progress=False).states
-    assert rows is not None
-    assert options is not None
-    evidence.unrotated[items[0].extent] = rows, options
-    summary = evidence.answered.summary
-    if collected.computed:  # The store had these rows' full reading alone.
-        computed = min(summary.rows_computed + collected.computed, len(items))
-        seconds = round(summary.readout_seconds + collected.seconds, 3)
-        counts = {"rows_computed": computed, "rows_cached": len(items) - computed}
-        summary = summary.model_copy(update=counts | {"readout_seconds": seconds})
-    evidence.answered = evidence.answered._replace(pace=collector.pace, summary=summary)
+def _add_states(evidence: Evidence, featurizer: Featurizer, partials: list[Recipe]) -> None:
+    model = featurizer.model
+    assert model
+    task, recipe, summary = evidence.task, evidence.recipe, evidence.answered.summary
+    used = StatesUsed(
+        wants="states" if recipe.wants == "states" else "both",
+        digest=states_digest(),
+        backend=model.identity.backend,
+        dtype=model.identity.dtype,
+    )
+    of_options = _option_features(task.only_question, recipe, featurizer)
+    evidence.dataset = replace(evidence.dataset, states=used, option_features=of_options)
+    for each in partials:
+        ((features, _, collected),) = featurizer.read([(task, each)], task.name)
+        of_options = _option_features(task.only_question, each, featurizer)
+        evidence.unrotated[each.extent] = features["states"], of_options["states"]
+        if collected and collected.computed:  # The store had these rows' full reading alone.
+            computed = min(summary.rows_computed + collected.computed, len(task))
+            seconds = round(summary.readout_seconds + collected.seconds, 3)
+            counts = {"rows_computed": computed, "rows_cached": len(task) - computed}
+            summary = summary.model_copy(update=counts | {"readout_seconds": seconds})
+        evidence.answered = evidence.answered._replace(pace=model.pace, summary=summary)
 
 
-def _option_items(asked: Item) -> list[Item]:
-    """Each option's name as a document."""
-    assert isinstance(asked.question, Choice)
-    return [
-        asked._replace(document=line, name=f"the option {line!r}")
-        for line in option_lines(asked.question)
-    ]
+def _logits(batch: Batch, recipe: Recipe, featurizer: Featurizer, what: str) -> Floats:
+    (found,) = featurizer.read([(batch, recipe)], what, progress=len(batch) > 1)
+    return floored(found.features["logits"], batch.offered)
 
 
-def _add_content_free(evidence: Evidence, collector: Collector) -> None:
-    question = evidence.task.only_question
+def _add_content_free(evidence: Evidence, featurizer: Featurizer) -> None:
+    question, what = evidence.task.only_question, "an empty document"
     if not question or is_long_list(question):  # A long list's reading has this built in.
         return
-    empty = evidence.first._replace(document=CONTENT_FREE_STATE, name="an empty document")
     try:
-        (logprobs,) = collector.collect([empty], empty.name, progress=False).logprobs()
-        evidence.dataset = replace(evidence.dataset, content_free=logprobs)
+        empty = Batch([Example(CONTENT_FREE_STATE, question, what)])
+        (logits,) = _logits(empty, evidence.recipe, featurizer, what)
+        evidence.dataset = replace(evidence.dataset, content_free=logits)
     except OtsError:
-        if kind_of(collector.identity) != "server":
+        if kind_of(evidence.answered.identity) != "server":
             raise
-        evidence.notes.append(
-            "The server did not answer for an empty document: no content-free row."
-        )
+        evidence.notes.append(f"The server did not answer for {what}: no content-free row.")
 
 
-def _add_vectors(
-    evidence: Evidence, name: VectorName, vectors: np.ndarray, collector: Collector
+def _add_other_tasks(evidence: Evidence, others: Sequence[Task], featurizer: Featurizer) -> None:
+    """Their answers, to fit a correction on that is then scored here."""
+    task = evidence.task
+    ours = set(map(same_text, task.texts)) if others else set()
+    for other in (each for each in others if each.type == task.type):
+        rest = other.take(at for at, text in enumerate(other.texts) if same_text(text) not in ours)
+        if shared := len(other) - len(rest):
+            if other.name == task.name:  # A task is no transfer to itself.
+                continue
+            evidence.notes.append(
+                f"{shared:,} of the {len(other):,} rows of {other.name} have a document that this "
+                "task has too, and were dropped from the transfer."
+            )
+        if len(set(rest.labels.tolist())) < 2:
+            note = f"{other.name} has too few rows of its own, so no transfer is scored."
+            evidence.notes.append(note)
+            continue
+        logits = _logits(rest, Recipe(evidence.recipe.orders), featurizer, rest.name)
+        evidence.other_tasks[other.name] = Sample(logits, rest.labels, rest.groups, rest.type)
+
+
+def add_encoder(
+    gathered: Sequence[Evidence], featurizer: Featurizer, used: EncoderUsed, *, is_alone: bool
 ) -> None:
-    rows, of_options = evidence.dataset, dict(evidence.dataset.option_features)
-    if isinstance(rows.question, Choice):
-        items = _option_items(evidence.first)
-        states = collector.collect(items, _OPTIONS, "always", progress=False).states
-        assert states is not None
-        of_options[name] = states
-    features = {**rows.features, name: vectors}
-    evidence.dataset = replace(rows, features=features, option_features=of_options)
+    texts = list(dict.fromkeys(text for each in gathered for text in each.task.texts))
+    distinct = dict(zip(originals(texts), texts, strict=True)).values()
+    used = used.model_copy(update={"boilerplate": Boilerplate.found_in(list(distinct))})
+    recipe, collector = Recipe(extent=ENCODER_ALONE, encoder=used), featurizer.encoder(used)
+    read = featurizer.read([(each.task, recipe) for each in gathered], gathered[0].task.name)
+    assert isinstance(collector, Collector)
+    for evidence, (features, _, collected) in zip(gathered, read, strict=True):
+        rows = evidence.dataset
+        of_options = _option_features(rows.question, recipe, featurizer)
+        evidence.dataset = replace(
+            rows,
+            features={**rows.features, "encoder": features["encoder"]},
+            option_features={**rows.option_features, **of_options},
+            encoder=used,
+        )
+        evidence.encoder_pace = collector.pace
+        if is_alone and collected:
+            evidence.answered = Answered.by(collector, collected)
 
 
-def _add_embeddings(evidence: Evidence, collected: Collected, collector: Collector) -> None:
-    assert collected.states is not None
-    _add_vectors(evidence, "encoder", collected.states, collector)
-    used = EncoderUsed(**collector.identity.model_dump(include={"name", "revision", "weights"}))
-    evidence.dataset = replace(evidence.dataset, encoder=used)
-    evidence.encoder_pace = collector.pace
+def _try_auto_encoder(gathered: Iterable[Evidence], featurizer: Featurizer) -> None:
+    """It joins a local model on a fixed question. Nobody asked for it, so it stops no run."""
+    suited = [
+        each
+        for each in gathered
+        if kind_of(each.answered.identity) == "local"
+        and each.task.only_question
+        and each.task.has_documents
+    ]
+    try:
+        if suited:
+            add_encoder(suited, featurizer, find_encoder(AUTO_ENCODER), is_alone=False)
+    except OtsError as error:
+        cause = "The sentence encoder could not be used, so the run went on without it."
+        _log.warning(Message(f"{cause} {error.cause}", "To skip it, set {encoder=null}."))
+        for each in suited:
+            each.notes.append(cause)
 
 
-def add_encoder(gathered: Sequence[Evidence], collector: Collector) -> None:
-    parts = read_rows([each.task for each in gathered], collector, gathered[0].first.orders)
-    for evidence, collected in zip(gathered, parts, strict=True):
-        _add_embeddings(evidence, collected, collector)
+def shortcuts(requests: Sequence[tuple[Task, Recipe]], *, has_states: bool) -> list[str]:
+    """The settings that would make a long run several times shorter, as remedies."""
+    items = [recipe.item(row) for task, recipe in requests for row in task.examples[:_COSTED_ROWS]]
+    is_fixed = all(task.only_question and task.has_documents for task, _ in requests)
 
+    def gain(changed: list[Item]) -> float:
+        return work(items) / max(work(changed), 1)
 
-def from_encoder(
-    tasks: Mapping[str, Task], collector: Collector, orders: Orders
-) -> dict[str, Evidence]:
-    """With no language model."""
-    gathered = {}
-    parts = read_rows(list(tasks.values()), collector, orders)
-    for (name, task), collected in zip(tasks.items(), parts, strict=True):
-        first = task.examples[0].item(orders)
-        gathered[name] = Evidence.of(task, first, Answered.by(collector, collected))
-        _add_embeddings(gathered[name], collected, collector)
-    return gathered
-
-
-def from_columns(task: Task, title: str, orders: Orders) -> Evidence:
-    """Other systems' probabilities or answers, which the task's own rows hold."""
-    given = (np.array(row.probabilities or ()) for row in task.examples)
-    readouts = [Readout(as_logits(shares).tolist()) for shares in given]
-    rounded = sum(-np.inf in each.logprobs for each in readouts)
-    summary = RunSummary(rows_computed=0, rows_cached=0, readout_seconds=0, rows_rounded=rounded)
-    answered = Answered(title, columns_identity(title), {}, readouts, summary)
-    return Evidence.of(task, task.examples[0].item(orders), answered)
+    found = []
+    skipping = gain([item._replace(wants="states") for item in items])
+    in_one_order = gain([item._replace(orders="written") for item in items])
+    if is_fixed and has_states and skipping >= _SEVERALFOLD:
+        found.append(
+            f"With {{head=only}}, the model skips the options and is about {skipping:.0f} times as "
+            "fast, but its raw answers are not measured."
+        )
+    elif in_one_order >= _SEVERALFOLD:
+        found.append(
+            f"With {{orders=written}}, it reads the options in one order and is about "
+            f"{in_one_order:.0f} times as fast, but that order may sway its answers."
+        )
+    if is_fixed:
+        found.append(
+            "With {model=none}, a sentence encoder answers alone. That is many times as fast, and "
+            "often as good where the classes are topics."
+        )
+    else:
+        found.append("To measure a random sample of the rows, set {limit}.")
+    return found

@@ -5,16 +5,16 @@ import numpy as np
 from ots.arrays import Floats, Indices, top_options
 from ots.jobs.evaluate.describe import document_tokens
 from ots.jobs.evaluate.evidence import Evidence
-from ots.questions import as_text, canonical_order
-from ots.reading.extent import ENCODER_ALONE, Extent
-from ots.reading.prompt import PROMPT_VERSION, is_long_list, wording_digest
+from ots.prompting.prompt import PROMPT_VERSION, is_long_list, wording_digest
+from ots.prompting.readout import ENCODER_ALONE, Extent
+from ots.questions import canonical_order
 from ots.rules.file import Calibration
-from ots.rules.merging import apart
+from ots.rules.matching import apart
 from ots.rules.origin import FittedOn, Origin
 from ots.rules.rule import Rule
 from ots.rules.scorer import Scorer
 from ots.rules.stored import RowMarks
-from ots.tables.examples import Task
+from ots.tables.task import Task
 
 
 def as_calibration(evidence: Evidence, rules: list[Rule]) -> Calibration:
@@ -22,7 +22,7 @@ def as_calibration(evidence: Evidence, rules: list[Rule]) -> Calibration:
         model=evidence.answered.identity,
         prompt_version=PROMPT_VERSION,
         wording=wording_digest(),
-        orders=evidence.first.orders,
+        orders=evidence.recipe.orders,
         corrections=apart(rules),
     )
 
@@ -38,7 +38,8 @@ def as_rule(
     task, fields = evidence.task, dict(scorer)
     fields["long_list"] = is_long_list(task.examples[fit_rows[0]].question)
     preface = None if extent == ENCODER_ALONE else task.preface or None
-    if preface:  # The examples are of this question.
+    own = evidence.first.orders
+    if preface or own != evidence.recipe.orders:  # The examples or the order are this question's.
         fields["question"] = task.only_question
     return Rule(
         **fields,
@@ -47,6 +48,7 @@ def as_rule(
         log_zero=evidence.log_zero,
         origin=origin,
         extent=extent,
+        orders=own if task.only_question and own != evidence.recipe.orders else None,
         fitted_on=FittedOn(
             task=task.name,
             rows=len(fit_rows),
@@ -72,28 +74,29 @@ def _note(scorer: Scorer, preface: str | None) -> str:
     return " ".join(notes)
 
 
-def origin_of(task: Task, unseen: Floats, group: str | None) -> Origin | None:
+def origin_of(task: Task, unseen: Floats) -> Origin | None:
     """`unseen` are the rule's answers to rows that it did not see."""
     if not (question := task.only_question):
         return None
     documents, characters = [row.document for row in task.examples], None
-    marks = RowMarks.of(f"{row.row} {row.given}" for row in task.examples)
+    marks = RowMarks.of(f"{row.row} {row.fingerprint}" for row in task.examples)
     if task.has_documents:
-        characters = int(np.median([len(as_text(document)) for document in documents]))
+        characters = int(np.median(list(map(len, task.texts))))
         marks = RowMarks.of([*task.shown, *documents])
-    picks = np.bincount(top_options(unseen, canonical_order(question)), minlength=unseen.shape[1])
+    predicted = np.bincount(
+        top_options(unseen, canonical_order(question)), minlength=unseen.shape[1]
+    )
     return Origin(
         question=question,
-        label=task.label_column,
+        label=task.spec.name,
         state=list(task.state_columns),
         answers=task.label_names or task.options[0],
-        label_type=task.label_type,
-        group=group,
-        probability=task.probability_columns,
-        systems=task.systems,
-        raters=list(task.raters) or None,
-        multi=task.part,
-        answer_shares=(picks / picks.sum()).tolist(),
+        label_type=task.schema.label_type if task.schema else None,
+        group=task.group_column,
+        **(task.spec.given.saved if task.spec.given else {}),
+        raters=list(task.spec.raters) or None,
+        multi=task.spec.part,
+        answer_shares=(predicted / predicted.sum()).tolist(),
         median_characters=characters,
         row_marks=marks,
     )

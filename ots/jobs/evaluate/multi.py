@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,22 +12,19 @@ from tqdm import tqdm
 
 from ots.arrays import Flags, Indices
 from ots.jobs.evaluate import promises, scores
+from ots.jobs.evaluate.certifying import Certifier, choose_rule
 from ots.jobs.evaluate.describe import describe_run
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.refusal import explain_refusal
-from ots.jobs.evaluate.shipping import Shipper
 from ots.jobs.evaluate.study import Finished, predictions_of, task_notes
 from ots.learn import calibrators
-from ots.learn.selection import HEAD
+from ots.learn.learners import HEAD
 from ots.results.calibration import ReadingResult, ThresholdResult, row_name
 from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
 from ots.rules.rule import Rule
-from ots.stats.bootstrap import Bootstrap, Statistic, wilson
-from ots.stats.records import Estimate
-from ots.tables.asked import Asked
-
-_UNDEFINED = Estimate(value=None, low=None, high=None)
+from ots.stats.bootstrap import UNDEFINED, Bootstrap, Estimate, Statistic, wilson
+from ots.tables.spec import QuestionSpec
 
 
 class _Marks(NamedTuple):
@@ -48,15 +45,10 @@ class _Label(NamedTuple):
     predictions: pa.Table
 
 
-def parts_of(asked: Asked, gathered: Iterable[Evidence]) -> list[Evidence]:
-    """The labels of one multi."""
-    return [each for each in gathered if each.task.part and each.task.part.column in asked.label]
-
-
-def study_labels(parts: Sequence[Evidence], asked: Asked, job: Job) -> Finished:
+def study_labels(parts: Sequence[Evidence], spec: QuestionSpec, job: Job) -> Finished:
     first, seed = parts[0], job.settings.seed
-    assert first.task.part
-    column, names = first.task.part.column, list(first.task.part.written)
+    assert first.task.spec.part
+    column, names = first.task.spec.part.column, list(first.task.spec.part.written)
     fitting = tqdm(parts, f"Fitting the labels of {column}", unit="label", delay=5, mininterval=5)
     labels = dict(zip(names, (_study_label(each, job) for each in fitting), strict=True))
 
@@ -68,19 +60,13 @@ def study_labels(parts: Sequence[Evidence], asked: Asked, job: Job) -> Finished:
     groups, tags = first.task.groups[kept], np.array([row.tag for row in first.task.examples])[kept]
 
     common = describe_run(
-        "multi",
-        first.task,
-        first.answered,
-        first.first,
-        seed=seed,
-        with_text=job.settings.text,
-        invocation=job.invocation,
+        "multi", first.task, first.answered, first.recipe, job.settings, job.invocation
     )
     digests = "".join(each.task.digest for each in parts)
     whole = {
         "label": column,
         "labels": None,
-        "question": asked.question,
+        "question": spec.question,
         "data_sha256": hashlib.sha256(digests.encode()).hexdigest(),
     }
     results = MultiResults(
@@ -101,31 +87,35 @@ def study_labels(parts: Sequence[Evidence], asked: Asked, job: Job) -> Finished:
 def _study_label(evidence: Evidence, job: Job) -> _Label:
     """All that `study` certifies. Its other methods and its curves would take far longer."""
     task, seed = evidence.task, job.settings.seed
-    shipper = Shipper(evidence, job.settings, job.fields.group)
-    shipment = shipper.ship()
+    certifier = Certifier(evidence, job.settings)
+    saved = choose_rule(certifier, seed)
     # Trying higher risks is slow, and seldom helps a label that fails for being rare.
-    threshold = promises.describe_threshold(task, shipper, shipment, offer=not shipper.promise.miss)
+    threshold = promises.describe_threshold(certifier, saved, offer=not certifier.promise.miss)
     if threshold.min_probability is None:
-        answers = {"majority": calibrators.majority(shipper.rows.offered, task.labels)}
-        for name in shipper.fits.keys() & {"none", HEAD, shipment.method}:
-            answers[row_name(name)] = shipper.fits[name].held_out
-        table = scores.score_methods(answers, shipper.rows, seed, row_name(shipment.method))
-        threshold = explain_refusal(threshold, task, shipper, shipment, table)
+        answers = {
+            "majority": calibrators.majority(certifier.evidence.dataset.offered, task.labels)
+        }
+        for name in certifier.fits.methods.keys() & {"none", HEAD, saved.method}:
+            answers[row_name(name)] = certifier.fits.methods[name].held_out
+        table = scores.score_methods(
+            answers, certifier.evidence.dataset, seed, row_name(saved.method)
+        )
+        threshold = explain_refusal(threshold, certifier, saved, table)
 
-    predictions = predictions_of(evidence, {}, shipment)
-    rule = shipment.rules[0]
-    tested = np.isin(np.arange(len(task.labels)), shipment.held_rows) | (not threshold.exported)
+    predictions = predictions_of(evidence, {}, saved)
+    rule = saved.rules[0]
+    tested = np.isin(np.arange(len(task.labels)), saved.held_rows) | (not threshold.exported)
     marks = _Marks(
         applies=task.labels == 1,
-        found=rule.decide(shipment.cross_fitted).picks == 1,
+        found=rule.decide(saved.cross_fitted).predicted == 1,
         tested=tested,
         automated=predictions["automated"].to_numpy(),
-        wrong=rule.decide(shipment.answers).picks != task.labels,
+        wrong=rule.decide(saved.answers).predicted != task.labels,
     )
-    readings = promises.describe_readings(evidence, shipper, shipment, seed)
-    result = _describe(marks, task.groups, shipment.method, threshold, readings, seed)
+    readings = promises.describe_readings(certifier, saved, seed)
+    result = _describe(marks, task.groups, saved.method, threshold, readings, seed)
     positions = predictions["row"].to_numpy()
-    return _Label(result, marks, positions, shipment.rules, predictions)
+    return _Label(result, marks, positions, saved.rules, predictions)
 
 
 def _describe(
@@ -176,7 +166,7 @@ def _widened(estimates: dict[str, Estimate], applies: Flags, found: Flags) -> di
 
 def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
     if not len(groups):
-        return AllLabels(**dict.fromkeys(AllLabels.model_fields, _UNDEFINED))
+        return AllLabels(**dict.fromkeys(AllLabels.model_fields, UNDEFINED))
     bootstrap = Bootstrap(groups, seed)
     each_f1 = [
         _finding(bootstrap, marks.applies[:, [at]], marks.found[:, [at]])["f1"]

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from ots.certify.promises import auto_miss
+from ots.certify.counting import auto_miss
 from ots.errors import OtsError
-from ots.jobs.settings import Settings
 from ots.questions import Score
 from ots.rules.promises import Miss, Promise
+from ots.settings import Settings
 from ots.tables.cells import label_key, listed
-from ots.tables.examples import Task
+from ots.tables.task import Task
 
 
 def promise_for(task: Task, settings: Settings) -> Promise:
@@ -16,12 +16,12 @@ def promise_for(task: Task, settings: Settings) -> Promise:
     miss: Miss | None = None
     if isinstance(settings.miss, float):
         miss = settings.miss if settings.miss < 1 else None
-    elif isinstance(settings.miss, dict) and _options_named(task, settings.miss):
+    elif isinstance(settings.miss, Mapping) and _options_named(task, settings.miss):
         named = _options_named(task, settings.miss)
         miss = {
             option: settings.miss[key] for key, option in named.items() if settings.miss[key] < 1
         }
-    elif has_classes(task):
+    elif task.has_classes:
         drawn = ~task.picked | task.picked.all()  # Only these show how common each class is.
         miss = auto_miss(tolerance, task.labels[drawn], task.groups[drawn])
     return Promise(risk=settings.risk, miss=miss or None, tolerance=tolerance)
@@ -30,19 +30,18 @@ def promise_for(task: Task, settings: Settings) -> Promise:
 def guards_classes(task: Task, settings: Settings, promise: Promise) -> bool:
     """Whether answers that swallow a class are held back. One number for `miss` settles it all."""
     by_default = not isinstance(settings.miss, float) and not isinstance(promise.miss, float)
-    if task.part and isinstance(settings.miss, dict) and _options_named(task, settings.miss):
+    if (
+        task.spec.part
+        and isinstance(settings.miss, Mapping)
+        and _options_named(task, settings.miss)
+    ):
         return False  # So does one number for a label of a multi.
-    return by_default and promise.risk < 1 and has_classes(task)
-
-
-def has_classes(task: Task) -> bool:
-    """Where each row has its own options, a position in the list is no class."""
-    return task.only_question is not None or task.type == "noul"
+    return by_default and promise.risk < 1 and task.has_classes
 
 
 def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
     miss = settings.miss
-    if isinstance(miss, dict):
+    if isinstance(miss, Mapping):
         known = {key for task in tasks.values() for key in _options_named(task, miss)}
         if unknown := [key for key in miss if key not in known]:
             labels = [name for task in tasks.values() for name in _labels_of(task)]
@@ -51,12 +50,12 @@ def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
                 "Name one of those in {miss}.",
             )
     for name, task in tasks.items():
-        if not has_classes(task) and isinstance(miss, float) and miss < 1:
+        if not task.has_classes and isinstance(miss, float) and miss < 1:
             raise OtsError(
                 "miss needs the same options in every row, and these each have their own. Leave "
                 "it at auto."
             )
-        named = _options_named(task, miss) if isinstance(miss, dict) else miss != "auto"
+        named = _options_named(task, miss) if isinstance(miss, Mapping) else miss != "auto"
         if settings.risk == 1 and not (named and promise_for(task, settings).miss):
             raise OtsError(
                 f"A risk of 1 turns that promise off, and nothing else is promised for {name!r}.",
@@ -65,12 +64,12 @@ def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
 
 
 def _labels_of(task: Task) -> list[str]:
-    return [task.part.label] if task.part else task.label_names or task.options[0]
+    return [task.spec.part.label] if task.spec.part else task.label_names or task.options[0]
 
 
 def _options_named(task: Task, miss: Mapping[str, float]) -> dict[str, str]:
     """The keys of `miss` that are this question's, as the label column or the question has them."""
-    if not has_classes(task):
+    if not task.has_classes:
         return {}
     options = task.options[0]
     spellings: list[list[object]] = [[*options]]
@@ -84,6 +83,6 @@ def _options_named(task: Task, miss: Mapping[str, float]) -> dict[str, str]:
         for own in spellings
         for word, option in zip(own, options, strict=True)
     }
-    if task.part:  # A label's own name stands for the rows that have it.
-        option_of[label_key(task.part.label)] = "yes"
+    if task.spec.part:  # A label's own name stands for the rows that have it.
+        option_of[label_key(task.spec.part.label)] = "yes"
     return {key: option_of[label_key(key)] for key in miss if label_key(key) in option_of}

@@ -5,18 +5,17 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from ots.certify.counting import fewest_rows
 from ots.certify.planning import MOST_LABELS, labels_needed
-from ots.certify.promises import fewest_rows
-from ots.certify.split import FIT_SHARE
+from ots.certify.trials import FIT_SHARE
+from ots.jobs.evaluate.certifying import Certifier, Saved
 from ots.jobs.evaluate.classes import class_names
-from ots.jobs.evaluate.shipping import Shipment, Shipper
-from ots.learn.selection import HEAD
+from ots.learn.learners import HEAD
 from ots.report.decision import refusal_reason
 from ots.results.calibration import Cause, MethodScores, ThresholdResult
 from ots.rules.promises import Promise
 from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import FEWEST_OF_A_CLASS
-from ots.tables.examples import Task
 
 # An AUC or an accuracy whose interval reaches this may yet turn out to be useful.
 _MIGHT_SERVE = 0.8
@@ -26,13 +25,13 @@ _RARE_ROWS = 2 * FEWEST_OF_A_CLASS  # With fewer, a forecast for the class is a 
 
 def explain_refusal(
     threshold: ThresholdResult,
-    task: Task,
-    shipper: Shipper,
-    shipment: Shipment,
+    certifier: Certifier,
+    saved: Saved,
     table: Mapping[str, MethodScores],
 ) -> ThresholdResult:
-    promise, options = shipper.promise, shipper.rows.options
-    best = shipper.rows.answered(shipper.fits[shipper.best].held_out)
+    task = certifier.evidence.task
+    promise, options = certifier.promise, certifier.evidence.dataset.options
+    best = certifier.evidence.dataset.answered(certifier.fits.methods[certifier.fits.best].held_out)
     # Only random rows can certify, or show what further ones will be like.
     drawn = best.take(~task.fit_only)
     groups = len(np.unique(drawn.groups))
@@ -40,7 +39,7 @@ def explain_refusal(
     def forecast(promise: Promise) -> int | None:
         if not groups or (promise.risk == 1 and not promise.miss):
             return None
-        return labels_needed(drawn, options, groups, promise, shipper.tested_groups)
+        return labels_needed(drawn, options, groups, promise, certifier.tested_groups)
 
     of_class = np.bincount(
         np.unique([drawn.labels, drawn.groups], axis=1)[0], minlength=len(options)
@@ -52,17 +51,17 @@ def explain_refusal(
     wrong = promise.wrong(best.predicted, best.labels)
     if uneven and np.bincount(task.groups, wrong).max() > promise.risk * len(wrong):
         cause, needed = "errors_by_row", None  # One group alone uses up all that is allowed.
-    elif uneven and shipment.certificate and shipment.certificate.fails_only_by_row:
-        cause, needed = _cause_by_row(shipper, groups), None
+    elif uneven and saved.certificate and saved.certificate.fails_only_by_row:
+        cause, needed = _cause_by_row(certifier, groups), None
     else:
-        share = 1 - FIT_SHARE if shipper.certify == "split" else 1
+        share = 1 - FIT_SHARE if certifier.certify == "split" else 1
         fewest = math.ceil(fewest_rows(promise.risk) / share)
         rarest = int(of_class[limits < 1].min()) if promise.miss else None
         cause, needed = _cause(promise, groups, fewest, rarest, table, forecast)
     found: dict[str, object] = {"cause": cause, "labels_needed": needed}
     if cause == "too_few_of_class":
         # Enough for the test to allow one miss, where there is no forecast to go by.
-        tested = max(shipper.tested_groups(groups), 1)
+        tested = max(certifier.tested_groups(groups), 1)
         least = 1.7 * fewest_rows(float(limits.min())) * groups / tested
         wanted = of_class * needed / groups if needed else np.full(len(of_class), least)
         short = (limits < 1) & (of_class < max(_RARE_ROWS, of_class[limits < 1].min() + 1))
@@ -79,9 +78,9 @@ def explain_refusal(
     )
 
 
-def _cause_by_row(shipper: Shipper, groups: int) -> Cause:
+def _cause_by_row(certifier: Certifier, groups: int) -> Cause:
     """Each group counted once would pass, so the large ones either err or leave too much doubt."""
-    worth = effective_count(shipper.rows.clusters)
+    worth = effective_count(certifier.evidence.dataset.clusters)
     return "large_groups" if worth < groups / 2 else "errors_by_row"
 
 

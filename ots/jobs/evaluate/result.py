@@ -1,19 +1,18 @@
 """What `evaluate` returns."""
 
-import html
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow.parquet as pq
 
-from ots.errors import OtsError
+from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.study import Finished
-from ots.results.common import Results
-from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER, save_results
+from ots.jobs.returned import Returned, as_frame, framed_page, write_run
+from ots.report.document import Document
+from ots.report.writing import write_document
+from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER
 from ots.results.folders import folder_names, replacing_run
 from ots.results.multi import MultiResults, QuestionResults
 from ots.results.tidy import COLUMNS, tidy_rows
@@ -22,23 +21,16 @@ from ots.rules.file import Calibration
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ots.report.document import Document
 
-
-class Evaluation:
+class Evaluation(Returned):
     """The results for each question. Nothing is written until `save`."""
 
     def __init__(
-        self,
-        finished: Mapping[str, Finished],
-        calibration: Calibration,
-        *,
-        index: Any,
-        source: Path | None,
-        as_several: bool,
+        self, finished: Mapping[str, Finished], calibration: Calibration, job: Job
     ) -> None:
-        self._finished, self._index, self._as_several = finished, index, as_several
-        self._inputs = [source.resolve()] if source else []
+        self._finished, self._inputs = finished, job.inputs
+        self._index = job.data.index if hasattr(job.data, "iloc") else None
+        self._as_several = job.as_several or len(finished) > 1
         self.calibration = calibration
         self.results: dict[str, QuestionResults] = {
             name: each.results for name, each in finished.items()
@@ -50,17 +42,13 @@ class Evaluation:
 
         With a multi, the column `label` says which of its labels a figure is of.
         """
-        import pandas as pd
-
         rows = [
             {"question": name} | row
             for name, each in self.results.items()
             for row in tidy_rows(each)
         ]
         keys = ["question", "label"] if any("label" in row for row in rows) else ["question"]
-        return pd.DataFrame(rows, columns=[*keys, *COLUMNS]).astype(
-            dict.fromkeys(COLUMNS[2:], float)
-        )
+        return as_frame(rows, [*keys, *COLUMNS])
 
     @cached_property
     def predictions(self) -> "pd.DataFrame":
@@ -90,73 +78,28 @@ class Evaluation:
             return next(iter(texts.values()))
         return "\n\n".join(f"{name}: {text}" for name, text in texts.items())
 
-    def save(self, folder: str | PathLike[str], *, force: bool = False) -> Path:
-        """Write what a run writes, in place of any run that is there. Returns the report's path.
+    def _write(self, folder: Path, *, force: bool) -> Document:
+        from ots.report.pages import overview_page
 
-        A file that is in the way and is not a run's untouched output is replaced only with `force`.
-        """
-        self.publish(Path(folder).expanduser(), force=force)
-        return Path(folder).expanduser() / "report.html"
-
-    def publish(self, folder: Path, *, force: bool = False) -> "Document":
-        """`save`, for a caller that goes on to print the report."""
-        from ots.report.pages import overview_page, run_page
-        from ots.report.writing import write_document
-
-        names = folder_names(self.results)
         places = {
-            name: Path(QUESTIONS_FOLDER, names[name]) if self._as_several else Path()
-            for name in names
+            name: Path(QUESTIONS_FOLDER, own) if self._as_several else Path()
+            for name, own in folder_names(self.results).items()
         }
-        with saving_run(folder, force=force, inputs=self._inputs) as draft:
-            for (name, each), calibration in zip(
-                self._finished.items(), self._own_calibrations(), strict=True
-            ):
+        with replacing_run(folder, force=force, inputs=self._inputs) as draft:
+            for name, each in self._finished.items():
                 (own := draft / places[name]).mkdir(parents=True, exist_ok=True)
-                save_results(each.results, own)
                 pq.write_table(each.predictions, own / PREDICTIONS_FILE)
-                calibration.save(own / CALIBRATION_FILE)
-                write_document(document := run_page(each.results, folder), own)
+                fields = dict(self.calibration) | {"format_version": 1, "corrections": each.rules}
+                Calibration.model_validate(fields).save(own / CALIBRATION_FILE)
+                document = write_run(each.results, own, folder)
             if self._as_several:
                 self.calibration.save(draft / CALIBRATION_FILE)
-                document = overview_page(
-                    {places[name]: each for name, each in self.results.items()}, folder
-                )
-                write_document(document, draft)
+                placed = {places[name]: each for name, each in self.results.items()}
+                write_document(document := overview_page(placed, folder), draft)
         return document
-
-    def _own_calibrations(self) -> list[Calibration]:
-        common = dict(self.calibration) | {"format_version": 1}
-        return [
-            Calibration.model_validate(common | {"corrections": each.rules})
-            for each in self._finished.values()
-        ]
 
     def __repr__(self) -> str:
         return self.verdict
 
     def _repr_html_(self) -> str:
         return "".join(map(framed_page, self.results.values()))
-
-
-@contextmanager
-def saving_run(folder: Path, *, force: bool, inputs: list[Path]) -> Iterator[Path]:
-    try:
-        with replacing_run(folder, force=force, inputs=inputs) as draft:
-            yield draft
-    except OSError as error:
-        raise OtsError(
-            f"Cannot save the results in {folder} ({error}). Check the path, its permissions "
-            "and the free space. The readouts are stored, so running again is quick."
-        ) from None
-
-
-def framed_page(results: Results) -> str:
-    """In a frame of its own, the page's styles leave a notebook alone."""
-    from ots.report.pages import run_page
-    from ots.report.writing import as_html
-
-    return (
-        f'<iframe sandbox srcdoc="{html.escape(as_html(run_page(results, None)))}" '
-        'style="width: 100%; height: 42rem; border: 0; background: #fff"></iframe>'
-    )

@@ -9,13 +9,19 @@ import numpy as np
 from ots.arrays import Floats, normalise
 from ots.jobs.evaluate.custom import Metric, as_measure
 from ots.learn import calibrators
-from ots.learn.dataset import Dataset
-from ots.learn.folds import cross_fit
+from ots.learn.dataset import Dataset, cross_fit
 from ots.results.calibration import Fault, MethodScores, TagScores
 from ots.stats import metrics
-from ots.stats.bootstrap import RESAMPLES, Bootstrap, as_share, estimate, share_of, widened
+from ots.stats.bootstrap import (
+    RESAMPLES,
+    Bootstrap,
+    Estimate,
+    as_share,
+    estimate,
+    share_of,
+    widened,
+)
 from ots.stats.metrics import Sample
-from ots.stats.records import Estimate
 
 MOST_TAGS = 50
 # Past this many probabilities, fewer resamples keep the run short; the intervals are narrow anyway.

@@ -1,35 +1,30 @@
 """How far can the probabilities be trusted, which method helps, what is safe to automate?"""
 
 from collections.abc import Mapping
+from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ots.arrays import Floats
+from ots.batch import Batch
 from ots.certify import curves
 from ots.jobs.evaluate import classes, promises, scores
+from ots.jobs.evaluate.certifying import Certifier, Saved, choose_rule
 from ots.jobs.evaluate.custom import as_fitter
 from ots.jobs.evaluate.describe import describe_run, shareable
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
-from ots.jobs.evaluate.raters import describe_raters
+from ots.jobs.evaluate.judges import describe_raters, describe_systems
 from ots.jobs.evaluate.refusal import explain_refusal
-from ots.jobs.evaluate.shipping import Shipment, Shipper
-from ots.jobs.evaluate.systems import describe_systems
-from ots.jobs.evaluate.ties import answer_ties
-from ots.jobs.evaluate.transfer import transferred
-from ots.jobs.settings import Settings
 from ots.learn import calibrators
-from ots.learn.folds import cross_fit
-from ots.learn.learner import Fitted
-from ots.learn.learners import Corrector, learners_for, standard_correction
+from ots.learn.dataset import Fitted, cross_fit
+from ots.learn.learners import HEAD, Corrector, learners_for, standard_correction
 from ots.learn.learning import head_curve, learning_curve
-from ots.learn.selection import HEAD
 from ots.learn.tfidf import cross_fit_tfidf
-from ots.questions import as_text
-from ots.reading.extent import FULL
-from ots.reading.prompt import is_long_list
+from ots.prompting.prompt import is_long_list
+from ots.prompting.readout import FULL
 from ots.results.calibration import (
     CHEAPER_HEAD,
     CalibrationResults,
@@ -39,8 +34,10 @@ from ots.results.calibration import (
 )
 from ots.results.files import predictions_table
 from ots.results.multi import QuestionResults
+from ots.rules.featurizer import Featurizer
+from ots.rules.predictor import Predictor
 from ots.rules.rule import Rule
-from ots.tables.examples import Task
+from ots.settings import Settings
 
 
 class Finished(NamedTuple):
@@ -49,26 +46,31 @@ class Finished(NamedTuple):
     rules: list[Rule]
 
 
-def study(evidence: Evidence, job: Job) -> Finished:
+def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
-    shipper = Shipper(evidence, job.settings, job.fields.group)
-    shipment, held_out = shipper.ship(), {name: fit.held_out for name, fit in shipper.fits.items()}
-    saved = row_name(shipment.method) if shipment.extent == FULL else CHEAPER_HEAD
-    cheaper = {} if shipment.extent == FULL else {saved: shipper.readings[shipment.extent]}
-    answers = _table_rows(evidence, job, {**shipper.fits, **cheaper})
-    table = scores.score_methods(answers, rows, seed, saved, job.metrics)
+    certifier = Certifier(evidence, job.settings)
+    saved, held_out = (
+        choose_rule(certifier, seed),
+        {name: fit.held_out for name, fit in certifier.fits.methods.items()},
+    )
+    own_row = row_name(saved.method) if saved.extent == FULL else CHEAPER_HEAD
+    cheaper = (
+        {} if saved.extent == FULL else {own_row: certifier.fits.readings[saved.extent].fitted}
+    )
+    answers = _table_rows(evidence, job, {**certifier.fits.methods, **cheaper})
+    table = scores.score_methods(answers, rows, seed, own_row, job.metrics)
 
-    threshold = promises.describe_threshold(task, shipper, shipment)
+    threshold = promises.describe_threshold(certifier, saved)
     if threshold.min_probability is None:
-        threshold = explain_refusal(threshold, task, shipper, shipment, table)
-    shortlist = promises.describe_shortlist(rows, shipment, seed)
-    cross_fitted = unseen = rows.answered(shipment.cross_fitted)
-    if shipment.is_split:
-        unseen = rows.answered(shipment.answers).take(shipment.held_rows)
+        threshold = explain_refusal(threshold, certifier, saved, table)
+    shortlist = promises.describe_shortlist(rows, saved, seed)
+    cross_fitted = unseen = rows.answered(saved.cross_fitted)
+    if saved.is_split:
+        unseen = rows.answered(saved.answers).take(saved.held_rows)
 
     standard = standard_correction(task.type).method
-    shown = standard if shipment.method == "none" else saved
-    curved = standard if shipment.method == HEAD else shown
+    shown = standard if saved.method == "none" else own_row
+    curved = standard if saved.method == HEAD else shown
     corrector = learners_for(rows).get(curved)
     with_text = job.settings.text and task.has_documents
     errors, to_relabel = [], []
@@ -76,30 +78,32 @@ def study(evidence: Evidence, job: Job) -> Finished:
         to_relabel = classes.rows_to_relabel(task, cross_fitted, seed, with_text=with_text)
     else:
         errors = classes.confident_errors(task, cross_fitted, with_text=with_text)
-    picks, tied = cross_fitted.predicted, answer_ties(task, shipment.rules, job)
+    predicted = cross_fitted.predicted
+    if task.ties:  # They have no label, so they were not read, and are answered as a backlog's are.
+        predictor = Predictor(saved.rules, evidence.recipe.orders, featurizer)
+        (tied,) = predictor.decide(
+            [(saved.rules[0], Batch(list(task.ties)))], "the tied rows", True
+        )
+        predicted = np.append(predicted, tied.decisions.predicted)
     results = CalibrationResults(
         **describe_run(
-            "calibration",
-            task,
-            evidence.answered,
-            evidence.first,
-            seed=seed,
-            with_text=job.settings.text,
-            invocation=job.invocation,
+            "calibration", task, evidence.answered, evidence.recipe, job.settings, job.invocation
         ),
         methods=table,
         standard=standard,
-        recommended=shipment.method,
-        recommended_on_all_rows=shipper.best,
-        fitted_rows=sum(rule.fitted_on.rows for rule in shipment.rules),
+        recommended=saved.method,
+        recommended_on_all_rows=certifier.fits.best,
+        fitted_rows=sum(rule.fitted_on.rows for rule in saved.rules),
         threshold=threshold,
-        shipped=promises.describe_shipped(evidence, shipment, unseen, seed),
-        readings=promises.describe_readings(evidence, shipper, shipment, seed),
+        shipped=promises.describe_shipped(evidence, saved, unseen, seed),
+        readings=promises.describe_readings(certifier, saved, seed),
         shortlist=shortlist,
-        head=_head_use(evidence, job.settings, shipper.fits, answers),
+        head=_head_use(evidence, job.settings, certifier.fits.methods, answers),
         by_tag=scores.score_tags([row.tag for row in task.examples], cross_fitted, seed),
-        systems=describe_systems(evidence, picks, shipment.automated, shipper.promise, seed),
-        raters=describe_raters(task, np.append(picks, tied), seed),
+        systems=describe_systems(
+            task, cross_fitted.predicted, saved.automated, certifier.promise, seed
+        ),
+        raters=describe_raters(task, predicted, seed),
         thin_classes=classes.thin_classes(task),
         fault=scores.diagnose(evidence.raw, held_out, seed) if evidence.has_logits else None,
         reliability={
@@ -114,13 +118,13 @@ def study(evidence: Evidence, job: Job) -> Finished:
             if isinstance(corrector, Corrector)
             else [],
         ),
-        risk_coverage=curves.risk_coverage(unseen, rows.options, shipper.promise),
+        risk_coverage=curves.risk_coverage(unseen, rows.options, certifier.promise),
         classes=classes.describe_classes(task, cross_fitted),
         confident_errors=errors,
         to_relabel=to_relabel,
         notes=task_notes(evidence),
     )
-    return Finished(results, predictions_of(evidence, answers, shipment), shipment.rules)
+    return Finished(results, predictions_of(evidence, answers, saved), saved.rules)
 
 
 def _head_use(
@@ -157,63 +161,50 @@ def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dic
         )
     if task.only_question and task.has_documents:
         answers["tfidf"] = cross_fit_tfidf(
-            [as_text(row.document) for row in task.examples],
+            task.texts,
             rows.answered(answers["majority"]),
             job.settings.seed,
         )
     if evidence.has_logits:
-        standard = standard_correction(task.type)
-        for name, logprobs in transferred(evidence, standard.fitter, job.settings.seed).items():
-            answers[f"{standard.method}_from_{name}"] = logprobs
+        (method, fitter), ours = astuple(standard_correction(task.type)), evidence.raw
+        for name, theirs in evidence.other_tasks.items():
+            fit = fitter(theirs.logprobs, theirs.labels)
+            answers[f"{method}_from_{name}"] = fit.apply(ours.logprobs)
+        for name, logprobs in evidence.other_models.items():
+            borrowed = cross_fit(fitter, logprobs, ours, job.settings.seed, ours.logprobs)
+            answers[f"{method}_from_{name}"] = borrowed
     return answers
 
 
 def task_notes(evidence: Evidence) -> list[str]:
-    task = evidence.task
-    return evidence.notes + _duplicates_note(task) + _tag_note(task) + _picked_note(task)
+    task, notes = evidence.task, list(evidence.notes)
+    if task.near_duplicates:
+        notes.append(
+            f"Near-duplicates: {task.near_duplicates:,}. Each is grouped with the row that it "
+            "nearly repeats, so that no copy of a row is used to test it."
+        )
+    if (tags := len({row.tag for row in task.examples} - {None})) > scores.MOST_TAGS:
+        notes.append(f"Only the {scores.MOST_TAGS} commonest of the {tags:,} tags are scored.")
+    if picked := int(task.fit_only.sum()):
+        why = ", or had a say in the prompt's examples" if task.preface else ""
+        notes.append(
+            f"{picked:,} rows were picked{why}, so they fit and never certify. The tables of "
+            "methods include them; the promises rest on random rows alone."
+        )
+    return notes
 
 
-def _duplicates_note(task: Task) -> list[str]:
-    if not task.near_duplicates:
-        return []
-    return [
-        f"Near-duplicates: {task.near_duplicates:,}. Each is grouped with the row that it nearly "
-        "repeats, so that no copy of a row is used to test it."
-    ]
-
-
-def _tag_note(task: Task) -> list[str]:
-    tags = len({row.tag for row in task.examples} - {None})
-    if tags <= scores.MOST_TAGS:
-        return []
-    return [f"Only the {scores.MOST_TAGS} commonest of the {tags:,} tags are scored."]
-
-
-def _picked_note(task: Task) -> list[str]:
-    if not (picked := int(task.fit_only.sum())):
-        return []
-    why = "were picked, or had a say in the prompt's examples" if task.preface else "were picked"
-    return [
-        f"{picked:,} rows {why}, so they fit and never certify. The tables of methods include "
-        "them; the promises rest on random rows alone."
-    ]
-
-
-def predictions_of(
-    evidence: Evidence, answers: Mapping[str, Floats], shipment: Shipment
-) -> pa.Table:
-    task, certificate = evidence.task, shipment.certificate
-    decided = shipment.rules[0].decide(
-        shipment.answers, certificate.withheld if certificate else None
-    )
-    rows = np.arange(len(task.examples))
+def predictions_of(evidence: Evidence, answers: Mapping[str, Floats], saved: Saved) -> pa.Table:
+    task, certificate = evidence.task, saved.certificate
+    decided = saved.rules[0].decide(saved.answers, certificate.withheld if certificate else None)
+    rows = np.arange(len(task))
     by_option = {"logprobs": evidence.raw.logprobs} if evidence.has_logits else {}
     by_option |= {f"p_{name}": np.exp(logprobs) for name, logprobs in answers.items()}
-    picks = zip(task.options, decided.picks, strict=True)
+    predicted = zip(task.options, decided.predicted, strict=True)
     by_row = {
-        "role": np.where(np.isin(rows, shipment.held_rows), "certify", "fit"),
-        "answer": [(task.label_names or names)[pick] for names, pick in picks],
-        "probability": decided.probabilities[rows, decided.picks],
+        "role": np.where(np.isin(rows, saved.held_rows), "certify", "fit"),
+        "answer": [(task.label_names or names)[pick] for names, pick in predicted],
+        "probability": decided.probabilities[rows, decided.predicted],
         "automated": np.zeros(len(rows), bool)
         if decided.automatable is None
         else decided.automatable,

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ots.errors import OtsError
 from ots.tables.formats import delimited, objects, parquet, workbook
-from ots.tables.formats.output import Layout, WriteRow
-from ots.tables.source import Table, Wanted, check_size
+from ots.tables.formats.common import Layout, WriteRow
+from ots.tables.source import RawTable, Wanted, check_size
 
 
 class Format(NamedTuple):
-    read: Callable[[Path, Wanted], Table]
+    read: Callable[[Path, Wanted], RawTable]
     write: Callable[[Path, Layout], AbstractContextManager[WriteRow]] | None = None
 
 
@@ -29,7 +29,7 @@ FORMATS = {
 }
 
 
-def open_file(path: Path, wanted: Wanted) -> Table:
+def open_file(path: Path, wanted: Wanted) -> RawTable:
     try:
         if not path.is_file():
             raise OtsError(f"There is no file {path.absolute()}. Check the data file's path.")

@@ -12,16 +12,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ots.errors import OtsError
-from ots.tables.cells import is_blank, quoted
+from ots.tables.cells import escape_formula, is_blank, quoted, unescape_formula
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
-from ots.tables.escaping import escape_formula, unescape_formula
-from ots.tables.formats.output import Layout, WriteRow, as_written
+from ots.tables.formats.common import Layout, WriteRow, as_written, lines_of
 from ots.tables.formats.slips import Profile
-from ots.tables.formats.text import lines_of
 from ots.tables.source import (
     MAX_FILE_BYTES,
     PlacedCells,
-    Table,
+    RawTable,
     Wanted,
     count_above,
     empty,
@@ -40,7 +38,7 @@ class _Parsed(NamedTuple):
     cells: list[str]
 
 
-def read(path: Path, wanted: Wanted) -> Table:
+def read(path: Path, wanted: Wanted) -> RawTable:
     csv.field_size_limit(MAX_FILE_BYTES)
     # The separator is the one under which some row names the wanted columns.
     parse = partial(_parse, path, wanted.fields.encoding)
@@ -81,7 +79,7 @@ def read(path: Path, wanted: Wanted) -> Table:
 
     with path.open("rb") as file:
         has_bom = file.read(3) == codecs.BOM_UTF8
-    return Table(
+    return RawTable(
         path.name, header, one_each(positions), records, left_out, is_grid=True, has_bom=has_bom
     )
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ots.tables.columns import HEADER_SEARCH_ROWS
-from ots.tables.formats.output import excel_length, write_sheet_text
+from ots.tables.formats.common import excel_length, write_sheet_text
 
 _MOST_INLINE = 255  # Characters, with the commas between the options.
 _PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d*")

@@ -11,14 +11,13 @@ from typing import Any
 from ots.errors import OtsError, first_line
 from ots.tables.cells import header_key, quoted
 from ots.tables.columns import locate
-from ots.tables.formats.output import Layout, WriteRow, as_json, distinct_names
-from ots.tables.formats.text import lines_of
-from ots.tables.source import PlacedCells, Table, Wanted, check_size, empty
+from ots.tables.formats.common import Layout, WriteRow, as_json, distinct_names, lines_of
+from ots.tables.source import PlacedCells, RawTable, Wanted, check_size, empty
 
 _BLANK = object()
 
 
-def read_lines(path: Path, wanted: Wanted) -> Table:
+def read_lines(path: Path, wanted: Wanted) -> RawTable:
     remedy = "Write one object on each line, or name a file that holds one array .json."
 
     def objects() -> Iterator[tuple[str, Any]]:
@@ -29,7 +28,7 @@ def read_lines(path: Path, wanted: Wanted) -> Table:
     return _source(path.name, objects, wanted)
 
 
-def read_array(path: Path, wanted: Wanted) -> Table:
+def read_array(path: Path, wanted: Wanted) -> RawTable:
     check_size(path.name, path.stat().st_size)
     remedy = "Write one array of objects, or name a file with one object a line .jsonl."
     if not (text := "".join(lines_of(path, wanted.fields.encoding))).strip():
@@ -56,7 +55,9 @@ def _parse(path: Path, text: str, first: int, remedy: str) -> Any:
         raise OtsError(f"{path.name}, line {first}: {first_line(error)}. {remedy}") from None
 
 
-def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted: Wanted) -> Table:
+def _source(
+    name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted: Wanted
+) -> RawTable:
     """Objects may differ in their keys. A column is missing only if none of them has it."""
     refuse_twins = lru_cache(maxsize=256)(
         lambda keys: locate(keys, wanted.columns, name, wanted.columns)
@@ -88,7 +89,7 @@ def _source(name: str, objects: Callable[[], Iterable[tuple[str, Any]]], wanted:
                 yield place, list(map(record.get, header))
 
     positions = {column: list(map(header.index, own)) for column, own in spellings.items() if own}
-    return Table(name, header, positions, records, Counter(blank=blank))
+    return RawTable(name, header, positions, records, Counter(blank=blank))
 
 
 @contextmanager

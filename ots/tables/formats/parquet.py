@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ots.errors import OtsError, first_line
-from ots.tables.arrow import open_arrow
-from ots.tables.formats.output import Layout, WriteRow, as_written, distinct_names
-from ots.tables.source import BATCH_ROWS, Table, Wanted, check_size
+from ots.tables.formats.common import Layout, WriteRow, as_written, distinct_names
+from ots.tables.frames import open_arrow
+from ots.tables.source import BATCH_ROWS, RawTable, Wanted, check_size
 
 
-def read(path: Path, wanted: Wanted) -> Table:
+def read(path: Path, wanted: Wanted) -> RawTable:
     def batches(columns: list[str] | None) -> Iterator[Any]:
         size = 0
         with _opened(path) as file:

@@ -16,10 +16,18 @@ from xml.etree.ElementTree import ParseError
 from ots.errors import OtsError
 from ots.tables.cells import header_key, is_blank, listed, quoted
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
+from ots.tables.formats.common import Layout, WriteRow, as_written, excel_length, write_sheet_text
 from ots.tables.formats.drop_downs import add_drop_downs, offer_as_text
-from ots.tables.formats.output import Layout, WriteRow, as_written, excel_length, write_sheet_text
 from ots.tables.formats.sheet_xml import extent, uncalculated
-from ots.tables.source import PlacedCells, Table, Wanted, check_size, count_above, empty, one_each
+from ots.tables.source import (
+    PlacedCells,
+    RawTable,
+    Wanted,
+    check_size,
+    count_above,
+    empty,
+    one_each,
+)
 
 _log = logging.getLogger(__name__)
 MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
@@ -35,7 +43,7 @@ _TIME_FORMATS = {  # A datetime is also a date, so it comes first.
 }
 
 
-def read(path: Path, wanted: Wanted) -> Table:
+def read(path: Path, wanted: Wanted) -> RawTable:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -79,7 +87,9 @@ def read(path: Path, wanted: Wanted) -> Table:
                     cells[at] = value if index <= bottom else cells[at]
             yield f"row {index + 1}", cells
 
-    return Table(path.name, header, one_each(positions), records, count_above(above), is_grid=True)
+    return RawTable(
+        path.name, header, one_each(positions), records, count_above(above), is_grid=True
+    )
 
 
 def _choose_sheet(

@@ -1,1 +1,0 @@
-"""An earlier manual gave this address for `Cluster`."""

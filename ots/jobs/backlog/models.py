@@ -1,0 +1,134 @@
+"""Find the model that a calibration was fitted on, and open a predictor with it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from os import fspath
+from typing import Literal, TypedDict
+
+from ots.backends.models import ModelIdentity
+from ots.engine import Engine
+from ots.errors import OtsError
+from ots.jobs.backlog.questions import rule_of
+from ots.prompting.budget import Budget
+from ots.rules.featurizer import Featurizer
+from ots.rules.file import Calibration
+from ots.rules.matching import check_compatible, dtype_for, head_warning, revision_for
+from ots.rules.predictor import Predictor
+from ots.settings import Folder, Settings
+from ots.sources.choosing import Checkpoint, Server, check_model
+from ots.sources.cluster import Cluster
+from ots.sources.local import DEFAULT_BUDGET
+from ots.sources.source import NO_MODEL, Source, kind_of
+from ots.tables.spec import QuestionSpec
+
+_log = logging.getLogger(__name__)
+
+
+class ModelOptions(TypedDict, total=False):
+    """Where the model is, and how to run it. What is left out comes from the calibration."""
+
+    model: Folder | Engine | Server | None
+    url: str | None
+    backend: str | None
+    dtype: str | None
+    cache_dir: Folder
+    budget: Budget
+    cluster: Cluster | None
+    concurrency: int
+    timeout: float
+
+
+@contextmanager
+def open_predictor(
+    calibration: Calibration, specs: Sequence[QuestionSpec], options: ModelOptions
+) -> Iterator[Predictor]:
+    if unknown := options.keys() - ModelOptions.__annotations__.keys():
+        raise OtsError(f"There is no keyword {min(unknown)!r}. See docs/backlog.md.")
+    rules, source = list(map(rule_of, specs)), None
+    if any(rule.reads_model for rule in rules) and (source := _model_source(calibration, options)):
+        check_compatible(calibration, source.identity, calibration.orders)
+        for text in filter(None, {head_warning(rule.head, source.identity) for rule in rules}):
+            _log.warning("%s", text)
+    with Featurizer(source, options.get("cache_dir", Settings.cache_dir)) as featurizer:
+        yield Predictor(rules, calibration.orders, featurizer)
+
+
+def _model_source(calibration: Calibration, options: ModelOptions) -> Source | None:
+    kind, model = kind_of(calibration.model), options.get("model")
+    if kind in ("local", "server"):
+        return _source(calibration.model, options)
+    if kind == "columns" and (model or options.get("url")):
+        raise OtsError(
+            "The calibration was fitted on columns of probabilities, and holds for no model. "
+            "Leave the model out, and keep those columns in the file."
+        )
+    if options.get("url") or model not in (None, NO_MODEL):
+        raise OtsError(
+            f"The calibration was made with the encoder {calibration.model.name} alone, and reads "
+            "no language model. Leave the model out."
+        )
+    return None
+
+
+def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
+    model, url = options.get("model"), options.get("url")
+    if isinstance(model, Engine):
+        return model.as_source()
+    if isinstance(
+        model, Server
+    ):  # For a local model's calibration, the check says why it is unfit.
+        return _server(fitted, model) if kind_of(fitted) == "server" else model.source()
+    if model is not None:
+        check_model(model)
+    if kind_of(fitted) == "server":
+        limits = (
+            options.get("concurrency", Server.concurrency),
+            options.get("timeout", Server.timeout),
+        )
+        name = fspath(model) if model else None
+        return _server(fitted, Server(url or "", name, "openai", None, *limits))
+    if url:
+        raise OtsError(
+            f"The calibration was fitted on the local model {fitted.name}, and does not hold "
+            "for a server's answers. Leave out the URL, or fit one on that server."
+        )
+    repo = model or fitted.name
+
+    def source(backend: str, dtype: str) -> Source:
+        revision, budget = revision_for(fitted, repo), options.get("budget", DEFAULT_BUDGET)
+        cluster = options.get("cluster")
+        return Checkpoint(repo, None, revision, backend, dtype, budget, cluster).source()
+
+    backend, dtype = options.get("backend"), options.get("dtype")
+    try:
+        found = source(backend or "auto", dtype or "auto")
+    except OtsError as error:
+        if model or fitted.revision:
+            raise
+        raise OtsError(
+            f"{error.cause} The calibration was fitted on the folder {fitted.name}.",
+            "Say where that is now with {model}.",
+        ) from None
+    if not backend and found.identity.backend != fitted.backend:
+        with suppress(OtsError):  # It is not installed.
+            if (own := source(fitted.backend, dtype or "auto")).identity.device == fitted.device:
+                found = own
+    here = found.identity
+    if not dtype and (own_dtype := dtype_for(fitted, here)) != here.dtype:
+        return source(here.backend, own_dtype)
+    return found
+
+
+def _server(fitted: ModelIdentity, given: Server) -> Source:
+    """A file that came from somebody else must not decide where documents and a key are sent."""
+    name, _, fitted_at = fitted.name.rpartition(" at ")
+    if not given.url:
+        raise OtsError(
+            f"The calibration was fitted on {name}, from the server at {fitted_at}.",
+            "Give that server's URL with {url}.",
+        )
+    protocol: Literal["openai", "http"] = "http" if fitted.backend == "http" else "openai"
+    own = replace(given, name=given.name or name, protocol=protocol, revision=fitted.revision)
+    return own.source()

@@ -1,0 +1,189 @@
+"""Test each reading's promises, and choose the one rule that is described, saved and served."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from ots.arrays import Flags, Floats, Indices
+from ots.certify.cheapest import AUTOMATED_SLACK, about_as_good, safe_without_a_test
+from ots.certify.thresholds import Certificate, certify
+from ots.certify.trials import Trial, best_fit, cross_trial, fitting_groups, split_rows, split_trial
+from ots.jobs.evaluate.evidence import Evidence
+from ots.jobs.evaluate.export import as_rule, origin_of
+from ots.jobs.evaluate.fitting import fit_all
+from ots.jobs.evaluate.promising import guards_classes, promise_for
+from ots.learn.dataset import FOLDS
+from ots.learn.gates import fit_gate
+from ots.learn.heads import fit_heads
+from ots.learn.learners import HEAD
+from ots.prompting.prompt import is_long_list
+from ots.prompting.readout import FULL, Extent
+from ots.rules.rule import Rule
+from ots.rules.scorer import Scorer
+from ots.settings import Certify, Settings
+
+
+class _Tried(NamedTuple):
+    """One reading's rule, ready for the test."""
+
+    rule: Rule
+    trial: Trial
+    withheld: Flags  # The rows that its gate stops.
+
+
+class Certifier:
+    """It certifies at any risk, and remembers what it found. None is for too few rows to test."""
+
+    def __init__(self, evidence: Evidence, settings: Settings) -> None:
+        self.evidence, self._settings = evidence, settings
+        self.fits = fit_all(evidence, settings)
+        self.promise = promise_for(evidence.task, settings)
+        self.certify: Certify = "split" if self.fits.why_split else settings.certify
+        self._crossed, self._parted = cache(self._cross), cache(self._split)
+        self.certificate = cache(self._certify)
+
+    def automated(self, extent: Extent, risk: float) -> float:
+        """The share that this reading certifies."""
+        found = self.certificate(extent, risk)
+        return found.rule.threshold.coverage if found and found.rule.threshold else 0
+
+    def tested_groups(self, groups: int) -> int:
+        """Of so many random groups, how many would certify."""
+        if self._settings.certify == "cross":
+            return groups
+        return groups - self._fitting_groups(groups, self.promise.risk)
+
+    def cheapest(self, risk: float) -> Extent:
+        """The cheapest reading that does about as well as the best."""
+        if len(self.fits.readings) == 1 or not (tried := self._tried(risk)):
+            return FULL
+        promise, seed = self.promise.model_copy(update={"risk": risk}), self._settings.seed
+        # A split's test stays exact only if the choice is made on the rows that fit.
+        trial = tried[FULL].trial
+        chosen_on = trial.held_rows if self.certify == "cross" else trial.fit_rows
+        held_out = {extent: each.trial.unseen[chosen_on] for extent, each in tried.items()}
+        rows, tests = self.evidence.dataset.take(chosen_on), len(trial.test_rows)
+        good = about_as_good(held_out, rows, promise, tests, seed)
+        if self.certify == "cross":
+            least = self.automated(FULL, risk) - AUTOMATED_SLACK
+            return next((each for each in good if self.automated(each, risk) >= least), FULL)
+        safe = safe_without_a_test(held_out, rows, promise, tests)
+        return next((each for each in good if each in safe), FULL)
+
+    def rule_of(self, scorer: Scorer, extent: Extent, fit_rows: Indices, unseen: Floats) -> Rule:
+        """It makes no promise yet. `unseen` are its answers to rows that it did not see."""
+        chosen = extent if len(self.fits.readings) > 1 else None
+        origin = origin_of(self.evidence.task, unseen)
+        return as_rule(self.evidence, scorer, fit_rows, origin, chosen)
+
+    def _fitting_groups(self, groups: int, risk: float) -> int:
+        options = len(self.evidence.dataset.options)
+        return fitting_groups(groups, risk, options if HEAD in self.fits.learners else None)
+
+    def _certify(self, extent: Extent, risk: float) -> Certificate | None:
+        if not (tried := self._tried(risk)):
+            return None
+        rule, trial, withheld = tried[extent]
+        promise = self.promise.model_copy(update={"risk": risk})
+        guard = guards_classes(self.evidence.task, self._settings, promise)
+        return certify(rule, trial, self.evidence.dataset, promise, withheld, guard=guard)
+
+    def _tried(self, risk: float) -> dict[Extent, _Tried]:
+        return self._crossed() if self.certify == "cross" else self._parted(risk)
+
+    def _cross(self) -> dict[Extent, _Tried]:
+        return {
+            extent: self._with_gate(extent, trial, trial.held_rows)
+            for extent, (rows, fitted) in self.fits.readings.items()
+            if (
+                trial := cross_trial(fitted, rows, self.evidence.task.fit_only, self._settings.seed)
+            )
+        }
+
+    def _split(self, risk: float) -> dict[Extent, _Tried]:
+        task, seed, readings = self.evidence.task, self._settings.seed, self.fits.readings
+        # Picked rows are the hard ones, and a rule that saw only those would do worse on the rest.
+        # Rows that merely had a say in the examples are random, and serve as the usual share.
+        hard = len(np.unique(task.groups[task.picked]))
+        fit_groups = hard + self._fitting_groups(task.group_count - hard, risk)
+        if not (split := split_rows(task.groups, fit_groups, seed, task.fit_only)):
+            return {}
+        *cheaper, full = (each.rows.take(split.fit_rows) for each in readings.values())
+        fits = [*fit_heads(cheaper, seed), best_fit(self.fits.learners, full, seed)]
+        drawn = split.fit_rows[~task.picked[split.fit_rows]]
+        return {
+            extent: self._with_gate(extent, split_trial(fitted, rows, split), drawn)
+            for (extent, (rows, _)), fitted in zip(readings.items(), fits, strict=True)
+        }
+
+    def _with_gate(self, extent: Extent, trial: Trial, ordinary: Indices) -> _Tried:
+        """The gate learns from the rows `ordinary`."""
+        rows, share = self.fits.readings[extent].rows, self._settings.unfamiliar
+        rule = self.rule_of(trial.scorer, extent, trial.fit_rows, trial.unseen[trial.held_rows])
+        withheld = np.zeros(len(rows.labels), bool)
+        if rule.panel:
+            reasons = rule.panel.withheld(rows.features["judgements"], reads_text=bool(rule.head))
+            withheld[list(reasons)] = True
+        if share and rows.question and rows.vectors and len(set(rows.groups[ordinary])) >= FOLDS:
+            texts, seed = self.evidence.task.texts, self._settings.seed
+            gate, stopped = fit_gate(rows, texts, ordinary, share, seed)
+            return _Tried(rule.model_copy(update={"gate": gate}), trial, withheld | stopped)
+        return _Tried(rule, trial, withheld)
+
+
+class Saved(NamedTuple):
+    """What goes into calibration.json."""
+
+    rules: list[Rule]  # Where rows ask both short and long lists, each kind has its own.
+    answers: Floats  # The rule's, to every row. Under the cross, they are held out.
+    certificate: Certificate | None
+    extent: Extent
+    cross_fitted: Floats  # Every row's answer from a fit of the same method and reading without it.
+
+    @property
+    def method(self) -> str:
+        return self.rules[0].method
+
+    @property
+    def keeps_promises(self) -> bool:
+        """Whether the rule is the certificate's."""
+        return self.certificate is not None and self.rules[0] is self.certificate.rule
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the rule was fitted on a part of the rows alone."""
+        certificate = self.certificate if self.keeps_promises else None
+        return certificate is not None and certificate.trial.certify == "split"
+
+    @property
+    def automated(self) -> Flags:
+        """The rows whose unseen answers pass the certified threshold."""
+        if self.certificate and self.certificate.outcomes:
+            return self.certificate.outcomes.automated
+        return np.zeros(len(self.answers), bool)
+
+    @property
+    def held_rows(self) -> Indices:
+        """Those whose `answers` certified the rule, or would have."""
+        if self.certificate and (self.keeps_promises or self.certificate.trial.certify == "cross"):
+            return self.certificate.trial.held_rows
+        return np.arange(0)
+
+
+def choose_rule(certifier: Certifier, seed: int) -> Saved:
+    fits, risk = certifier.fits, certifier.promise.risk
+    rows, whole = fits.readings[extent := certifier.cheapest(risk)]
+    found = certifier.certificate(extent, risk)
+    if rows.question and found and (found.rule.threshold or found.rule.shortlist):
+        same = whole if extent != FULL else fits.methods[found.rule.method]
+        return Saved([found.rule], found.trial.shown, found, extent, same.held_out)
+    long = np.array([is_long_list(row.question) for row in certifier.evidence.task.examples])
+    rules, answers = [], np.empty(rows.offered.shape)
+    for own in (np.flatnonzero(long == kind) for kind in np.unique(long)):
+        part = rows.take(own)
+        fitted = whole if len(own) == len(long) else fits.learners[fits.best].fit(part, seed)
+        rules.append(certifier.rule_of(fitted.scorer, extent, own, whole.held_out))
+        is_cross = certifier.certify == "cross"
+        answers[own] = fitted.held_out if is_cross else fitted.scorer.logprobs(part.features)
+    return Saved(rules, answers, found, extent, whole.held_out)

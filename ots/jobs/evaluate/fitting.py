@@ -1,0 +1,115 @@
+"""Fit every method and every reading of one question, on all its labelled rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ots.arrays import FeatureName, Features
+from ots.certify.trials import why_unstable
+from ots.jobs.evaluate.evidence import Evidence
+from ots.learn.dataset import Dataset, Fitted, Learner
+from ots.learn.heads import fit_heads
+from ots.learn.learners import HEAD, learners_for, recommend
+from ots.prompting.readout import (
+    EARLY_STOPS,
+    ENCODER_ALONE,
+    FULL,
+    QUESTION_FIRST_STOPS,
+    Extent,
+    Item,
+)
+from ots.settings import Settings
+from ots.sources.source import kind_of
+from ots.sources.work import work
+
+_COSTED_ROWS = 1000
+
+
+class Reading(NamedTuple):
+    rows: Dataset  # As this reading gives them.
+    fitted: Fitted
+
+
+class Fits(NamedTuple):
+    methods: dict[str, Fitted]
+    learners: dict[str, Learner]  # Of those that may be saved.
+    best: str
+    readings: dict[Extent, Reading]  # Cheapest first. The full one has the best method.
+    why_split: str | None  # Where the cross was asked for, and cannot be trusted.
+
+
+def fit_all(evidence: Evidence, settings: Settings) -> Fits:
+    rows, seed = evidence.dataset, settings.seed
+    learners = learners_for(rows)
+    methods = {name: learner.fit(rows, seed) for name, learner in learners.items()}
+    if not rows.question:  # A head is for one question, and rows that each ask their own have none.
+        learners.pop(HEAD, None)
+    best = recommend({name: methods[name].held_out for name in learners}, rows, seed)
+    why_split = why_unstable(methods[best], rows) if settings.certify == "cross" else None
+    cheaper = _cheaper_readings(evidence, settings)
+    readings = {
+        extent: Reading(cheaper[extent], fitted)
+        for extent, fitted in zip(cheaper, fit_heads(list(cheaper.values()), seed), strict=True)
+        if why_split or settings.certify == "split" or not why_unstable(fitted, rows)
+    }
+    return Fits(methods, learners, best, readings | {FULL: Reading(rows, methods[best])}, why_split)
+
+
+def _cheaper_readings(evidence: Evidence, settings: Settings) -> dict[Extent, Dataset]:
+    """The rows as each reading would give them, cheapest first."""
+    rows = evidence.dataset
+    has_model = kind_of(evidence.answered.identity) in ("local", "server")
+    if settings.effort == "full" or not (has_model and rows.question):
+        return {}
+    extents = [ENCODER_ALONE] if rows.encoder else []
+    if rows.states and rows.features["states"].shape[1] == len(FULL.blocks):
+        stops = QUESTION_FIRST_STOPS if rows.states.wants == "states" else EARLY_STOPS
+        extents += sorted(stops, key=lambda extent: model_work(evidence, extent))
+    return {extent: _as_read(rows, extent, evidence.unrotated) for extent in extents}
+
+
+def _as_read(
+    rows: Dataset, extent: Extent, unrotated: Mapping[Extent, tuple[np.ndarray, np.ndarray]]
+) -> Dataset:
+    features, of_options = (
+        features_of(rows.features, extent),
+        features_of(rows.option_features, extent),
+    )
+    if extent in unrotated:
+        features["states"], of_options["states"] = unrotated[extent]
+    states = rows.states if extent.stops_early else None
+    return replace(rows, features=features, option_features=of_options, states=states)
+
+
+def features_of(features: Features, extent: Extent) -> dict[FeatureName, np.ndarray]:
+    """What a cheaper reading keeps of the full one's."""
+    kept: dict[FeatureName, np.ndarray] = {}
+    if extent.stops_early and "states" in features:
+        kept["states"] = features["states"][:, extent.blocks]
+    if "encoder" in features:
+        kept["encoder"] = features["encoder"]
+    return kept
+
+
+def model_work(evidence: Evidence, extent: Extent) -> float:
+    """For one row, if this were the only question."""
+    return _mean_work(evidence, evidence.first._replace(extent=extent))
+
+
+def seconds_a_row(evidence: Evidence, extent: Extent) -> float | None:
+    """At the pace at which the labelled rows were read. None if that was not timed."""
+    parts = []
+    if extent != ENCODER_ALONE:
+        parts.append(evidence.answered.pace.seconds_for(model_work(evidence, extent)))
+    if evidence.encoder_pace:
+        embedding = evidence.first._replace(wants="states")
+        parts.append(evidence.encoder_pace.seconds_for(_mean_work(evidence, embedding)))
+    return None if None in parts else sum(filter(None, parts))
+
+
+def _mean_work(evidence: Evidence, asked: Item) -> float:
+    rows = evidence.task.examples
+    some = rows[:: max(len(rows) // _COSTED_ROWS, 1)]
+    return float(np.mean([work([asked._replace(document=row.document)]) for row in some]))

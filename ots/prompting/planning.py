@@ -1,0 +1,122 @@
+"""Items -> their prompts as tokens, with every limit checked before any compute."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ots.backends.models import LocalModel
+from ots.backends.tree import StatesQuery, Tokens
+from ots.prompting.budget import Budget, check_context
+from ots.prompting.long_lists import largest_final
+from ots.prompting.prompt import is_long_list, word_long_list, word_question, word_states
+from ots.prompting.readout import Item
+from ots.prompting.rotations import Order, reading_orders, reorder
+from ots.prompting.tokenising import PromptTokeniser, QuestionTokens
+from ots.questions import Choice, as_text
+
+
+class Plan(NamedTuple):
+    """An item as tokens, within budget.
+
+    A long list has one reading here, and no orders yet. States alone have neither.
+    """
+
+    item: Item
+    document: Tokens
+    readings: list[QuestionTokens]
+    orders: list[Order]
+    state_tokens: int
+    question_tokens: int
+    probe: StatesQuery | None = None
+
+    @property
+    def is_long_list(self) -> bool:
+        return bool(self.readings) and not self.orders
+
+
+class Planner:
+    def __init__(self, tokeniser: PromptTokeniser, budget: Budget, model: LocalModel) -> None:
+        self._tokeniser, self._budget, self._model = tokeniser, budget, model
+
+    def plan(self, items: Sequence[Item], *, one_request: bool = True) -> list[Plan]:
+        """Tokenise, and check every limit. The total is a limit on one request alone."""
+        documents: dict[str, Tokens] = {}
+        plans: list[Plan] = []
+        total = 0
+        for item in items:
+            state, where = as_text(item.document), None if one_request else item.name
+            if state not in documents:
+                self._budget.check_state(
+                    where, self._tokeniser.fewest_tokens(len(state)), at_least=True
+                )
+                documents[state] = self._tokeniser.document(state)
+                self._budget.check_state(where, self._tokeniser.state_tokens(documents[state]))
+            plan = self._plan(item, state, documents[state])
+            total = (total if one_request else 0) + plan.question_tokens
+            shares_document = not item.preface and item.wants != "states"
+            if one_request and plans and not shares_document:
+                total += plan.state_tokens
+            self._budget.check_total(plan.state_tokens + total)
+            plans.append(plan)
+        return plans
+
+    def _plan(self, item: Item, state: str, document: Tokens) -> Plan:
+        make = self._plan_states if item.wants == "states" else self._plan_question
+        plan = make(item, state, document)
+        return _stopped_early(plan) if item.extent.stops_early else plan
+
+    def _plan_question(self, item: Item, state: str, document: Tokens) -> Plan:
+        question, tokeniser = item.question, self._tokeniser
+        if isinstance(question, Choice) and is_long_list(question):
+            orders, wordings = [], [word_long_list(question)]
+        else:
+            orders = reading_orders(question, item.orders)
+            wordings = [word_question(reorder(question, order)) for order in orders]
+        characters = len(item.preface + wordings[0].body) + sum(
+            len(option[0]) for option in wordings[0].labels
+        )
+        self._budget.check_question(item.name, tokeniser.fewest_tokens(characters), at_least=True)
+        readings = checked = [tokeniser.reading(wording) for wording in wordings]
+        if not orders:  # The finalists are not known yet, so allow for the longest.
+            final = largest_final(question, readings[0], item.orders)
+            checked = readings + [tokeniser.reading(word_question(menu)) for menu in final]
+
+        state_tokens, largest = tokeniser.state_tokens(document), max(r.tokens for r in checked)
+        shown = len(tokeniser.opening(item.preface)) - len(
+            tokeniser.preamble
+        )  # They count as question.
+        document = tokeniser.document(state, item.preface) if item.preface else document
+        deepest = len(document) + max(reading.depth for reading in checked)
+        self._check(item.name, state_tokens, shown + largest, deepest)
+        probe = (
+            tokeniser.probe(state, document, readings, item.preface)
+            if item.wants == "both"
+            else None
+        )
+        question_tokens = shown + sum(reading.tokens for reading in checked)
+        return Plan(item, document, readings, orders, state_tokens, question_tokens, probe)
+
+    def _plan_states(self, item: Item, state: str, document: Tokens) -> Plan:
+        tokeniser, wording = self._tokeniser, word_states(item.question, item.preface)
+        self._budget.check_question(
+            item.name, tokeniser.fewest_tokens(len(wording.body)), at_least=True
+        )
+        probe, state_tokens = tokeniser.lone_probe(state, wording), tokeniser.state_tokens(document)
+        question_tokens = sum(map(len, tokeniser.states_frame(wording)))
+        self._check(item.name, state_tokens, question_tokens, probe.length)
+        return Plan(item, probe.prefix, [], [], state_tokens, question_tokens, probe)
+
+    def _check(self, name: str, state_tokens: int, question_tokens: int, prompt: int) -> None:
+        self._budget.check_question(name, question_tokens)
+        self._budget.check_resident(name, state_tokens + question_tokens)
+        check_context(name, prompt, self._model.context_tokens)
+
+
+def _stopped_early(plan: Plan) -> Plan:
+    """The full plan's own tokens, cut short, so that the states are those of the full pass."""
+    assert plan.probe
+    extent, probe = plan.item.extent, plan.probe
+    if extent.reading == "document":
+        probe = probe._replace(prefix=probe.prefix[: probe.document.stop], suffixes=((),))
+    probe = probe._replace(suffixes=probe.suffixes[:1], eighths=extent.eighths)
+    after_document = probe.length - probe.document.stop
+    return Plan(plan.item, plan.document, [], [], plan.state_tokens, after_document, probe)

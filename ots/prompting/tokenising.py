@@ -1,0 +1,109 @@
+"""Wordings -> token ids: the document once, and each question apart from it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ots.backends.tree import Query, StatesQuery, Tokens, shared_length
+from ots.errors import OtsError
+from ots.prompting.chat import Chat
+from ots.prompting.prompt import JOINT, MESSAGE_SLOT, OPENING, Wording, reply_opening
+
+
+class QuestionTokens(NamedTuple):
+    """One question's tokens, and for each option the token sequences that count for it."""
+
+    suffix: Tokens
+    labels: tuple[tuple[Tokens, ...], ...]
+
+    def queries(self, prefix: Tokens) -> list[Query]:
+        return [Query(prefix, self.suffix, label) for option in self.labels for label in option]
+
+    @property
+    def tokens(self) -> int:
+        """What it adds to the document. A label's last token is only read, never computed."""
+        return len(self.suffix) + sum(len(label) - 1 for option in self.labels for label in option)
+
+    @property
+    def depth(self) -> int:
+        return len(self.suffix) + max(len(label) - 1 for option in self.labels for label in option)
+
+
+class PromptTokeniser:
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._joint = chat.encode(JOINT, "")
+        self._framing_tokens = len(self.document(""))
+        self.template = chat.head + MESSAGE_SLOT + chat.tail
+        self.opening = lru_cache(maxsize=64)(self._opening)
+        self.preamble = self.opening("")
+        # A task asks the same question of many documents, and all questions share their labels.
+        self.reading = lru_cache(maxsize=64)(self._reading)
+        self.states_frame = lru_cache(maxsize=64)(self._states_frame)
+        self._label = lru_cache(maxsize=1024)(self._encode_label)
+
+    def document(self, state: str, preface: str = "") -> Tokens:
+        return self._chat.encode(self._chat.head, preface + OPENING + state, JOINT)
+
+    def _opening(self, preface: str) -> Tokens:
+        """What stands before every document."""
+        return self._chat.encode(self._chat.head, preface + OPENING)
+
+    def probe(
+        self, state: str, document: Tokens, readings: list[QuestionTokens], preface: str = ""
+    ) -> StatesQuery:
+        """The states that come with these readings."""
+        own = _own_tokens(state, document, self.opening(preface), self._joint)
+        return StatesQuery(document, tuple(reading.suffix for reading in readings), own)
+
+    def lone_probe(self, state: str, wording: Wording) -> StatesQuery:
+        """The states of a prompt that has the question first, and reads no logits."""
+        closing = reply_opening(self._chat.tail, wording)
+        prompt = self._chat.encode(self._chat.head, wording.body + state, closing)
+        return StatesQuery(prompt, ((),), _own_tokens(state, prompt, *self.states_frame(wording)))
+
+    def _states_frame(self, wording: Wording) -> tuple[Tokens, Tokens]:
+        """What stands before the document, and after it."""
+        closing = reply_opening(self._chat.tail, wording)
+        return self._chat.encode(self._chat.head, wording.body), self._chat.encode(closing, "")
+
+    def state_tokens(self, document: Tokens) -> int:
+        return max(len(document) - self._framing_tokens, 0)
+
+    def fewest_tokens(self, characters: int) -> int:
+        """A bound that refuses an enormous text without tokenising it."""
+        return characters // self._chat.longest_token
+
+    def _reading(self, wording: Wording) -> QuestionTokens:
+        opening = reply_opening(self._chat.tail, wording)
+        tokens = self._chat.encode(JOINT, wording.body, opening)
+        if tokens[: len(self._joint)] != self._joint:
+            raise OtsError("This tokenizer joins a word to the colon after it. Use another model.")
+        # Only the reply's opening can move a label's boundary. A full stop stands for the rest.
+        labels = tuple(
+            _disjoint([self._label("." + opening, spelling) for spelling in spellings])
+            for spellings in wording.labels
+        )
+        return QuestionTokens(tokens[len(self._joint) :], labels)
+
+    def _encode_label(self, before: str, label: str) -> Tokens:
+        """The tokens that the label adds where it really stands."""
+        context, whole = self._chat.encode(before, ""), self._chat.encode(before, label)
+        if shared_length(context, whole) == len(context) < len(whole):
+            return whole[len(context) :]
+        return self._chat.encode("", label)  # It would merge backwards, but the prompt is fixed.
+
+
+def _own_tokens(state: str, tokens: Tokens, before: Tokens, after: Tokens) -> range:
+    """Where the document stands. A token that it shares with the frame counts as its own."""
+    start = shared_length(tokens, before)
+    stop = len(tokens) - shared_length(tokens[::-1], after[::-1])
+    return range(start, max(start, stop) if state else start)
+
+
+def _disjoint(labels: list[Tokens]) -> tuple[Tokens, ...]:
+    """A label's probability includes that of any which continues it, so those are left out."""
+    return tuple(
+        label
+        for label in dict.fromkeys(labels)
+        if not any(other != label and label[: len(other)] == other for other in labels)
+    )

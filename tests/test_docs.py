@@ -66,10 +66,10 @@ def test_every_path_key_keyword_and_flag_is_real(page):
     ("markdown", "real", "made_up"),
     [
         ("See `{}`.", "ots/learn/heads.py", "ots/learn/head.py"),
-        ("See `{}`.", "shipping.py", "shipped.py"),
+        ("See `{}`.", "certifying.py", "certified.py"),
         ('<img src="{}">', "data/tickets.csv", "data/tickets.png"),
         ("```sh\ncurl -d @{}\n```", "data/ticket-request.json", "data/request.json"),
-        ("`python -m {} DATA`", "benchmarks.picking", "benchmarks.predicted"),
+        ("`python -m {} DATA`", "benchmarks.picking", "benchmarks.picks"),
         ("`make {}`", "test-fast", "test-quick"),
         ("| `{}` | a column |", "task.group", "task.groups"),
         ("Set `{}=0`.", "unfamiliar", "familiar"),

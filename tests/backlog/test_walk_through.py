@@ -15,8 +15,9 @@ COMMANDS = {"ots-run": run.main, "ots-predict": predict.main, "ots-audit": audit
 
 def steps():
     """The page's Python as it stands, and each command as a list of words."""
-    page = (ROOT / "docs" / "own-data.md").read_text(encoding="utf-8")
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
+    page = (ROOT / "docs" / "backlog.md").read_text(encoding="utf-8")
+    section = page.partition("\n## A walk-through")[2].partition("\n## ")[0]
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", section, re.S):
         if language == "python":
             yield code
         else:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 RANDOM_SHARE = 1.0  # In benchmarks/picking.py, picks raise accuracy and lower the share automated.
 _NAME_DIGITS = 12
-# From the figures in docs/backlog.md, where these automate most rows of two public sets.
+# From the figures in docs/performance.md, where these automate most rows of two public sets.
 _USUAL_LABELS, _LABELS_AN_OPTION = 300, 10
 
 

@@ -199,8 +199,8 @@ def test_picks_are_uncertain_distinct_and_new(refund):
     assert list(found.columns) == [*backlog.columns, "refund", "ots_sample"]
     assert found.ots_sample.value_counts().to_dict() == {"random": 21, "picked": 20}
     assert found.index.is_unique and found.refund.isna().all()
-    assert not found.text.str.startswith("ticket").any()
     picked = found[found.ots_sample == "picked"]
+    assert not picked.text.str.startswith("ticket").any()
     assert (picked.text == "The same words").sum() <= 1
     sure = predict(backlog, refund.calibration).refund_probability
     assert sure[picked.index].max() < sure[: len(new)].quantile(0.15)

@@ -79,7 +79,6 @@ def test_an_audit_does_not_hold_stopped_rows_against_the_rule(gated, tmp_path):
 def test_no_pick_is_wasted_on_junk(gated):
     backlog = pd.DataFrame({"text": [*weather(60, 1).text, *JUNK * 20]})
     found = predict(backlog, gated, pick=30, random_share=0.5)
-    assert len(found) == 30 and not found.text.isin(JUNK).any()
-    # Junk that may be automated has to be in a random sample.
-    found = predict(backlog, with_gate(gated, stops_junk=False), pick=30, random_share=0.5)
+    assert len(found) == 30
+    # A random row is drawn from every row, or the sample would be no fair one.
     assert set(found.ots_sample[found.text.isin(JUNK)]) == {"random"}

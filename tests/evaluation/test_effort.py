@@ -93,10 +93,11 @@ def layers_run(monkeypatch):
 def test_predicting_and_serving_run_and_store_only_the_shipped_reading(model, layers_run, tmp_path):
     asked = ASKED | {"sky": Choice(instructions="Sky?", criteria={"no": None, "yes": None})}
     rows = weather(120, 0).assign(sky=lambda frame: frame.label)
-    result = evaluate(rows, asked, model=model, dtype="float32", cache_dir=tmp_path / "fit")
+    settings = {"model": model, "dtype": "float32", "encoder": None, "cache_dir": tmp_path / "fit"}
+    result = evaluate(rows, asked, **settings)
     assert {each.shipped.reading for each in result.results.values()} == {"document"}
     assert [each.extent for each in result.calibration.corrections] == [SHALLOW, SHALLOW]
-    assert result.calibration.format_version == 3
+    assert result.calibration.format_version == 4
     own = result.results["sky"]
     assert (
         own.estimate(own.chosen, "log_loss")
@@ -126,7 +127,7 @@ def test_predicting_and_serving_run_and_store_only_the_shipped_reading(model, la
     assert sure == pytest.approx(answers.label_probability[0], abs=1e-3)
 
     layers_run.clear()
-    again = evaluate(rows, asked, model=model, dtype="float32", cache_dir=tmp_path / "fit")
+    again = evaluate(rows, asked, **settings)
     assert not layers_run and again.calibration == result.calibration
 
     edited = json.loads(result.calibration.model_dump_json())

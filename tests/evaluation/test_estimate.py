@@ -87,7 +87,8 @@ def test_rows_with_no_answer_keep_their_labels():
     result = estimated(labelled(ROWS.assign(p_refund=ROWS.p_refund.mask(fails))))
     shares, yes = result.results.questions["refund"], figures(result)
     assert (shares.labelled, shares.unanswered) == (200, fails.sum())
-    assert yes.high["answers"] < 0.25 and yes.low["corrected"] < 0.3 < yes.high["corrected"]
+    assert yes.value["answers"] == pytest.approx((ROWS.p_refund[~fails] > 0.5).mean())
+    assert yes.low["corrected"] < 0.3 < yes.high["corrected"]
 
 
 def test_a_class_and_a_tag_that_the_sample_lacks():

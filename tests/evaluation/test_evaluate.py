@@ -77,7 +77,7 @@ def test_a_tag_slices_the_recommended_method():
     assert results.by_tag["bad"].log_loss.value == pytest.approx(
         log_loss(bad.label, np.stack(bad[f"p_{results.chosen}"]))
     )
-    assert results.by_tag["bad"].accuracy.high < results.by_tag["good"].accuracy.low
+    assert results.by_tag["bad"].accuracy.high < results.by_tag["Good"].accuracy.low
 
 
 def test_a_users_calibrator_and_metric_are_in_the_table_and_the_report(tmp_path):

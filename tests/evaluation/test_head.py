@@ -50,7 +50,7 @@ def test_a_head_is_certified_saved_and_served_to_its_own_question_alone(
     result = evaluate(frame, QUESTIONS, model=engine, head=head, certify="split")
     result.save("out")
     saved = (tmp_path / "out/calibration.json").read_text()
-    assert json.loads(saved)["format_version"] == 3
+    assert json.loads(saved)["format_version"] == 4
     assert not any(word in saved for word in WORDS)
     with Engine(
         tiny_model, backend="mlx", dtype="float32", calibration="out/calibration.json"
@@ -75,7 +75,7 @@ def test_auto_never_reads_a_stored_row_again_and_relabelling_needs_no_model(engi
     frame, asked = rows(60), {"noul": QUESTIONS["noul"]}
 
     def run(head):
-        result = evaluate(frame, asked, model=engine, head=head)
+        result = evaluate(frame, asked, model=engine, head=head, encoder=None)
         (results,) = result.results.values()
         return "head" in results.methods, results.run.rows_computed, result
 
@@ -93,7 +93,8 @@ def test_auto_never_reads_a_stored_row_again_and_relabelling_needs_no_model(engi
 def test_a_head_is_bound_to_its_weights_and_warns_of_another_float_type(
     engine, tiny_model, tmp_path
 ):
-    calibration = evaluate(rows(), {"noul": QUESTIONS["noul"]}, model=engine).calibration
+    asked = {"noul": QUESTIONS["noul"]}
+    calibration = evaluate(rows(), asked, model=engine, encoder=None).calibration
     with pytest.raises(OtsError, match="not for"):
         Engine(save_model(tmp_path / "other", seed=1), calibration=calibration)
     for dtype, warned in (("float32", False), ("bfloat16", True)):
@@ -161,6 +162,6 @@ def test_with_a_question_a_row_a_head_is_measured_and_not_shipped(run, tiny_mode
 def test_auto_does_without_states_that_an_architecture_cannot_give(tmp_path, monkeypatch):
     monkeypatch.setattr("ots.backends.torch.EIGHTHS", ())
     folder, asked = save_model(tmp_path / "plain", "mamba", state_size=8), {"noul": Noul()}
-    assert "head" not in evaluate(rows(10), asked, model=folder).results["noul"].methods
+    assert evaluate(rows(10), asked, model=folder).results["noul"].head.sources == ["encoder"]
     with pytest.raises(OtsError, match='Use head="never"'):
         evaluate(rows(10), asked, model=folder, head="always")

@@ -184,7 +184,7 @@ def test_an_encoder_joins_the_answers(tiny_encoder):
     result = evaluate(frame, ASKED, answers="poor", encoder=tiny_encoder)
     methods, rule = result.results["team"].methods, result.calibration.corrections[0]
     assert methods["head"].metrics["accuracy"].value > methods["answers"].metrics["accuracy"].value
-    assert rule.needs == ["answers", "encoder"]
+    assert rule.needs == ["judgements", "encoder"]
     assert (predict(frame, result.calibration).team_answer == frame.team).mean() > 0.85
 
 

@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss
 from experiments.calibrate import main as calibrate
 from experiments.studies.order import orders_to_try
 from ots import Calibration, Engine
+from ots.arrays import padded
 from ots.prompting.reader import Reader
-from ots.sources.collected import logprob_matrix
 from tests.support import QUESTIONS, STATE, noul_sample, save_model, scripted_server, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -58,10 +58,7 @@ def test_no_figure_depends_on_the_probability_outside_the_offered_answers(run_ga
 
     sample = noul_sample(200, 0, scale=2, shift=1)
     whole = run_gaps(sample)
-    for module in ("ots.sources.collected", "ots.jobs.evaluate.evidence"):
-        monkeypatch.setattr(
-            f"{module}.logprob_matrix", lambda read: logprob_matrix(read) + np.log(0.5)
-        )
+    monkeypatch.setattr("ots.rules.featurizer.padded", lambda read: padded(read) + np.log(0.5))
     assert numbers(run_gaps(sample)) == pytest.approx(numbers(whole), abs=1e-5)
 
 

@@ -60,7 +60,7 @@ def test_a_pass_that_stops_early_gives_the_full_passes_states(tmp_path, backend,
         served = [reader.read_request(reader.plan([item]))[0][0] for item in stopped]
         for readout, full in zip(read(reader, stopped) + served, whole * 2, strict=True):
             assert readout[:4] == ([], None, None, full.state_tokens)
-            assert readout.vectors == pytest.approx(full.states[extent.blocks], abs=NEAR)
+            assert readout.vectors == pytest.approx(full.vectors[extent.blocks], abs=NEAR)
     reader.close()
 
 
@@ -85,7 +85,7 @@ def test_states_come_from_the_passes_that_read_the_logits(reader):
     middle = reader.backend.tokens_computed
     both = read(reader, [item._replace(wants="both") for item in items])
     assert reader.backend.tokens_computed - middle == middle - start
-    assert [readout._replace(states=None) for readout in both] == logits
+    assert [readout._replace(vectors=None) for readout in both] == logits
     states = np.array([readout.vectors for readout in both])
     assert (states.shape, states.dtype) == ((8, 9, 64), np.float16)
     sizes = np.sqrt(np.square(states, dtype=float).mean(-1))

@@ -41,7 +41,7 @@ class Numbers(Source):
         states = np.full(self.shape, int(item.document) % 2048, np.float16)
         return Readout(
             [] if item.wants == "states" else [-self.count, -1.0],
-            states=None if item.wants == "logits" else states,
+            vectors=None if item.wants == "logits" else states,
         )
 
 
@@ -159,4 +159,4 @@ def test_an_encoders_vectors_are_stored_by_document_alone(tmp_path):
         second = collector.collect([Item("late", COLD)], "rows")
     expected = SentenceEncoder(folder).encode(["a card", "late"])
     assert first.vectors.tolist() == expected[:, None].tolist()
-    assert (second.computed, second.states.tolist()) == (0, first.vectors[1:].tolist())
+    assert (second.computed, second.vectors.tolist()) == (0, first.vectors[1:].tolist())

@@ -7,10 +7,9 @@ from scipy.special import expit, log_softmax, softmax
 from sklearn.calibration import _sigmoid_calibration
 from sklearn.isotonic import IsotonicRegression
 
-from ots.backends.mlx_attention import selection
 from ots.learn import calibrators, learning
 from ots.learn.dataset import cross_fit
-from ots.learn.learners import standard_correction
+from ots.learn.learners import recommend, standard_correction
 from ots.stats.metrics import Sample
 from tests.support import dataset, from_gaps, noul_sample
 
@@ -117,7 +116,7 @@ def test_the_simplest_correction_that_is_not_clearly_worse_wins(scale, shift, ex
         "isotonic": calibrators.fit_isotonic,
     }
     held_out = {name: cross_fit(fit, sample.logprobs, sample, 0) for name, fit in fitters.items()}
-    assert selection.recommend(held_out, dataset(sample), 0) == expected
+    assert recommend(held_out, dataset(sample), 0) == expected
 
 
 def test_more_labels_bring_the_learning_curve_down_to_the_truth():

@@ -82,8 +82,8 @@ def test_a_stray_cell_is_named_without_taking_the_memory(tmp_path):
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
 from ots import OtsError
-from ots.tables.fields import Fields
-from ots.tables.asked import QuestionSpec
+from ots.tables.columns import Fields
+from ots.tables.spec import QuestionSpec
 from ots.tables.load import load_tasks
 for path in sys.argv[1:]:
     try:
@@ -143,12 +143,14 @@ def test_a_frame_or_a_sheet_may_hold_such_a_time(tmp_path):
             documents(tmp_path / "a.xlsx")
 
 
-def test_rejected_suggestions_are_left_out_and_counted():
+def test_a_rejected_suggestion_is_the_other_of_two_labels():
     records = list(map(json.loads, (CASES / "prodigy-rejected.jsonl").read_text().splitlines()))
-    accepted = [(each["text"], each["label"]) for each in records if each["answer"] == "accept"]
-    task = load("prodigy-rejected.jsonl")
-    assert pairs(task) == accepted
-    assert task.left_out == {"rejected or ignored in the column 'answer'": 12 - len(accepted)}
+    accepted = [each for each in records if each["answer"] == "accept"]
+    other = {"billing": "shipping", "shipping": "billing"}
+    assert pairs(load("prodigy-rejected.jsonl")) == [
+        (each["text"], each["label"] if each in accepted else other[each["label"]])
+        for each in records
+    ]
     verdicts = load("prodigy-rejected.jsonl", "noul", "answer", options=["reject", "accept"])
     assert (len(verdicts.examples), verdicts.labels.sum()) == (12, len(accepted))
 

@@ -85,7 +85,7 @@ def test_none_is_a_label_only_if_the_options_list_it():
 
 def test_numbers_keep_their_type_and_may_count_the_options():
     numbers = table([[0], [0, 10], [2]])
-    assert tasks_of(numbers)[0].part.written == {"0": 0, "2": 2, "10": 10}
+    assert tasks_of(numbers)[0].spec.part.written == {"0": 0, "2": 2, "10": 10}
     assert read(table(["1,0", "[0 1]"])) == {0: ["0", "1"], 1: ["0", "1"]}
     counted = read(table(["1", "1,2"]), ["a", "b"], labels_are="positions")
     assert counted == {0: ["a"], 1: ["a", "b"]}

@@ -189,7 +189,7 @@ def test_an_array_that_does_not_fit_is_explained(probability, message):
 def test_an_array_in_scikit_learn_s_order_is_not_misread():
     columns, in_order = {"y": ["sales", "help"] * 10}, np.array([[0.9, 0.1], [0.2, 0.8]] * 10)
     task = one(columns, TEAM, in_order, state=None)
-    assert task.probability_columns == {"sales": "y_array_sales", "help": "y_array_help"}
+    assert task.spec.given.names == {"sales": "y_array_sales", "help": "y_array_help"}
     with pytest.raises(OtsError, match="far better in the order 'help', 'sales'"):
         one(columns, TEAM, in_order[:, ::-1], state=None)
     named = pd.DataFrame(in_order[:, ::-1], columns=["help", "sales"])
@@ -215,7 +215,7 @@ def test_anything_with_arrow_s_stream_is_a_table():
     ],
 )
 def test_a_task_knows_its_labels_type(question, labels, kind):
-    assert one({"text": [*"abc"], "y": labels}, question).label_type == kind
+    assert one({"text": [*"abc"], "y": labels}, question).schema.label_type == kind
 
 
 def test_a_noul_s_labels_can_be_named():

@@ -128,12 +128,8 @@ class ColumnTally:
         self.automated += int(automated.sum())
         for at, row in enumerate(rows):
             self.rows += row.aside != EMPTY
-            if automated[at] or row.aside == EMPTY:
-                continue
-            if self._columns.label_of(row) is not None:
-                self.labelled += 1
-            elif any(found.withheld.get(at) == UNFAMILIAR for _, found in answered):
-                self.unfamiliar += 1
+            self.labelled += not automated[at] and self._columns.label_of(row) is not None
+            self.unfamiliar += any(found.withheld.get(at) == UNFAMILIAR for _, found in answered)
 
     def summary(self) -> str:
         rows, left = max(self.rows, 1), self.rows - self.automated - self.labelled
@@ -142,8 +138,8 @@ class ColumnTally:
         if self.labelled:
             text += f"{self.labelled:,} others labelled already, "
         text += f"{left:,} for a person."
-        if left and any(rule_of(each.spec).gate for each in self.tallies):
-            text += f" Of those, {self.unfamiliar:,} were {UNFAMILIAR}."
+        if self.unfamiliar:
+            text += f" Of all the rows, {self.unfamiliar:,} were {UNFAMILIAR}."
         if len(self.tallies) > 1:
             answers = sum(each.automated for each in self.tallies) / len(self.tallies)
             text += (

@@ -200,7 +200,8 @@ def with_documents(
             f"({' and '.join(listed(list(each)) for each in sorted(named))}).",
             "Name this file's with {state}, or apply one calibration at a time.",
         )
-    if fields.state is None:
-        fields = replace(fields, state=named.pop() if named else Fields.state)
+    if fields.state is not None:
+        return fields, []
+    fields = replace(fields, state=named.pop() if named else Fields.state)
     is_needed = kind_of(calibration.model) != "columns" or any(rule.encoder for rule in rules)
     return fields, [] if is_needed else fields.document_at

@@ -131,9 +131,9 @@ def prompts_of(model: LocalModel, nouls: list[Item]) -> tuple[list[Prompt], Toke
     """The prompts, and the preamble that they share."""
     encoder, prompts = PromptTokeniser(Chat(model.folder)), []
     for plan in Planner(encoder, Budget(), model).plan(nouls, one_request=False):
-        (reading,) = plan.readings
-        no, yes = ([token for (token,) in spellings] for spellings in reading.labels)
-        prompts.append(Prompt(plan.document + reading.suffix, no, yes))
+        (branch,) = plan.branches
+        no, yes = ([token for (token,) in spellings] for spellings in branch.labels)
+        prompts.append(Prompt(plan.document + branch.suffix, no, yes))
     return prompts, encoder.preamble
 
 

@@ -29,7 +29,7 @@ from ots.prompting.prompt import (
     word_long_list,
     word_question,
 )
-from ots.prompting.reader import score_readings
+from ots.prompting.reader import score_branches
 from ots.prompting.rotations import average_rotations, reorder, rotate
 from ots.prompting.tokenising import PromptTokeniser
 from ots.questions import Choice, as_text, canonical_order
@@ -98,8 +98,8 @@ def main() -> None:
 
     def score(state: str, wordings: list[Wording]) -> Floats:
         if (key := (state, tuple(wordings))) not in scored:
-            group = encoder.document(state), [encoder.reading(wording) for wording in wordings]
-            scored[key] = score_readings(backend, [group], encoder.preamble)[0]
+            group = encoder.document(state), [encoder.branch(wording) for wording in wordings]
+            scored[key] = score_branches(backend, [group], encoder.preamble)[0]
         return scored[key]
 
     answers = defaultdict(list)

@@ -4,7 +4,6 @@ It corrects a model's probabilities on the bundled synthetic data, for yes/no, c
 questions, and promises no error rate. If you have labels, use ots-run.
 """
 
-import argparse
 import hashlib
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.config import load_settings
-from ots.cli.console import FORCE_HELP, command
+from ots.cli.console import add_flag, command, command_parser
 from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
 from ots.jobs.evaluate.evidence import Evidence, from_model
@@ -31,17 +30,9 @@ _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "log_loss": "Log loss"}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="ots-calibrate", description=__doc__.partition(": ")[2])
-    parser.add_argument(
-        "overrides", nargs="*", help="settings as for ots-run, such as model=smollm2-360m"
-    )
-    parser.add_argument(
-        "--output",
-        type=Path,
-        default=Path("calibration.json"),
-        help="the file to write (default: %(default)s)",
-    )
-    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
+    parser, meaning = command_parser(__doc__), "settings as for ots-run, such as model=smollm2-360m"
+    add_flag(parser, "overrides KEY=VALUE", meaning, nargs="*")
+    add_flag(parser, "--output OUT", "the file to write", type=Path, default="calibration.json")
     arguments = parser.parse_intermixed_args()
     with command("key"):
         if any(override.startswith(("task=", "task.path=")) for override in arguments.overrides):

@@ -7,10 +7,7 @@ from pydantic import BaseModel, Field
 
 from ots.arrays import Floats
 from ots.questions import Content
-
-
-def _absent(value: object) -> bool:
-    return value is None
+from ots.records import added
 
 
 class _Answer(BaseModel):
@@ -18,18 +15,14 @@ class _Answer(BaseModel):
         description="Probability on the offered labels before renormalising; null if none was read."
     )
     x_calibrated: bool = Field(description="Whether a correction changed this answer.")
-    x_automatable: bool | None = Field(
-        None,
-        exclude_if=_absent,
-        description="Whether it clears the threshold certified for this question, if there is one.",
+    x_automatable: bool | None = added(
+        "Whether it clears the threshold certified for this question, if there is one."
     )
 
 
 class _ListingAnswer(_Answer):
-    x_shortlist: list[str] | None = Field(
-        None,
-        exclude_if=_absent,
-        description="Keys of `probabilities`, likeliest first, certified to hold the right answer.",
+    x_shortlist: list[str] | None = added(
+        "Keys of `probabilities`, likeliest first, certified to hold the right answer."
     )
 
 
@@ -43,10 +36,8 @@ class ChoiceAnswer(_ListingAnswer):
     choice: str
     confidence: float
     probabilities: dict[str, float]
-    x_order_spread: float | None = Field(
-        None,
-        exclude_if=_absent,
-        description="The widest range of one option's raw probability over the rotations read.",
+    x_order_spread: float | None = added(
+        "The widest range of one option's raw probability over the rotations read."
     )
 
 

@@ -11,7 +11,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from filelock import FileLock
 from ots.errors import OtsError
 
 RECORD_FILE = ".ots-outputs"
+DRAFT_PREFIX = ".ots-draft-"
 
 
 class Entry(NamedTuple):
@@ -66,9 +67,6 @@ def is_untouched(file: Path, writer: str) -> bool:
         and writer in writers_of(file)
         and entry_for(file, writer) in recorded(file.parent)
     )
-
-
-DRAFT_PREFIX = ".ots-draft-"
 
 
 @contextmanager
@@ -131,7 +129,8 @@ class Outputs:
                     f"{path} is the input, and saving would replace the data.",
                     "Name another output.",
                 )
-            if not (self.force or self._owns(path) or _loses_nothing(path, draft and draft / name)):
+            is_free = self.force or is_untouched(path, self.writer)
+            if not (is_free or _loses_nothing(path, draft and draft / name)):
                 taken.append(path)
         if taken:
             raise OtsError(
@@ -154,13 +153,14 @@ class Outputs:
                 os.fsync(file.fileno())
         targets = [self.folder / name for name in names]
         self.check(names, draft)  # The folder may have changed while the job ran.
-        self._record([(draft / name, self.folder / name.parent) for name in names])
+        # Inner folders go first, since the outer vouch for them.
+        for inner in sorted({name.parent for name in names}, reverse=True):
+            (self.folder / inner).mkdir(parents=True, exist_ok=True)
+            own = (draft / name for name in names if name.parent == inner)
+            record(self.folder / inner, [entry_for(file, self.writer) for file in own])
 
-        unwanted = [
-            path
-            for path in stale
-            if path not in targets and self._owns(path) and not self._is_input(path)
-        ]
+        ours = (path for path in stale if path not in targets and is_untouched(path, self.writer))
+        unwanted = [path for path in ours if not self._is_input(path)]
         for path in [*targets, *unwanted]:
             if path.name == index:
                 path.unlink(missing_ok=True)
@@ -171,12 +171,6 @@ class Outputs:
         for folder in {path.parent for path in stale}:
             self._remove_if_empty(folder)
 
-    def _record(self, files: Sequence[tuple[Path, Path]]) -> None:
-        """Each file, in the folder beside it. Inner folders go first: the outer vouch for them."""
-        for folder in sorted({folder for _, folder in files}, reverse=True):
-            folder.mkdir(parents=True, exist_ok=True)
-            record(folder, [entry_for(file, self.writer) for file, to in files if to == folder])
-
     def _remove_if_empty(self, folder: Path) -> None:
         """An inner folder's record goes with the last file that it names."""
         while self.folder in folder.parents:
@@ -185,9 +179,6 @@ class Outputs:
                     (folder / RECORD_FILE).unlink(missing_ok=True)
                 folder.rmdir()
             folder = folder.parent
-
-    def _owns(self, path: Path) -> bool:
-        return is_untouched(path, self.writer)
 
     def _is_input(self, path: Path) -> bool:
         return path.exists() and any(each.exists() and path.samefile(each) for each in self.inputs)

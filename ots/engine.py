@@ -1,7 +1,9 @@
 """The public engine: a state and typed questions in, calibrated answers out."""
 
 import logging
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
 from os import PathLike, fspath
@@ -11,10 +13,9 @@ from ots.answers import Answer, Response, Usage
 from ots.backends.models import LocalModel, find_model
 from ots.batch import Batch, Example
 from ots.errors import OtsError, RequestError
-from ots.prompting.batching import Batching
 from ots.prompting.budget import Budget
-from ots.prompting.lazy import LazyReader
-from ots.prompting.reader import Reader
+from ots.prompting.model_thread import CLOSED
+from ots.prompting.reader import Batching, Reader
 from ots.prompting.readout import LOW_RAW_MASS, Item
 from ots.questions import Content, Noul, Question, as_text, clean_state, parse_questions
 from ots.rules.featurizer import Featurizer
@@ -86,10 +87,12 @@ class Engine:
             max_state_tokens, max_question_tokens, max_resident_tokens, max_total_tokens
         )
         fitted = None if calibration is None else load_calibrations(calibration)
-        self._orders: Orders = orders
-        self._budget = budget
+        self.orders: Orders = orders
+        self._budget, self._batching = budget, batching
         self._rules = Rules(fitted) if fitted else None
-        self._model: LazyReader | None = None
+        self._new_reader: Callable[[], Reader] | None = None  # None without a language model.
+        self._loaded: Reader | None = None
+        self._lock, self._is_closed = threading.Lock(), False
         rules = fitted.corrections if fitted else []
         answers_alone = bool(rules) and not any(rule.reads_model for rule in rules)
         if fitted and kind_of(fitted.model) == "encoder":
@@ -100,22 +103,24 @@ class Engine:
                 "alone can answer. Give one that was fitted with model=none, or name a model."
             )
         if fitted and answers_alone and model in (None, NO_MODEL):
-            self._name = fitted.model.name
+            self.model = fitted.model.name
         else:
             own = fitted.model if fitted and kind_of(fitted.model) == "local" else None
-            self._name = fspath(model or (own.name if own else DEFAULT_MODEL))
-            is_own = own is not None and own.name == self._name
-            revision = revision or revision_for(own, self._name)
-            find = cache(partial(_find, self._name, revision, backend, dtype, fitted, orders))
+            self.model = fspath(model or (own.name if own else DEFAULT_MODEL))
+            is_own = own is not None and own.name == self.model
+            revision = revision or revision_for(own, self.model)
+            find = cache(partial(_find, self.model, revision, backend, dtype, fitted, orders))
             if not (answers_alone and is_own):
                 find()  # Any other model is checked against the calibration at once.
-            self._model = LazyReader(find, budget, memory_limit_gb, batching, tune_process)
+            self._new_reader = lambda: Reader(
+                find(), budget, memory_limit_gb, tune_process=tune_process
+            )
         self._featurizer = Featurizer()
         self._predictor = Predictor(rules, orders, self._featurizer)
         try:
             # Where no rule needs the model, it waits for a question that has no rule.
-            if self._model and not answers_alone:
-                self._model.get()
+            if not answers_alone:
+                self._reader()
             for encoder in self._predictor.encoders:  # So that no request has to wait for one.
                 encoder.collect_each([[Item("A first text.", Noul())]], "a first text")
         except BaseException:
@@ -124,8 +129,10 @@ class Engine:
 
     def close(self) -> None:
         """Free the model. A request that is still running raises `OtsError`, as later ones do."""
-        if self._model:
-            self._model.close()
+        with self._lock:
+            self._is_closed = True
+        if self._loaded:
+            self._loaded.close()
         self._featurizer.close()
 
     def __enter__(self) -> Self:
@@ -134,22 +141,12 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def orders(self) -> Orders:
-        return self._orders
-
-    @property
-    def model(self) -> str:
-        """The hub id or folder, as it was given."""
-        return self._name
-
     def batches(self) -> bool:
         """Whether requests that wait are read together.
 
         Under "auto" a trial of about 1,500 tokens decides, now or when two requests first wait.
         """
-        reader = self._model.loaded if self._model else None
-        return reader is not None and reader.batches()
+        return self._loaded is not None and self._loaded.batches()
 
     def ask(
         self,
@@ -174,12 +171,12 @@ class Engine:
             for name, question in asked.items()
         }
         requests = [
-            (found[name] or Rule.raw(each, self._orders), Batch([Example(document, each, name)]))
+            (found[name] or Rule.raw(each, self.orders), Batch([Example(document, each, name)]))
             for name, each in asked.items()
         ]
         request = None
-        if self._model and any(rule.reads_model for rule, _ in requests):
-            request = _Request(self._reader, cancelled)
+        if self._new_reader and any(rule.reads_model for rule, _ in requests):
+            request = _Request(self._reader(), cancelled)
         else:
             self._check_without_model(as_text(document), found)
         predictions = self._predictor.decide(requests, model=request)
@@ -198,13 +195,22 @@ class Engine:
 
     def as_source(self) -> LocalSource:
         """The engine's own weights and limits, for `evaluate`, `predict` and `audit` to share."""
-        return LocalSource.borrowing(self._reader)
+        return LocalSource.borrowing(self._reader())
 
-    @property
     def _reader(self) -> Reader:
-        if not self._model:
+        """The model is found and loaded when it is first needed."""
+        if not self._new_reader:
             raise OtsError("This engine has no language model to share. Leave the model out.")
-        return self._model.get()
+        with self._lock:
+            if not self._loaded:
+                if self._is_closed:
+                    raise OtsError(CLOSED)
+                with ExitStack() as on_failure:
+                    reader = on_failure.enter_context(closing(self._new_reader()))
+                    reader.load(self._batching)
+                    on_failure.pop_all()
+                self._loaded = reader
+            return self._loaded
 
     def _check_without_model(self, text: str, rules: Mapping[str, Rule | None]) -> None:
         for name, rule in rules.items():
@@ -231,10 +237,10 @@ class Engine:
                 f"The format did not land for {name!r}: the model put only "
                 f"{answer.raw_mass:.1%} of its probability on the offered answers."
             )
-        if rule and rule.reads_model and self._model:
+        if rule and rule.reads_model and self._loaded:
             warnings += [
                 _length_warning(rule, usage.state_tokens),
-                head_warning(rule.head, self._reader.model.identity),
+                head_warning(rule.head, self._loaded.model.identity),
             ]
         elif not rule and self._rules and self._rules.has_kind(question):
             warnings.append(
@@ -281,23 +287,17 @@ def _find(
     orders: Orders,
 ) -> LocalModel:
     found = find_model(name, revision, backend, dtype)
-    if fitted:
-        _check_fits(fitted, found, orders)
-        if dtype == "auto":
-            own = found.identity.model_copy(
-                update={"dtype": dtype_for(fitted.model, found.identity)}
-            )
-            return replace(found, identity=own)
-    return found
-
-
-def _check_fits(fitted: Calibration, found: LocalModel, orders: Orders) -> None:
+    if not fitted:
+        return found
     check_compatible(fitted, found.identity, orders)
     if found.reading_fix and fitted.wording is None:  # Only the first files lack it.
         _log.warning(
             "The calibration comes from a version of ots that may have misread this "
             "checkpoint's position settings. Fit it again."
         )
+    if dtype == "auto":
+        dtype = dtype_for(fitted.model, found.identity)
+    return replace(found, identity=found.identity.model_copy(update={"dtype": dtype}))
 
 
 def _length_warning(rule: Rule, tokens: int) -> str | None:

@@ -33,8 +33,9 @@ def _when_fitting(key: str) -> Names:
     return Names(key, f"{key.rpartition('.')[2]}=")
 
 
-def _limit(name: str) -> Names:
-    return Names(f"budget.{name}", name, f"--{name.replace('_', '-')}", name)
+def _limit(of: str) -> Names:
+    name = f"max_{of}_tokens"
+    return Names(f"budget.{name}", name, f"--max-{of}-tokens", name)
 
 
 def _ray(name: str) -> Names:
@@ -90,14 +91,8 @@ SETTINGS: dict[str, Names] = {
     ),
     "seed": _everywhere("seed"),
     "force": Names("--force", "force=True", "--force", "force=True"),
-    "max_state_tokens": _limit("max_state_tokens"),
-    "max_question_tokens": _limit("max_question_tokens"),
-    "max_resident_tokens": _limit("max_resident_tokens"),
-    "max_total_tokens": _limit("max_total_tokens"),
-    "address": _ray("address"),
-    "workers": _ray("workers"),
-    "cpus_per_worker": _ray("cpus_per_worker"),
-    "gpus_per_worker": _ray("gpus_per_worker"),
+    **{f"max_{of}_tokens": _limit(of) for of in ("state", "question", "resident", "total")},
+    **{name: _ray(name) for name in ("address", "workers", "cpus_per_worker", "gpus_per_worker")},
 }
 
 

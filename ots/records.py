@@ -9,6 +9,6 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-def added() -> Any:
+def added(description: str | None = None) -> Any:
     """A key that earlier files lack. It is left out where it is not set."""
-    return Field(None, exclude_if=lambda value: value is None)
+    return Field(None, exclude_if=lambda value: value is None, description=description)

@@ -39,7 +39,7 @@ COMMANDS = {
 WORK = [
     "experiments.pipeline.run_study",
     "ots.jobs.backlog.backlog.open_predictor",
-    "ots.jobs.backlog.auditing.audit_rows",
+    "ots.jobs.backlog.auditing.open_predictor",
     "experiments.calibrate.Featurizer",
 ]
 

@@ -5,15 +5,8 @@ import os
 
 from ots.backends.base import Backend
 from ots.backends.models import LocalModel, ModelIdentity
-from ots.backends.process import (
-    limit_kernel_caches,
-    preload_openblas,
-    release_memory,
-    tune_allocator,
-)
+from ots.backends.process import preload_openblas
 from ots.errors import OtsError, first_line
-
-__all__ = ["Backend", "load_backend", "release_memory", "tune_allocator"]
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +27,9 @@ def load_backend(
 
             return load_mlx(model, memory_limit_gb, plain=plain, tune_process=tune_process)
         if tune_process:
-            limit_kernel_caches()
+            # PyTorch and oneDNN each keep a kernel for every input length, which adds up to 400 MB.
+            for variable in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+                os.environ.setdefault(variable, "64")
         from ots.backends.torch import load as load_torch
 
         return load_torch(model, plain=plain)

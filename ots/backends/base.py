@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ots.arrays import Floats, Indices
-from ots.backends.memory import MemoryMeter, ResidentMemory
 from ots.backends.states import Pooling, States, Sums, state_blocks
 from ots.backends.tree import Pack, PrefixTree, Query, StatesQuery, Tokens, trunk_pack
 from ots.errors import CancelledError, OtsError
@@ -87,9 +86,6 @@ class Backend(ABC):
         if not (np.isfinite(logprobs).all() and np.isfinite(sums).all()):
             raise OtsError(*OVERFLOWED)
         return logprobs, [state_blocks(sums, *pools) for pools in enumerate(tree.document_pools)]
-
-    def memory_meter(self) -> MemoryMeter:
-        return ResidentMemory()
 
     def close(self) -> None:
         """Let go of the weights, even if a traceback somewhere still refers to this backend."""

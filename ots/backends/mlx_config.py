@@ -10,15 +10,9 @@ Config = dict[str, Any]
 
 # transformers' defaults, where mlx-lm has others.
 _UNTIED = {"tie_word_embeddings": False}
-DEFAULTS: dict[str, Config] = {
+_LIKE_LLAMA = ("granite", "granitemoehybrid", "llama", "ministral", "mistral", "olmo", "olmo2")
+DEFAULTS: dict[str, Config] = dict.fromkeys(_LIKE_LLAMA, _UNTIED) | {
     "gemma2": {"query_pre_attn_scalar": 256},
-    "granite": _UNTIED,
-    "granitemoehybrid": _UNTIED,
-    "llama": _UNTIED,
-    "ministral": _UNTIED,
-    "mistral": _UNTIED,
-    "olmo": _UNTIED,
-    "olmo2": _UNTIED,
     "qwen2": _UNTIED | {"rope_theta": 10_000.0},
     "smollm3": {"rope_theta": 2_000_000.0},
 }

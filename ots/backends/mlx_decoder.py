@@ -1,33 +1,56 @@
 """Runs packs through mlx-lm's own modules, for any `Architecture`, in a float32 residual stream."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import mlx.core as mx
 import numpy as np
 from mlx_lm.models.rope_utils import SuScaledRoPE, initialize_rope
 
+from ots.arrays import Indices
 from ots.backends.architecture import Architecture, long_after
 from ots.backends.base import PackedBackend, Step
-from ots.backends.memory import AllocatorMemory, MemoryMeter
-from ots.backends.mlx_attention import Attention, selection
 from ots.backends.states import layers_to_run, state_depths
-from ots.backends.tree import Pack
-
-# MLX keeps freed buffers by size, so inputs of ever new lengths would grow that cache unchecked.
-BUFFER_CACHE_BYTES = 128 * 2**20
+from ots.backends.tree import Block, Pack
 
 Cache = list[tuple[mx.array, mx.array]]
 
 
-def memory_meter() -> MemoryMeter:
-    if mx.get_cache_memory() > 2 * BUFFER_CACHE_BYTES:  # Only where no limit was set.
-        mx.clear_cache()
-    return AllocatorMemory(mx.reset_peak_memory, mx.get_peak_memory)
-
-
 def as_step(logprobs: mx.array, sums: list[mx.array]) -> Step:
     return Step(np.array(logprobs).astype(np.float64), np.array(mx.stack(sums)) if sums else None)
+
+
+def selection(indices: Indices) -> slice | mx.array:
+    """For rising indices. A run of them, such as a document's, is a view and needs no copy."""
+    if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+        return slice(int(indices[0]), int(indices[-1]) + 1)
+    return mx.array(indices)
+
+
+class Attention:
+    """Prepared once for a pack, for every layer. All arrays are tokens x heads x head size."""
+
+    def __init__(self, blocks: list[Block], scale: float) -> None:
+        self._blocks = [(block.rows, selection(block.keys), _mask(block)) for block in blocks]
+        self._scale = scale
+
+    def __call__(self, queries: mx.array, keys: mx.array, values: mx.array) -> mx.array:
+        outputs = []
+        for rows, seen, mask in self._blocks:
+            parts = queries[rows], keys[seen], values[seen]
+            query, key, value = (part.swapaxes(0, 1)[None] for part in parts)
+            output = mx.fast.scaled_dot_product_attention(
+                query, key, value, scale=self._scale, mask=mask
+            )
+            outputs.append(output[0].swapaxes(0, 1).flatten(1))
+        return mx.concatenate(outputs)
+
+
+def _mask(block: Block) -> str | mx.array:
+    """Where the tree does not branch, name the mask as mlx-lm does, so that none is read."""
+    rows, keys = block.mask.shape
+    is_causal = np.array_equal(block.mask, np.tri(rows, keys, keys - rows, dtype=bool))
+    return "causal" if is_causal else mx.array(cast(Any, block.mask))
 
 
 class MlxDecoder(PackedBackend):
@@ -40,9 +63,6 @@ class MlxDecoder(PackedBackend):
         self._long_after = long_after(architecture.config)
         self._ropes = [_rope(architecture, long=long) for long in (False, True)]
         self._depths = state_depths(len(self._body.layers))
-
-    def memory_meter(self) -> MemoryMeter:
-        return memory_meter()
 
     def _run(self, pack: Pack, cache: Cache | None) -> tuple[Step, Cache]:
         shape = self._architecture

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
-from ots.backends.files import HUB_TIMEOUT_SECONDS as HUB_TIMEOUT_SECONDS
 from ots.backends.files import digest, locate, read_json
 from ots.backends.mlx_config import rope_of, text_config, was_misread
 from ots.errors import OtsError
+from ots.records import Record
 
 BACKENDS = ("auto", "mlx", "torch")
 DTYPES = ("auto", "float32", "bfloat16", "float16")
@@ -24,10 +22,8 @@ _SHARD = re.compile(r"model-\d+-of-(\d+)\.safetensors")
 _TOKENIZER_FILES = ["token*", "vocab.*", "merges.txt", "chat_template.*", "*_tokens*.json"]
 
 
-class ModelIdentity(BaseModel):
+class ModelIdentity(Record):
     """All that decides a model's answers. `weights` and `tokenizer` hash the files' contents."""
-
-    model_config = ConfigDict(frozen=True)
 
     name: str
     revision: str | None = None
@@ -47,7 +43,7 @@ class LocalModel:
 
     @property
     def context_tokens(self) -> int | None:
-        config = self.config.get("text_config", self.config)
+        config = text_config(self.config)
         names = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
         return next((int(config[name]) for name in names if config.get(name)), None)
 

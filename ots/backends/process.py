@@ -1,4 +1,4 @@
-"""Settings of the whole process that loading or running a model needs."""
+"""What a model needs of the whole process: its settings, its memory and its logs."""
 
 import ctypes
 import functools
@@ -7,8 +7,11 @@ import logging
 import os
 import platform
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+import psutil
 
 from ots.backends.models import ModelIdentity
 
@@ -22,6 +25,11 @@ _MEBIBYTES = {
 # OpenMP's own 300,000 are milliseconds, in which a thread holds the core that its partner needs.
 # Fewer than this gain more on a busy machine, but 1,000 cost an idle one a tenth of its speed.
 _SPINS_BEFORE_SLEEP = 3000
+# MLX keeps freed buffers by size, so inputs of ever new lengths would grow that cache unchecked.
+MLX_CACHE_BYTES = 128 * 2**20
+_SAMPLE_SECONDS = 0.1  # Each sample takes a core from the model; at 0.01 that cost it 5%.
+
+log = logging.getLogger(__name__)
 
 
 def tune_allocator(model: ModelIdentity) -> None:
@@ -36,22 +44,36 @@ def tune_allocator(model: ModelIdentity) -> None:
         ctypes.CDLL(None).mallopt(setting, size * 2**20)
 
 
-def limit_kernel_caches() -> None:
-    """PyTorch and oneDNN each keep a kernel for every input length, which adds up to 400 MB."""
-    for variable in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-        os.environ.setdefault(variable, "64")
+def measure_memory(model: ModelIdentity) -> Callable[[], int]:
+    """Start measuring. The function that it returns stops, and gives the peak in bytes."""
+    if model.backend == "mlx":
+        import mlx.core as mx
 
+        if mx.get_cache_memory() > 2 * MLX_CACHE_BYTES:  # Only where no limit was set.
+            mx.clear_cache()
+        mx.reset_peak_memory()
+        return mx.get_peak_memory
+    if model.device == "cuda":
+        import torch
 
-@contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """Around a large import, a quarter of which would go to searching objects that all last."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+        torch.cuda.reset_peak_memory_stats()
+        return torch.cuda.max_memory_allocated
+    # PyTorch keeps no count on the CPU, so the process's resident size is sampled.
+    process, stopped = psutil.Process(), threading.Event()
+    sizes: list[int] = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not stopped.wait(_SAMPLE_SECONDS):
+            sizes.append(process.memory_info().rss)
+
+    def stop() -> int:
+        stopped.set()
+        sampler.join()
+        return max(*sizes, int(process.memory_info().rss))
+
+    sampler = threading.Thread(target=sample, daemon=True)
+    sampler.start()
+    return stop
 
 
 def release_memory(backend: str, device: str) -> None:
@@ -65,9 +87,6 @@ def release_memory(backend: str, device: str) -> None:
         sys.modules["torch"].cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-
-log = logging.getLogger(__name__)
 
 
 @functools.cache
@@ -85,43 +104,37 @@ def preload_openblas() -> None:
 
 
 @contextmanager
-def _filtered(logger_name: str, keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    logger = logging.getLogger(logger_name)
-    logger.addFilter(keep)
+def quiet_import() -> Iterator[None]:
+    """Around an import of transformers, a quarter of which would go to collecting no garbage."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        # Tokenizers and configs need no PyTorch, and a Mac has none.
+        return "PyTorch was not found" not in str(record.msg)
+
+    logger, was_collecting = logging.getLogger("transformers"), gc.isenabled()
+    logger.addFilter(is_news)
+    gc.disable()
     try:
         yield
     finally:
-        logger.removeFilter(keep)
+        logger.removeFilter(is_news)
+        if was_collecting:
+            gc.enable()
 
 
 @contextmanager
-def without_torch_notice() -> Iterator[None]:
-    """Around the first import: tokenizers and configs need no PyTorch, and a Mac has none."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "PyTorch was not found" not in str(record.msg)
-
-    with _filtered("transformers", is_news):
-        yield
-
-
-@contextmanager
-def without_load_report() -> Iterator[None]:
-    """For a caller that judges the missing weights itself."""
+def quiet_loading() -> Iterator[None]:
+    """No progress bars and no report, for a caller that judges the missing weights itself."""
+    from transformers.utils.logging import set_tqdm_hook
 
     def is_news(record: logging.LogRecord) -> bool:
         return record.funcName != "log_state_dict_report"
 
-    with _filtered("transformers.modeling_utils", is_news):
-        yield
-
-
-@contextmanager
-def without_progress_bars() -> Iterator[None]:
-    from transformers.utils.logging import set_tqdm_hook
-
+    logger = logging.getLogger("transformers.modeling_utils")
+    logger.addFilter(is_news)
     before = set_tqdm_hook(lambda bar, values, named: bar(*values, **named | {"disable": True}))
     try:
         yield
     finally:
         set_tqdm_hook(before)
+        logger.removeFilter(is_news)

@@ -5,24 +5,19 @@ import hashlib
 import json
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
 
 from ots.backends.files import digest, locate, read_json
-from ots.backends.process import (
-    release_memory,
-    without_garbage_collection,
-    without_load_report,
-    without_progress_bars,
-)
+from ots.backends.process import quiet_import, quiet_loading, release_memory
 from ots.backends.states import unit_scale
 from ots.errors import OtsError, first_line
+from ots.records import Record
 
 # With padding. A CPU is no faster on more, and larger batches hold more padding.
 _CPU_BATCH_TOKENS = 1024
@@ -45,10 +40,8 @@ _DECIDING = [
 ]
 
 
-class EncoderIdentity(BaseModel):
+class EncoderIdentity(Record):
     """`weights` hashes the contents of all the files that decide the vectors."""
-
-    model_config = ConfigDict(frozen=True)
 
     name: str
     revision: str | None = None
@@ -74,19 +67,11 @@ class SentenceEncoder:
                 "Use a sentence-transformers model with safetensors weights, such as "
                 "sentence-transformers/all-MiniLM-L6-v2.",
             )
-        files = {
-            path
-            for module in [folder, *(module for module, _ in _modules(folder))]
-            for names in _DECIDING
-            for path in module.glob(names)
-        }
-        inner = {
-            path
-            for module, kind in _modules(folder)
-            if kind in ("Router", "Asym")
-            for names in [*_DECIDING, "router_config.json"]
-            for path in module.rglob(names)
-        }
+        files, inner = _deciding(folder, Path.glob), set[Path]()
+        for module, kind in _modules(folder):
+            files |= _deciding(module, Path.glob)
+            if kind in ("Router", "Asym"):
+                inner |= _deciding(module, Path.rglob) | set(module.rglob("router_config.json"))
         self.contents = own = digest(folder, files | inner)
         if _cuts_texts(folder):  # Read whole, its texts get other vectors than those stored before.
             own = hashlib.sha256(f"{own} whole texts".encode()).hexdigest()
@@ -127,10 +112,10 @@ class SentenceEncoder:
 
     def _load(self) -> Any:
         try:
-            with without_garbage_collection():
+            with quiet_import():
                 from sentence_transformers import SentenceTransformer
 
-            with without_progress_bars(), without_load_report():
+            with quiet_loading():
                 model = SentenceTransformer(
                     str(self._folder), local_files_only=True, model_kwargs={"dtype": "float32"}
                 )
@@ -185,6 +170,10 @@ class SentenceEncoder:
             )
             vectors.update(zip(batch, found, strict=True))
         return np.array([vectors[at] for at in range(len(windows))])
+
+
+def _deciding(folder: Path, search: Callable[[Path, str], Iterable[Path]]) -> set[Path]:
+    return {path for names in _DECIDING for path in search(folder, names)}
 
 
 def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:

@@ -10,11 +10,10 @@ import torch
 from ots.arrays import Indices
 from ots.backends.architecture import describe, long_after
 from ots.backends.base import NO_STATES, Backend, PlainBackend, Step
-from ots.backends.memory import MemoryMeter
 from ots.backends.models import LocalModel
-from ots.backends.process import without_progress_bars
+from ots.backends.process import quiet_loading
 from ots.backends.states import EIGHTHS, Pooling, Sums, state_depths
-from ots.backends.torch_decoder import TorchDecoder, memory_meter
+from ots.backends.torch_decoder import TorchDecoder
 from ots.backends.torch_weights import weight_names
 from ots.errors import NoStatesError
 
@@ -35,7 +34,7 @@ class TorchPlain(PlainBackend):
         from transformers import AutoModelForCausalLM
 
         self._device = model.identity.device
-        with without_progress_bars():
+        with quiet_loading():
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 model.folder,
                 dtype=getattr(torch, model.identity.dtype),
@@ -50,9 +49,6 @@ class TorchPlain(PlainBackend):
         _project_last_position_in_float32(self._network.get_output_embeddings())
         self._long_after = long_after(network.config)
         self._resumes = self._resumes_exactly()
-
-    def memory_meter(self) -> MemoryMeter:
-        return memory_meter(self._device)
 
     @torch.no_grad()
     def _forward(self, tokens: Indices, cache: Any, *, keep: bool) -> tuple[torch.Tensor, Any]:

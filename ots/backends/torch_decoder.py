@@ -15,23 +15,15 @@ from torch import Tensor
 from ots.arrays import Floats
 from ots.backends.architecture import Architecture, long_after
 from ots.backends.base import PackedBackend, Step
-from ots.backends.memory import AllocatorMemory, MemoryMeter, ResidentMemory
 from ots.backends.models import LocalModel
 from ots.backends.states import layers_to_run, state_depths
-from ots.backends.torch_attention import Attention
-from ots.backends.torch_layer import Layer
+from ots.backends.torch_layer import Attention, Layer
 from ots.backends.torch_weights import Weights
 from ots.backends.tree import Pack
 
 _READS_AT_ONCE = 64  # Each one takes a vocabulary's worth of logits.
 
 Cache = list[tuple[Tensor, Tensor]]
-
-
-def memory_meter(device: str) -> MemoryMeter:
-    if device == "cuda":
-        return AllocatorMemory(torch.cuda.reset_peak_memory_stats, torch.cuda.max_memory_allocated)
-    return ResidentMemory()
 
 
 class TorchDecoder(PackedBackend):
@@ -58,9 +50,6 @@ class TorchDecoder(PackedBackend):
             Layer(weights, architecture, index) for index in range(config.num_hidden_layers)
         ]
         self._depths = state_depths(len(self._layers))
-
-    def memory_meter(self) -> MemoryMeter:
-        return memory_meter(self._device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)

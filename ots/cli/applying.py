@@ -5,35 +5,28 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from ots.cli.console import add_flag, command_parser
 from ots.prompting.budget import LIMIT_HELP, Budget
+from ots.settings import Settings
 
 if TYPE_CHECKING:
     from ots.jobs.backlog.models import ModelOptions
-    from ots.rules.file import Calibration
-    from ots.tables.spec import QuestionSpec
+
+BACKENDS = ["auto", "mlx", "torch"]
+DTYPES = ["auto", "float32", "bfloat16", "float16"]
 
 
-def parser_for(
-    name: str, description: str, *, needs_calibration: bool = True
-) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=name,
-        description=description,
-        usage="%(prog)s FILE --calibration C [--output OUT] [options]",
-    )
-    parser.add_argument(
-        "file", type=Path, metavar="FILE", help="a CSV, TSV, XLSX, JSON Lines, JSON or Parquet file"
-    )
-    parser.add_argument(
-        "--calibration",
-        action="append",
-        required=needs_calibration,
-        metavar="C",
-        help="the calibration.json that ots-run wrote; repeat the flag to merge several",
-    )
+def parser_for(docstring: str | None, *, needs_calibration: bool = True) -> argparse.ArgumentParser:
+    parser = command_parser(docstring)
+    parser.usage = "%(prog)s FILE --calibration C [--output OUT] [options]"
+    add_flag(parser, "file FILE", "a CSV, TSV, XLSX, JSON Lines, JSON or Parquet file", type=Path)
+    meaning = "the calibration.json that ots-run wrote; repeat the flag to merge several"
+    add_flag(parser, "--calibration C", meaning, action="append", required=needs_calibration)
+    state_help = "the column that holds the text to read; repeat the flag for several columns"
     label_help = (
         "use only the question with this label column; if your label columns have other names, "
         "give the flag once for each question"
@@ -45,82 +38,37 @@ def parser_for(
     if not needs_calibration:
         label_help += "; with --pick and no calibration, name the empty column to add"
         option_help += "; with --pick and no calibration, give it once for each label to offer"
-    add = parser.add_argument_group(
-        "columns and questions (by default, those that the calibration was fitted on)"
-    ).add_argument
-    add(
-        "--state",
-        action="append",
-        metavar="COLUMN",
-        help="the column that holds the text to read; repeat the flag for several columns",
-    )
-    add("--label", action="append", metavar="COLUMN", help=label_help)
-    add("--sheet", metavar="NAME", help="the sheet to read, if several have the columns")
-    add(
-        "--encoding", metavar="NAME", help="a text file's encoding, such as cp1252 (default: utf-8)"
-    )
-    add(
-        "--question",
-        metavar="TEXT",
-        help="the question to ask, if the calibration does not hold one",
-    )
-    add("--option", action="append", metavar="NAME", help=option_help)
+    title = "columns and questions (by default, those that the calibration was fitted on)"
+    add = partial(add_flag, parser.add_argument_group(title))
+    add("--state COLUMN", state_help, action="append")
+    add("--label COLUMN", label_help, action="append")
+    add("--sheet NAME", "the sheet to read, if several have the columns")
+    add("--encoding NAME", "a text file's encoding, such as cp1252 (default: utf-8)")
+    add("--question TEXT", "the question to ask, if the calibration does not hold one")
+    add("--option NAME", option_help, action="append")
 
-    add = parser.add_argument_group(
-        "the model (by default, the one that the calibration was fitted on)"
-    ).add_argument
-    add(
-        "--model",
-        metavar="M",
-        help="a Hugging Face id or a folder; with --url, the server's name for the model",
-    )
-    add("--url", help="the server's base URL, if the calibration was fitted on a server")
-    add(
-        "--concurrency",
-        type=_positive,
-        default=4,
-        metavar="N",
-        help="how many requests the server is sent at once (default: 4)",
-    )
-    add(
-        "--timeout",
-        type=_positive,
-        default=60,
-        metavar="SECONDS",
-        help="how long to wait for each of those requests (default: 60)",
-    )
-    add("--backend", choices=["auto", "mlx", "torch"], help="the library that runs the model")
-    add(
-        "--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="the model's float type"
-    )
-    add(
-        "--cache-dir",
-        default=".ots_cache",
-        metavar="DIR",
-        help="where the model's answers are stored, so that a stopped job can resume "
-        "(default: %(default)s)",
-    )
-    for limit in fields(Budget):
-        flag = f"--{limit.name.replace('_', '-')}"
-        meaning = f"{LIMIT_HELP[limit.name]} (default: %(default)s)"
-        add(flag, type=int, default=limit.default, metavar="N", help=meaning)
+    title = "the model (by default, the one that the calibration was fitted on)"
+    add = partial(add_flag, parser.add_argument_group(title))
+    count = partial(add, type=_positive)
+    add("--model M", "a Hugging Face id or a folder; with --url, the server's name for the model")
+    add("--url URL", "the server's base URL, if the calibration was fitted on a server")
+    count("--concurrency N", "how many requests the server is sent at once", default=4)
+    count("--timeout SECONDS", "how long to wait for each of those requests", default=60)
+    add("--backend NAME", "the library that runs the model: %(choices)s", choices=BACKENDS)
+    add("--dtype NAME", "the model's float type: %(choices)s", choices=DTYPES)
+    meaning = "where the model's answers are stored, so that a stopped job can resume"
+    add("--cache-dir DIR", meaning, default=Settings.cache_dir)
+    for name, meaning in LIMIT_HELP.items():
+        add(f"--{name.replace('_', '-')} N", meaning, type=int, default=getattr(Budget, name))
 
-    add = parser.add_argument_group("Ray (any of these flags turns it on)").add_argument
-    add("--ray", action="store_true", help="run the model on Ray workers")
-    add("--ray-address", metavar="ADDRESS", help="a cluster to join (default: start Ray here)")
-    add(
-        "--ray-workers",
-        type=_positive,
-        metavar="N",
-        help="how many copies of the model run (default: 2)",
-    )
-    add(
-        "--ray-cpus-per-worker",
-        type=_positive,
-        metavar="N",
-        help="CPUs for each worker (default: an equal share of this machine's, or 1 on a cluster)",
-    )
-    add("--ray-gpus-per-worker", type=float, metavar="N", help="GPUs for each worker (default: 0)")
+    add = partial(add_flag, parser.add_argument_group("Ray (any of these flags turns it on)"))
+    count = partial(add, type=_positive)
+    add("--ray", "run the model on Ray workers")
+    add("--ray-address ADDRESS", "a cluster to join (default: start Ray here)")
+    count("--ray-workers N", "how many copies of the model run (default: 2)")
+    meaning = "CPUs for each worker (default: an equal share of this machine's, or 1 on a cluster)"
+    count("--ray-cpus-per-worker N", meaning)
+    add("--ray-gpus-per-worker N", "GPUs for each worker (default: 0)", type=float)
     return parser
 
 
@@ -130,30 +78,17 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def chosen(given: argparse.Namespace) -> "tuple[Calibration, list[QuestionSpec], ModelOptions]":
+def model_options(given: argparse.Namespace) -> "ModelOptions":
     from ots.jobs.backlog.models import ModelOptions
-    from ots.jobs.backlog.questions import saved_specs
-    from ots.rules.matching import load_calibrations
     from ots.sources.cluster import Cluster
 
-    ray = {
-        each.name: value
-        for each in fields(Cluster)
-        if (value := getattr(given, f"ray_{each.name}")) is not None
-    }
-    options = ModelOptions(
-        model=given.model,
-        url=given.url,
-        backend=given.backend,
-        dtype=given.dtype,
-        cache_dir=given.cache_dir,
-        budget=Budget(*(getattr(given, limit.name) for limit in fields(Budget))),
-        cluster=Cluster(**ray) if given.ray or ray else None,
-        concurrency=given.concurrency,
-        timeout=given.timeout,
-    )
-    fitted = load_calibrations(given.calibration)
-    return fitted, saved_specs(fitted, given.label, given.question, given.option), options
+    flags = vars(given)
+    ray = {each.name: flags[f"ray_{each.name}"] for each in fields(Cluster)}
+    ray = {name: value for name, value in ray.items() if value is not None}
+    options = {name: flags[name] for name in ModelOptions.__annotations__ if name in flags}
+    options["budget"] = Budget(**{name: flags[name] for name in LIMIT_HELP})
+    options["cluster"] = Cluster(**ray) if given.ray or ray else None
+    return cast(ModelOptions, options)
 
 
 @contextmanager

@@ -6,64 +6,44 @@ promise is broken.
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
-from ots.cli.applying import chosen, parser_for, stopping_tidily
-from ots.cli.console import FORCE_HELP, command
+from ots.cli.applying import model_options, parser_for, stopping_tidily
+from ots.cli.console import add_flag, command
 
 BROKEN = 3
+_KEYWORDS = ("state", "label", "raters", "group", "question", "sheet", "encoding", "seed")
 
 
 def _audit(given: argparse.Namespace) -> str:
     from ots.cli.printing import print_report
-    from ots.jobs.backlog.auditing import audit_outputs, audit_rows
-    from ots.jobs.backlog.questions import with_raters
+    from ots.jobs.backlog.auditing import audit, audit_outputs
     from ots.results.audit import AUDIT_FILE
     from ots.results.folders import PAGES
-    from ots.tables.columns import Fields
 
-    fitted, specs, options = chosen(given)
-    specs, folder = with_raters(specs, given.raters), given.output.expanduser()
+    folder, keywords = given.output.expanduser(), {key: getattr(given, key) for key in _KEYWORDS}
     inputs = [Path(each).expanduser() for each in [given.file, *given.calibration]]
     audit_outputs(folder, inputs, force=given.force).check([*PAGES, AUDIT_FILE])
-    fields = Fields(
-        state=given.state, group=given.group, sheet=given.sheet, encoding=given.encoding
-    )
-    audit = audit_rows(given.file, fitted, specs, fields, given.seed, options)
-    audit.inputs = inputs
-    print_report(audit.publish(folder, force=given.force), folder)
-    return audit.verdict
+    keywords |= model_options(given)
+    found = audit(given.file, given.calibration, options=given.option, **keywords)
+    found.inputs = inputs
+    print_report(found.publish(folder, force=given.force), folder)
+    return found.verdict
 
 
 def main() -> None:
-    parser = parser_for("ots-audit", __doc__.partition(": ")[2])
-    parser.add_argument(
-        "--output",
-        type=Path,
-        default=Path("outputs/audit"),
-        metavar="OUT",
-        help="the folder for the report and audit.json (default: %(default)s)",
-    )
-    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
-    parser.add_argument(
-        "--group",
-        metavar="COLUMN",
-        help="a column that links rows that are not independent, such as a customer's id",
-    )
-    parser.add_argument(
-        "--seed",
-        type=int,
-        default=0,
-        metavar="N",
-        help="the seed that chooses which row stands for each group (default: 0)",
-    )
-    parser.add_argument(
-        "--raters",
+    add = partial(add_flag, parser := parser_for(__doc__))
+    meaning = "the folder for the report and audit.json"
+    add("--output OUT", meaning, type=Path, default="outputs/audit")
+    add("--group COLUMN", "a column that links rows that are not independent, such as a customer")
+    add("--seed N", "the seed that chooses which row stands for each group", type=int, default=0)
+    add(
+        "--raters COLUMN",
+        "columns of several people's labels, whose majority is the label (default: those that "
+        "the calibration was fitted on, if the file has them)",
         nargs="+",
         action="extend",
-        metavar="COLUMN",
-        help="columns of several people's labels, whose majority is the label (default: those that "
-        "the calibration was fitted on, if the file has them)",
     )
     given = parser.parse_args()
     with command(), stopping_tidily():

@@ -1,5 +1,6 @@
-"""What every command prints when it has something to say, or has to stop."""
+"""What every command shares: its flags' form, and what it prints when it warns or stops."""
 
+import argparse
 import atexit
 import gc
 import logging
@@ -8,14 +9,28 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
+from typing import Any
 
 from ots.errors import Message, OtsError, worded_for
 from ots.naming import FrontEnd
 
-FORCE_HELP = (
-    "replace a file even if this command did not write it, or it has changed since; "
-    "the input is never replaced"
-)
+
+def command_parser(docstring: str | None) -> argparse.ArgumentParser:
+    """For a module whose docstring opens with its command's name, in backticks, and a colon."""
+    name, _, description = str(docstring).partition(": ")
+    parser = argparse.ArgumentParser(prog=name.strip("`"), description=description)
+    forcing = "replace a file even if this command did not write it, or it has changed since"
+    add_flag(parser, "--force", f"{forcing}; the input is never replaced")
+    return parser
+
+
+def add_flag(to: argparse._ActionsContainer, usage: str, meaning: str, **options: Any) -> None:
+    """`usage` is a switch, or a flag with a name for its value, such as `--state COLUMN`."""
+    flag, _, value = usage.partition(" ")
+    if "default" in options:
+        meaning += " (default: %(default)s)"
+    options |= {"metavar": value} if value else {"action": "store_true"}
+    to.add_argument(flag, help=meaning, **options)
 
 
 def say(message: str) -> None:
@@ -43,19 +58,6 @@ class _AboveTheBar(logging.Handler):
 
 
 @contextmanager
-def _plain_warnings(front_end: FrontEnd) -> Iterator[None]:
-    """The library's warnings, as plain lines on stderr, whatever else has set logging up."""
-    log, handler = logging.getLogger("ots"), _AboveTheBar(front_end)
-    log.addHandler(handler)
-    propagate, log.propagate = log.propagate, False
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.propagate = propagate
-
-
-@contextmanager
 def command(front_end: FrontEnd = "flag") -> Iterator[None]:
     if isinstance(sys.stdout, TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -63,11 +65,17 @@ def command(front_end: FrontEnd = "flag") -> Iterator[None]:
     # through them for cycles takes a fifth of a rerun.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Nor need they be searched again on the way out.
+    # The library's warnings become plain lines on stderr, whatever else has set logging up.
+    log, handler = logging.getLogger("ots"), _AboveTheBar(front_end)
+    log.addHandler(handler)
+    propagate, log.propagate = log.propagate, False
     try:
         try:
-            with _plain_warnings(front_end), worded_for(front_end):
+            with worded_for(front_end):
                 yield
         finally:
+            log.removeHandler(handler)
+            log.propagate = propagate
             sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,10 +5,11 @@ the way to start when you have no labels.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from ots.cli.applying import chosen, parser_for, stopping_tidily
-from ots.cli.console import FORCE_HELP, command
+from ots.cli.applying import model_options, parser_for, stopping_tidily
+from ots.cli.console import add_flag, command
 
 _FIRST_SAMPLE = Path("to-label.xlsx")
 
@@ -18,6 +19,8 @@ def _predict(given: argparse.Namespace) -> None:
     from ots.jobs.backlog.backlog import Backlog
     from ots.jobs.backlog.picking import Draw, Picker
     from ots.jobs.backlog.predicting import predict_file
+    from ots.jobs.backlog.questions import saved_specs
+    from ots.rules.matching import load_calibrations
     from ots.tables.cells import listed
     from ots.tables.columns import Fields
     from ots.tables.write import Destination
@@ -34,8 +37,9 @@ def _predict(given: argparse.Namespace) -> None:
             f"add the unlabelled rows to it first.\n{picker.outlook(drawn)}"
         )
         return
-    fitted, specs, options = chosen(given)
-    backlog = Backlog(given.file, fitted, specs, fields, options)
+    fitted = load_calibrations(given.calibration)
+    specs = saved_specs(fitted, given.label, given.question, given.option)
+    backlog = Backlog(given.file, fitted, specs, fields, model_options(given))
     if given.pick is None:
         for tally in predict_file(backlog, output):
             print(tally.summary())
@@ -55,39 +59,27 @@ def _predict(given: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = parser_for("ots-predict", __doc__.partition(": ")[2], needs_calibration=False)
+    add = partial(add_flag, parser := parser_for(__doc__, needs_calibration=False))
     parser.usage = (
         "%(prog)s FILE --calibration C --output OUT [--pick N] [options]\n"
         "       %(prog)s FILE --pick N --label NAME [--output OUT] [--option NAME ...]"
     )
-    parser.add_argument(
-        "--output",
-        type=Path,
-        metavar="OUT",
-        help="the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet "
-        f"(default for a first sample: {_FIRST_SAMPLE})",
-    )
-    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
-    parser.add_argument(
+    meaning = "the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet"
+    add("--output OUT", f"{meaning} (default for a first sample: {_FIRST_SAMPLE})", type=Path)
+    add(
         "--verbatim",
-        action="store_true",
-        help="write CSV text exactly as it is, for a program to read; by default, text that a "
+        "write CSV text exactly as it is, for a program to read; by default, text that a "
         "spreadsheet would run as a formula is escaped",
     )
-    parser.add_argument(
-        "--pick", type=int, metavar="N", help="write N rows for you to label, and no answers"
-    )
-    parser.add_argument(
-        "--random-share",
+    add("--pick N", "write N rows for you to label, and no answers", type=int)
+    add(
+        "--random-share S",
+        "the share of those N rows to draw at random; the rest are rows that the model is "
+        "unsure of, which help to train it but cannot test it",
         type=float,
         default=1.0,
-        metavar="S",
-        help="the share of those N rows to draw at random; the rest are rows that the model is "
-        "unsure of, which help to train it but cannot test it (default: 1)",
     )
-    parser.add_argument(
-        "--seed", type=int, default=0, metavar="N", help="the random seed for --pick (default: 0)"
-    )
+    add("--seed N", "the random seed for --pick", type=int, default=0)
     given = parser.parse_args()
     if not (given.calibration or given.pick is not None):
         parser.error("give --calibration or, if you have no labels yet, --pick N --label NAME")

@@ -1,9 +1,9 @@
 """`ots-report`: Rebuild a saved run's report, or compare several runs. No model is loaded."""
 
-import argparse
+from functools import partial
 from pathlib import Path
 
-from ots.cli.console import FORCE_HELP, command
+from ots.cli.console import add_flag, command, command_parser
 from ots.errors import OtsError
 
 
@@ -53,12 +53,9 @@ def compare(
     document = comparison.build(
         compare_runs({run: load_results(run) for run in runs}), failures, folder
     )
-    if displacing:
-        with replacing_run(folder, force=force) as draft:
-            write_document(document, draft, pdf=pdf)
-    else:
-        with draft_in(folder) as draft:
-            write_document(document, draft, pdf=pdf)
+    with replacing_run(folder, force=force) if displacing else draft_in(folder) as draft:
+        write_document(document, draft, pdf=pdf)
+        if not displacing:
             run_outputs(folder, force=force).publish(draft)
     print_report(document, folder)
 
@@ -95,25 +92,12 @@ def _check_holds_no_run(output: Path, *, force: bool) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="ots-report", description=__doc__.partition(": ")[2])
-    parser.add_argument(
-        "folders",
-        nargs="+",
-        type=Path,
-        metavar="DIR",
-        help="a folder that ots-run wrote, or one that holds several; several runs are compared",
-    )
-    parser.add_argument(
-        "--output",
-        type=Path,
-        metavar="OUT",
-        help="the folder to write to (default: DIR if there is only one, and otherwise "
-        "outputs/comparison)",
-    )
-    parser.add_argument(
-        "--pdf", action="store_true", help="save each plot as a PDF too, beside its PNG and SVG"
-    )
-    parser.add_argument("--force", action="store_true", help=FORCE_HELP)
+    add = partial(add_flag, parser := command_parser(__doc__))
+    meaning = "a folder that ots-run wrote, or one that holds several; several runs are compared"
+    add("folders DIR", meaning, nargs="+", type=Path)
+    default = "DIR if there is only one, and otherwise outputs/comparison"
+    add("--output OUT", f"the folder to write to (default: {default})", type=Path)
+    add("--pdf", "save each plot as a PDF too, beside its PNG and SVG")
     arguments = parser.parse_args()
     with command():
         _report(arguments.folders, arguments.output, force=arguments.force, pdf=arguments.pdf)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ots.backends.process import without_garbage_collection, without_torch_notice
+from ots.backends.process import quiet_import
 from ots.backends.tree import Tokens
 from ots.errors import OtsError, first_line
 
@@ -26,7 +26,7 @@ class Chat:
     """One user turn and the opening of the reply: `head + message + tail`."""
 
     def __init__(self, folder: Path) -> None:
-        with without_torch_notice(), without_garbage_collection():
+        with quiet_import():
             from transformers import AutoTokenizer
 
         try:

@@ -7,9 +7,8 @@ The best few then meet in a lettered menu, which shares out the probability that
 import numpy as np
 
 from ots.arrays import Floats, log_total, normalise
-from ots.prompting.readout import Item
 from ots.prompting.rotations import Order, average_rotations, reorder, rotate
-from ots.prompting.tokenising import QuestionTokens
+from ots.prompting.tokenising import Branch
 from ots.questions import Choice, Question, canonical_order
 from ots.settings import Orders
 
@@ -32,20 +31,16 @@ def choose_finalists(
     return shares[np.argsort(order)], order[best].tolist()
 
 
-def final_orders(item: Item, finalists: list[int]) -> list[Order]:
-    return _orders(finalists, item.orders)
-
-
-def _orders(finalists: list[int], orders: Orders) -> list[Order]:
+def final_orders(finalists: list[int], orders: Orders) -> list[Order]:
     return (
         rotate(finalists, FINAL_ROTATIONS) if orders == "balanced" else [tuple(sorted(finalists))]
     )
 
 
-def largest_final(question: Question, names: QuestionTokens, orders: Orders) -> list[Question]:
+def largest_final(question: Question, names: Branch, orders: Orders) -> list[Question]:
     lengths = [-len(spellings[0]) for spellings in names.labels]
     longest = np.array(canonical_order(question))[np.argsort(lengths, kind="stable")[:FINALISTS]]
-    return [reorder(question, order) for order in _orders(longest.tolist(), orders)]
+    return [reorder(question, order) for order in final_orders(longest.tolist(), orders)]
 
 
 def merge_rounds(

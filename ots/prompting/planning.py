@@ -10,19 +10,19 @@ from ots.prompting.long_lists import largest_final
 from ots.prompting.prompt import is_long_list, word_long_list, word_question, word_states
 from ots.prompting.readout import Item
 from ots.prompting.rotations import Order, reading_orders, reorder
-from ots.prompting.tokenising import PromptTokeniser, QuestionTokens
+from ots.prompting.tokenising import Branch, PromptTokeniser
 from ots.questions import Choice, as_text
 
 
 class Plan(NamedTuple):
     """An item as tokens, within budget.
 
-    A long list has one reading here, and no orders yet. States alone have neither.
+    A long list has one branch here, and no orders yet. States alone have neither.
     """
 
     item: Item
     document: Tokens
-    readings: list[QuestionTokens]
+    branches: list[Branch]
     orders: list[Order]
     state_tokens: int
     question_tokens: int
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 
     @property
     def is_long_list(self) -> bool:
-        return bool(self.readings) and not self.orders
+        return bool(self.branches) and not self.orders
 
 
 class Planner:
@@ -43,14 +43,14 @@ class Planner:
         plans: list[Plan] = []
         total = 0
         for item in items:
-            state, where = as_text(item.document), None if one_request else item.name
-            if state not in documents:
+            text, where = as_text(item.document), None if one_request else item.name
+            if text not in documents:
                 self._budget.check_state(
-                    where, self._tokeniser.fewest_tokens(len(state)), at_least=True
+                    where, self._tokeniser.fewest_tokens(len(text)), at_least=True
                 )
-                documents[state] = self._tokeniser.document(state)
-                self._budget.check_state(where, self._tokeniser.state_tokens(documents[state]))
-            plan = self._plan(item, state, documents[state])
+                documents[text] = self._tokeniser.document(text)
+                self._budget.check_state(where, self._tokeniser.state_tokens(documents[text]))
+            plan = self._plan(item, text, documents[text])
             total = (total if one_request else 0) + plan.question_tokens
             shares_document = not item.preface and item.wants != "states"
             if one_request and plans and not shares_document:
@@ -59,12 +59,12 @@ class Planner:
             plans.append(plan)
         return plans
 
-    def _plan(self, item: Item, state: str, document: Tokens) -> Plan:
+    def _plan(self, item: Item, text: str, document: Tokens) -> Plan:
         make = self._plan_states if item.wants == "states" else self._plan_question
-        plan = make(item, state, document)
+        plan = make(item, text, document)
         return _stopped_early(plan) if item.extent.stops_early else plan
 
-    def _plan_question(self, item: Item, state: str, document: Tokens) -> Plan:
+    def _plan_question(self, item: Item, text: str, document: Tokens) -> Plan:
         question, tokeniser = item.question, self._tokeniser
         if isinstance(question, Choice) and is_long_list(question):
             orders, wordings = [], [word_long_list(question)]
@@ -75,32 +75,31 @@ class Planner:
             len(option[0]) for option in wordings[0].labels
         )
         self._budget.check_question(item.name, tokeniser.fewest_tokens(characters), at_least=True)
-        readings = checked = [tokeniser.reading(wording) for wording in wordings]
+        branches = checked = [tokeniser.branch(wording) for wording in wordings]
         if not orders:  # The finalists are not known yet, so allow for the longest.
-            final = largest_final(question, readings[0], item.orders)
-            checked = readings + [tokeniser.reading(word_question(menu)) for menu in final]
+            final = largest_final(question, branches[0], item.orders)
+            checked = branches + [tokeniser.branch(word_question(menu)) for menu in final]
 
-        state_tokens, largest = tokeniser.state_tokens(document), max(r.tokens for r in checked)
-        shown = len(tokeniser.opening(item.preface)) - len(
-            tokeniser.preamble
-        )  # They count as question.
-        document = tokeniser.document(state, item.preface) if item.preface else document
-        deepest = len(document) + max(reading.depth for reading in checked)
+        state_tokens, largest = tokeniser.state_tokens(document), max(b.tokens for b in checked)
+        # The examples count as question.
+        shown = len(tokeniser.opening(item.preface)) - len(tokeniser.preamble)
+        document = tokeniser.document(text, item.preface) if item.preface else document
+        deepest = len(document) + max(branch.depth for branch in checked)
         self._check(item.name, state_tokens, shown + largest, deepest)
         probe = (
-            tokeniser.probe(state, document, readings, item.preface)
+            tokeniser.probe(text, document, branches, item.preface)
             if item.wants == "both"
             else None
         )
-        question_tokens = shown + sum(reading.tokens for reading in checked)
-        return Plan(item, document, readings, orders, state_tokens, question_tokens, probe)
+        question_tokens = shown + sum(branch.tokens for branch in checked)
+        return Plan(item, document, branches, orders, state_tokens, question_tokens, probe)
 
-    def _plan_states(self, item: Item, state: str, document: Tokens) -> Plan:
+    def _plan_states(self, item: Item, text: str, document: Tokens) -> Plan:
         tokeniser, wording = self._tokeniser, word_states(item.question, item.preface)
         self._budget.check_question(
             item.name, tokeniser.fewest_tokens(len(wording.body)), at_least=True
         )
-        probe, state_tokens = tokeniser.lone_probe(state, wording), tokeniser.state_tokens(document)
+        probe, state_tokens = tokeniser.lone_probe(text, wording), tokeniser.state_tokens(document)
         question_tokens = sum(map(len, tokeniser.states_frame(wording)))
         self._check(item.name, state_tokens, question_tokens, probe.length)
         return Plan(item, probe.prefix, [], [], state_tokens, question_tokens, probe)

@@ -2,31 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from typing import Literal
 
 import numpy as np
 
 from ots.arrays import Floats, log_total
-from ots.backends import Backend, load_backend, release_memory, tune_allocator
-from ots.backends.joint import PASS_TOKENS, Found, Part, read_jointly
+from ots.backends import joint, load_backend
+from ots.backends.base import Backend
+from ots.backends.joint import Found, Part
 from ots.backends.models import LocalModel, ModelIdentity
-from ots.backends.tree import Query, Tokens
-from ots.prompting.batching import Batcher, Batching
+from ots.backends.process import measure_memory, release_memory, tune_allocator
+from ots.backends.tree import PrefixTree, Query, StatesQuery, Tokens
 from ots.prompting.budget import Budget
 from ots.prompting.chat import Chat
 from ots.prompting.long_lists import choose_finalists, final_orders, merge_rounds
 from ots.prompting.model_thread import Batchable, Cancelled, ModelThread
 from ots.prompting.planning import Plan, Planner
-from ots.prompting.prompt import (
-    CONTENT_FREE_STATE,
-    word_question,
-    word_states,
-)
+from ots.prompting.prompt import CONTENT_FREE_STATE, word_question, word_states
 from ots.prompting.readout import Item, Readout
 from ots.prompting.rotations import Order, average_rotations, reorder
-from ots.prompting.tokenising import PromptTokeniser, QuestionTokens
+from ots.prompting.tokenising import Branch, PromptTokeniser
 from ots.questions import Noul
 
-Group = tuple[Tokens, list[QuestionTokens]]  # A document, and what is asked of it.
+Batching = Literal["auto", "always", "never"]
+Group = tuple[Tokens, list[Branch]]  # A document, and what is asked of it.
 Read = tuple[list[Readout], float]  # A readout for each plan, and the peak memory in megabytes.
 
 
@@ -39,7 +38,7 @@ class Reader:
         *,
         tune_process: bool = True,
     ) -> None:
-        self._model, self._budget = model, budget
+        self.model = model
         self._memory_limit_gb, self._tune_process = memory_limit_gb, tune_process
         if tune_process:
             tune_allocator(model.identity)  # Before the tokenizer, which imports torch.
@@ -48,39 +47,37 @@ class Reader:
         self.template = self._tokeniser.template
         self._loaded: list[Backend] = []  # The thread empties it, and must not refer to `self`.
         self._thread = ModelThread(last=partial(_unload, self._loaded, model.identity))
-        self._batcher: Batcher | None = None
+        self._longest_shared = 0.0  # The longest prompt that may share a pass with other requests.
+        self._batches: bool | None = False  # None until a trial has decided.
         self._cancelled: Cancelled = lambda: False
         self._content_free = lru_cache(maxsize=32)(self._score_without_document)
-
-    @property
-    def model(self) -> LocalModel:
-        return self._model
-
-    @property
-    def budget(self) -> Budget:
-        return self._budget
 
     @property
     def backend(self) -> Backend:
         if not self._loaded:
             self._thread.check_open()
             self._loaded.append(
-                load_backend(self._model, self._memory_limit_gb, tune_process=self._tune_process)
+                load_backend(self.model, self._memory_limit_gb, tune_process=self._tune_process)
             )
         return self._loaded[0]
 
     def load(self, batching: Batching = "never") -> None:
         """Load the weights and run them once, so that no request has to wait for either."""
-        reading = self._tokeniser.reading(word_question(Noul()))
-        self._thread.run(lambda _: self._score_without_document(reading))
-        self._batcher = Batcher(self.backend, batching, self._tokeniser.preamble)
+        branch = self._tokeniser.branch(word_question(Noul()))
+        self._thread.run(lambda _: self._score_without_document(branch))
+        if batching != "never" and (longest := joint.longest_prompt(self.backend)):
+            self._longest_shared, self._batches = longest, True if batching == "always" else None
 
     def batches(self) -> bool:
         """Whether requests that wait are read together."""
         return self._thread.run(lambda _: self._may_batch())
 
     def _may_batch(self) -> bool:
-        return bool(self._batcher and self._batcher.allowed(self.backend))
+        """Under `auto`, requests share a pass only if that moves no bit of an answer."""
+        if self._batches is None:
+            self._batches = False  # It stays so if the trial fails.
+            self._batches = joint.is_exact(self.backend, self._tokeniser.preamble)
+        return self._batches
 
     def close(self) -> None:
         """Stop any work, free the weights and end the model's thread."""
@@ -97,57 +94,69 @@ class Reader:
 
     def read_request(self, plans: Sequence[Plan], cancelled: Cancelled | None = None) -> Read:
         """As `read`, but short requests that wait for the model share a pass."""
-        part = self._batcher and self._batcher.part(plans, self._preamble(plans))
-        if not part:
+        if not (part := self._as_part(plans)):
             return self.read(plans, cancelled)
         request = plans, part
-        share = Batchable(part.trunk, part.tokens / PASS_TOKENS, request, self._read_batch)
+        share = Batchable(part.trunk, part.tokens / joint.PASS_TOKENS, request, self._read_batch)
         return self._thread.run(lambda _: self._read_parts([request])[0], cancelled, share)
+
+    def _as_part(self, plans: Sequence[Plan]) -> Part | None:
+        """A short request is read in this form even when alone, so no load changes its answer."""
+        preamble, longest = self._preamble(plans), self._longest_shared
+        roughly = sum(map(len, {plan.document for plan in plans})) - len(preamble)
+        roughly += sum(branch.tokens for plan in plans for branch in plan.branches)
+        # Questions share their first words, so only the tree can tell. This spares a large one.
+        if not longest or roughly > 2 * joint.SHORT_TOKENS or any(p.is_long_list for p in plans):
+            return None
+        queries, probes = _prompts(plans)
+        if any(prompt.length > longest for prompts in (queries, probes) for prompt in prompts):
+            return None
+        part = Part(PrefixTree(queries, probes), preamble)
+        return part if 1 < part.tokens <= joint.SHORT_TOKENS else None
 
     def _read_batch(self, requests: list[tuple[Sequence[Plan], Part]]) -> list[Read] | None:
         return self._read_parts(requests) if self._may_batch() else None
 
     def _read_parts(self, requests: list[tuple[Sequence[Plan], Part]]) -> list[Read]:
-        meter = self.backend.memory_meter()
+        backend, stop = self.backend, measure_memory(self.model.identity)
         try:
-            found = read_jointly(self.backend, [part for _, part in requests])
+            found = joint.read_jointly(backend, [part for _, part in requests])
         finally:
-            peak = meter.stop()
+            peak = stop() / 1e6
         return [
             (self._readouts(plans, own), peak)
             for (plans, _), own in zip(requests, found, strict=True)
         ]
 
     def _read_measured(self, plans: Sequence[Plan], cancelled: Cancelled) -> Read:
-        meter, self._cancelled = self.backend.memory_meter(), cancelled
+        backend, stop = self.backend, measure_memory(self.model.identity)
+        self._cancelled = cancelled
         try:
-            queries = _queries([(plan.document, plan.readings) for plan in plans])
-            probes = [plan.probe for plan in plans if plan.probe]
-            found = self.backend.read(queries, probes, self._preamble(plans), cancelled)
+            found = backend.read(*_prompts(plans), self._preamble(plans), cancelled)
             readouts = self._readouts(plans, found)
         finally:
-            peak, self._cancelled = meter.stop(), lambda: False
+            peak, self._cancelled = stop() / 1e6, lambda: False
         return readouts, peak
 
     def _readouts(self, plans: Sequence[Plan], found: Found) -> list[Readout]:
         """From the first round's numbers. A long list has its second round here."""
-        groups = [(plan.document, plan.readings) for plan in plans]
+        groups = [(plan.document, plan.branches) for plan in plans]
         probed = [index for index, plan in enumerate(plans) if plan.probe]
         first, states = _by_option(groups, found[0]), dict(zip(probed, found[1], strict=True))
         names = {
             index: choose_finalists(
-                plan.item.question, first[index][0], self._content_free(plan.readings[0])
+                plan.item.question, first[index][0], self._content_free(plan.branches[0])
             )
             for index, plan in enumerate(plans)
             if plan.is_long_list
         }
-        finals = {index: final_orders(plans[index].item, names[index][1]) for index in names}
+        finals = {at: final_orders(names[at][1], plans[at].item.orders) for at in names}
         menus = [self._menus(plans[index], orders) for index, orders in finals.items()]
         second = dict(zip(finals, self._score(menus, self._preamble(plans)), strict=True))
 
         readouts = []
         for index, plan in enumerate(plans):
-            if not plan.readings:
+            if not plan.branches:
                 kept = states[index][plan.item.extent.blocks]
                 readouts.append(Readout([], None, None, plan.state_tokens, kept))
                 continue
@@ -179,15 +188,15 @@ class Reader:
 
     def _menus(self, plan: Plan, orders: list[Order]) -> Group:
         wordings = [word_question(reorder(plan.item.question, order)) for order in orders]
-        return plan.document, [self._tokeniser.reading(wording) for wording in wordings]
+        return plan.document, [self._tokeniser.branch(wording) for wording in wordings]
 
-    def _score_without_document(self, reading: QuestionTokens) -> Floats:
+    def _score_without_document(self, branch: Branch) -> Floats:
         return np.asarray(
-            self._score([(self._tokeniser.document(CONTENT_FREE_STATE), [reading])])[0][0]
+            self._score([(self._tokeniser.document(CONTENT_FREE_STATE), [branch])])[0][0]
         )
 
     def _score(self, groups: Sequence[Group], preamble: Tokens = ()) -> list[Floats]:
-        return score_readings(
+        return score_branches(
             self.backend, groups, preamble or self._tokeniser.preamble, self._cancelled
         )
 
@@ -198,26 +207,31 @@ def _unload(loaded: list[Backend], model: ModelIdentity) -> None:
     release_memory(model.backend, model.device)
 
 
-def score_readings(
+def score_branches(
     backend: Backend,
     groups: Sequence[Group],
     preamble: Tokens,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> list[Floats]:
-    """One tree for them all. Each group gets readings x options, summed over spellings."""
+    """One tree for them all. Each group gets branches x options, summed over spellings."""
     return _by_option(groups, backend.score(_queries(groups), preamble, cancelled))
+
+
+def _prompts(plans: Sequence[Plan]) -> tuple[list[Query], list[StatesQuery]]:
+    queries = _queries([(plan.document, plan.branches) for plan in plans])
+    return queries, [plan.probe for plan in plans if plan.probe]
 
 
 def _queries(groups: Sequence[Group]) -> list[Query]:
     return [
-        query for document, readings in groups for r in readings for query in r.queries(document)
+        query for document, branches in groups for b in branches for query in b.queries(document)
     ]
 
 
 def _by_option(groups: Sequence[Group], logprobs: Floats) -> list[Floats]:
     scores = iter(logprobs)
 
-    def options(reading: QuestionTokens) -> list[float]:
-        return [np.logaddexp.reduce([next(scores) for _ in option]) for option in reading.labels]
+    def options(branch: Branch) -> list[float]:
+        return [np.logaddexp.reduce([next(scores) for _ in option]) for option in branch.labels]
 
-    return [np.array([options(reading) for reading in readings]) for _, readings in groups]
+    return [np.array([options(branch) for branch in branches]) for _, branches in groups]

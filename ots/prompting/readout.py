@@ -84,3 +84,4 @@ class Readout(NamedTuple):
     order_spread: float | None = None
     state_tokens: int | None = None
     vectors: NDArray[np.float16] | None = None  # Hidden states or an embedding: blocks x width.
+    bounded: bool = False  # Whether one of `logprobs` is only an upper bound.

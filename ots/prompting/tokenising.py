@@ -9,8 +9,8 @@ from ots.prompting.chat import Chat
 from ots.prompting.prompt import JOINT, MESSAGE_SLOT, OPENING, Wording, reply_opening
 
 
-class QuestionTokens(NamedTuple):
-    """One question's tokens, and for each option the token sequences that count for it."""
+class Branch(NamedTuple):
+    """A question in one order of its options, and the token sequences that count for each."""
 
     suffix: Tokens
     labels: tuple[tuple[Tokens, ...], ...]
@@ -37,29 +37,29 @@ class PromptTokeniser:
         self.opening = lru_cache(maxsize=64)(self._opening)
         self.preamble = self.opening("")
         # A task asks the same question of many documents, and all questions share their labels.
-        self.reading = lru_cache(maxsize=64)(self._reading)
+        self.branch = lru_cache(maxsize=64)(self._branch)
         self.states_frame = lru_cache(maxsize=64)(self._states_frame)
         self._label = lru_cache(maxsize=1024)(self._encode_label)
 
-    def document(self, state: str, preface: str = "") -> Tokens:
-        return self._chat.encode(self._chat.head, preface + OPENING + state, JOINT)
+    def document(self, text: str, preface: str = "") -> Tokens:
+        return self._chat.encode(self._chat.head, preface + OPENING + text, JOINT)
 
     def _opening(self, preface: str) -> Tokens:
         """What stands before every document."""
         return self._chat.encode(self._chat.head, preface + OPENING)
 
     def probe(
-        self, state: str, document: Tokens, readings: list[QuestionTokens], preface: str = ""
+        self, text: str, document: Tokens, branches: list[Branch], preface: str = ""
     ) -> StatesQuery:
-        """The states that come with these readings."""
-        own = _own_tokens(state, document, self.opening(preface), self._joint)
-        return StatesQuery(document, tuple(reading.suffix for reading in readings), own)
+        """The states that come with these branches."""
+        own = _own_tokens(text, document, self.opening(preface), self._joint)
+        return StatesQuery(document, tuple(branch.suffix for branch in branches), own)
 
-    def lone_probe(self, state: str, wording: Wording) -> StatesQuery:
+    def lone_probe(self, text: str, wording: Wording) -> StatesQuery:
         """The states of a prompt that has the question first, and reads no logits."""
         closing = reply_opening(self._chat.tail, wording)
-        prompt = self._chat.encode(self._chat.head, wording.body + state, closing)
-        return StatesQuery(prompt, ((),), _own_tokens(state, prompt, *self.states_frame(wording)))
+        prompt = self._chat.encode(self._chat.head, wording.body + text, closing)
+        return StatesQuery(prompt, ((),), _own_tokens(text, prompt, *self.states_frame(wording)))
 
     def _states_frame(self, wording: Wording) -> tuple[Tokens, Tokens]:
         """What stands before the document, and after it."""
@@ -73,7 +73,7 @@ class PromptTokeniser:
         """A bound that refuses an enormous text without tokenising it."""
         return characters // self._chat.longest_token
 
-    def _reading(self, wording: Wording) -> QuestionTokens:
+    def _branch(self, wording: Wording) -> Branch:
         opening = reply_opening(self._chat.tail, wording)
         tokens = self._chat.encode(JOINT, wording.body, opening)
         if tokens[: len(self._joint)] != self._joint:
@@ -83,7 +83,7 @@ class PromptTokeniser:
             _disjoint([self._label("." + opening, spelling) for spelling in spellings])
             for spellings in wording.labels
         )
-        return QuestionTokens(tokens[len(self._joint) :], labels)
+        return Branch(tokens[len(self._joint) :], labels)
 
     def _encode_label(self, before: str, label: str) -> Tokens:
         """The tokens that the label adds where it really stands."""
@@ -93,11 +93,11 @@ class PromptTokeniser:
         return self._chat.encode("", label)  # It would merge backwards, but the prompt is fixed.
 
 
-def _own_tokens(state: str, tokens: Tokens, before: Tokens, after: Tokens) -> range:
+def _own_tokens(text: str, tokens: Tokens, before: Tokens, after: Tokens) -> range:
     """Where the document stands. A token that it shares with the frame counts as its own."""
     start = shared_length(tokens, before)
     stop = len(tokens) - shared_length(tokens[::-1], after[::-1])
-    return range(start, max(start, stop) if state else start)
+    return range(start, max(start, stop) if text else start)
 
 
 def _disjoint(labels: list[Tokens]) -> tuple[Tokens, ...]:

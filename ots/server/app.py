@@ -22,16 +22,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ots.answers import Response
 from ots.engine import Engine
 from ots.errors import CancelledError, OtsError, RequestError
-from ots.server.protocol import (
-    HttpError,
-    InvalidRequest,
-    ModelEntry,
-    ModelList,
-    Refusal,
-    SystemOneRequest,
-    parse_body,
-)
-from ots.server.uploads import Uploads, stopping
+from ots.server import protocol
+from ots.server.protocol import HttpError, Uploads
 
 MAX_PENDING = 64
 
@@ -69,13 +61,13 @@ def create_app(
 
     guard = [Depends(authenticate)] if api_key else []
     refusals: dict[int | str, dict[str, Any]] = {
-        status: {"model": Refusal} for status in (400, 401, 408, 413, 415, 429, 503)
+        status: {"model": protocol.Refusal} for status in (400, 401, 408, 413, 415, 429, 503)
     }
 
     @app.post(
         "/v1/systemone",
         dependencies=guard,
-        responses=refusals | {422: {"model": InvalidRequest}},
+        responses=refusals | {422: {"model": protocol.InvalidRequest}},
         openapi_extra={"requestBody": _request_body_schema()},
     )
     async def system_one(request: Request) -> Response:
@@ -90,7 +82,7 @@ def create_app(
         gone = threading.Event()
 
         def answer() -> Response:
-            asked = parse_body(bytes(body), encoding)
+            asked = protocol.parse_body(bytes(body), encoding)
             return engine.ask(asked.state, asked.questions, cancelled=gone.is_set)
 
         async with slots:
@@ -100,16 +92,16 @@ def create_app(
             try:
                 return await asyncio.wrap_future(waiters.submit(answer))
             except asyncio.CancelledError:  # The time allowed after SIGTERM has run out.
-                raise stopping() from None
+                raise protocol.stopping() from None
             finally:
                 watcher.cancel()
 
-    @app.get("/v1/models", dependencies=guard, responses={401: {"model": Refusal}})
-    async def models() -> ModelList:
+    @app.get("/v1/models", dependencies=guard, responses={401: {"model": protocol.Refusal}})
+    async def models() -> protocol.ModelList:
         entries = {engine.model: "The loaded model.", "jev-latest": f"An alias of {engine.model}."}
-        return ModelList(
+        return protocol.ModelList(
             models=[
-                ModelEntry(name=name, description=description, release_date=started)
+                protocol.ModelEntry(name=name, description=description, release_date=started)
                 for name, description in entries.items()
             ]
         )
@@ -124,7 +116,7 @@ def create_app(
 def _request_body_schema() -> dict[str, Any]:
     """The body is parsed by hand, so FastAPI cannot infer its schema."""
     here = "#/paths/~1v1~1systemone/post/requestBody/content/application~1json/schema"
-    schema = SystemOneRequest.model_json_schema(ref_template=here + "/$defs/{model}")
+    schema = protocol.SystemOneRequest.model_json_schema(ref_template=here + "/$defs/{model}")
     for name in ("Noul", "Choice", "Score"):  # Python may leave the type out; JSON may not.
         schema["$defs"][name].setdefault("required", []).append("type")
     return {"required": True, "content": {"application/json": {"schema": schema}}}

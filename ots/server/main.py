@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-from dataclasses import fields
 from typing import Any
 
 import uvicorn
@@ -16,7 +15,7 @@ from ots.engine import DEFAULT_MODEL, Engine
 from ots.errors import OtsError
 from ots.prompting.budget import LIMIT_HELP, Budget
 from ots.server.app import create_app, log
-from ots.server.uploads import Uploads
+from ots.server.protocol import Uploads
 
 # After SIGTERM, what is running has this long to finish. Kubernetes kills at 30 seconds.
 GRACE_SECONDS = 25
@@ -65,19 +64,16 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
         help="a calibration.json to apply to the answers; repeat the flag to merge several",
     )
     setting("api_key", "the bearer key that clients must send")
-    for limit in fields(Budget):
-        setting(limit.name, LIMIT_HELP[limit.name], limit.default, int)
+    for name, meaning in LIMIT_HELP.items():
+        setting(name, meaning, getattr(Budget, name), int)
     setting(
         "memory_limit_gb",
         "the memory that MLX should try to stay under; only the token limits set a firm bound",
         kind=float,
     )
-    parser.add_argument(
-        "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
-    )
-    parser.add_argument(
-        "--port", type=int, default=8000, help="the port to listen on (default: %(default)s)"
-    )
+    default = "(default: %(default)s)"
+    parser.add_argument("--host", default="127.0.0.1", help=f"the address to listen on {default}")
+    parser.add_argument("--port", type=int, default=8000, help=f"the port to listen on {default}")
     parser.epilog = "Each OTS_ name is also an environment variable, which its flag overrides."
     settings = vars(parser.parse_args(arguments))
     paths = settings["calibration"] or [os.environ.get("OTS_CALIBRATION") or None]
@@ -118,6 +114,15 @@ class StoppableServer(uvicorn.Server):
             )
         )
 
+    def serve_on(self, listener: socket.socket) -> None:
+        listener.listen()
+        # uvicorn finishes what is running and then raises the signal again, which ends here.
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: sys.exit(0))
+        address, port = listener.getsockname()[:2]
+        log.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
+        self.run([listener])
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._uploads.stop()
         await super().shutdown(sockets)
@@ -136,18 +141,8 @@ def main() -> None:
             with Engine(**settings) as engine:
                 manner = "together" if engine.batches() else "one at a time"
                 log.info("Requests that wait are read %s", manner)
-                _serve(StoppableServer(engine, api_key), listener)
+                StoppableServer(engine, api_key).serve_on(listener)
     except (OtsError, OSError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _serve(server: StoppableServer, listener: socket.socket) -> None:
-    listener.listen()
-    # uvicorn finishes what is running and then raises the signal again, which ends here.
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: sys.exit(0))
-    address, port = listener.getsockname()[:2]
-    log.info("Serving on http://%s:%d", f"[{address}]" if ":" in address else address, port)
-    server.run([listener])

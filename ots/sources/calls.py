@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import queue
 import random
 import re
 import threading
@@ -12,13 +11,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from email.utils import parsedate_to_datetime
+from multiprocessing.pool import ThreadPool
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
 
-from ots.backends.models import ModelIdentity
 from ots.errors import BudgetError, CancelledError, OtsError
 from ots.prompting.readout import Readout
-from ots.sources.source import Items, Results, Source
+from ots.sources.choosing import Server
+from ots.sources.source import Items, Results, Source, opaque_identity
 
 RETRIES = 4
 LONGEST_WAIT_SECONDS = 30
@@ -80,37 +80,29 @@ class Session:
 
 
 class ServerSource(Source):
-    backend: ClassVar[str]
     key_variable: ClassVar[str]
-    # Wait for one reply before sending more, so that an unfit server gets one document alone.
-    first_alone: ClassVar[bool] = False
+    # So many batches are answered before any other is sent, so that an unfit server gets no more.
+    sent_alone: ClassVar[int] = 0
 
-    def __init__(
-        self, url: str, name: str | None, revision: str | None, concurrency: int, timeout: float
-    ) -> None:
-        check_url(url, self.key_variable)
-        url = self._base(url)
-        if concurrency < 1:
+    def __init__(self, server: Server) -> None:
+        check_url(server.url, self.key_variable)
+        if not server.name:
             raise OtsError(
-                f"A server cannot take {concurrency} requests at once.",
+                "The server's name for the model is missing.", "Give it as {model_name}."
+            )
+        if server.concurrency < 1:
+            raise OtsError(
+                f"A server cannot take {server.concurrency} requests at once.",
                 "Set {concurrency} to 1 or more.",
             )
-        if not timeout > 0:
+        if not server.timeout > 0:
             raise OtsError(
-                f"A server cannot answer in {timeout} seconds.", "Set {timeout} above 0."
+                f"A server cannot answer in {server.timeout} seconds.", "Set {timeout} above 0."
             )
-        self._url, self._concurrency, self._timeout = url, concurrency, timeout
-        self.title = name or "server"
-        self.determinants = {"url": url, "name": name, "revision": revision}
-        self.identity = ModelIdentity(
-            name=f"{self.title} at {url}",
-            revision=revision,
-            weights="unknown",
-            tokenizer="unknown",
-            backend=self.backend,
-            dtype="unknown",
-            device="remote",
-        )
+        self._server, self._url, self.title = server, self._base(server.url), server.name
+        self.determinants = {"url": self._url, "name": server.name, "revision": server.revision}
+        name = f"{self.title} at {self._url}"
+        self.identity = opaque_identity(name, server.protocol, "remote", server.revision)
 
     @staticmethod
     @abstractmethod
@@ -131,39 +123,34 @@ class ServerSource(Source):
             raise OtsError(
                 f"{self.key_variable} holds characters that no key has.", "Set it again."
             )
-        waiting, running = list(reversed(range(len(batches)))), 0
-        done: queue.SimpleQueue[tuple[int, list[Readout] | Exception]] = queue.SimpleQueue()
-        most = 1 if self.first_alone else self._concurrency
-        failure: Exception | None = None
+        failures: list[Exception] = []
 
-        def work(index: int) -> None:
+        def work(index: int) -> tuple[int, list[Readout] | BudgetError | None]:
+            """After a failure nothing new is sent, but answers on their way are still kept."""
             try:
-                done.put((index, self._read_batch(session, batches[index])))
-            except CallError as error:
-                done.put((index, self._explained(error, batches[index][0].name, key)))
+                return index, self._read_batch(session, batches[index])
             except Exception as error:
-                done.put((index, error))
+                if isinstance(error, CallError):
+                    error = self._explained(error, batches[index][0].name, key)
+                if isinstance(error, BudgetError):
+                    return index, error
+                failures.append(error)
+                session.stopped.set()
+                return index, None
 
-        with self._client(key or "none") as client:  # The clients insist on sending a key.
-            session = Session(client, notes)
+        # The clients insist on sending a key. This pool's threads are daemons, unlike an
+        # executor's, so a request that hangs does not outlive Ctrl-C.
+        with self._client(key or "none") as client, ThreadPool(self._server.concurrency) as pool:
+            session, indices = Session(client, notes), range(len(batches))
             try:
-                # After a failure nothing new is sent, but answers on their way are still kept.
-                while running or (waiting and not failure):
-                    while waiting and not failure and running < most:
-                        # A daemon, so that a request that hangs does not outlive Ctrl-C.
-                        threading.Thread(target=work, args=[waiting.pop()], daemon=True).start()
-                        running += 1
-                    index, result = done.get()
-                    running, most = running - 1, self._concurrency
-                    if isinstance(result, list | BudgetError):
-                        yield index, result
-                    else:
-                        failure = failure or result
-                        session.stopped.set()
+                for some in (indices[: self.sent_alone], indices[self.sent_alone :]):
+                    for index, result in pool.imap_unordered(work, some):
+                        if result is not None:
+                            yield index, result
             finally:
                 session.stopped.set()
-        if failure:
-            raise failure
+        if failures:
+            raise failures[0]
 
     def _explained(self, error: CallError, row: str, key: str) -> OtsError:
         cause = " ".join((str(error).replace(key, "***") if key else str(error)).split())[:300]

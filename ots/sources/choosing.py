@@ -1,6 +1,6 @@
 """The models that a user can name. A source is made only on request, since that may download."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Literal
 
@@ -54,15 +54,14 @@ class Server:
 
     def source(self) -> Source:
         """It only checks its arguments, and sends nothing. The clients are slow to import."""
-        own = {key: value for key, value in vars(self).items() if key not in ("protocol", "name")}
         if self.protocol == "http":
             from ots.sources.system_one import HttpSource
 
-            return HttpSource(name=self.name or "jev-latest", **own)
+            return HttpSource(replace(self, name=self.name or "jev-latest"))
         if self.protocol == "openai":
             from ots.sources.openai import OpenAiSource
 
-            return OpenAiSource(name=self.name or "", **own)
+            return OpenAiSource(self)
         raise OtsError(f"There is no protocol {self.protocol!r}. Use openai or http.")
 
 

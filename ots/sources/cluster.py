@@ -13,7 +13,6 @@ from os import PathLike
 from typing import Any, ClassVar
 
 from ots.errors import OtsError, first_line
-from ots.prompting.readout import Readout
 from ots.sources.local import LocalSource
 from ots.sources.source import Items, Results
 
@@ -43,33 +42,26 @@ class Cluster:
 
     def __post_init__(self) -> None:
         address, cpus, gpus = self.address, self.cpus_per_worker, self.gpus_per_worker
-        if address is not None and not (isinstance(address, str) and address.strip()):
-            raise OtsError(
-                f"{address!r} is no address of Ray.",
-                "Set {address} to HOST:PORT or auto, or leave it out.",
-            )
-        if not _is_count(self.workers):
-            raise OtsError(
-                f"Ray cannot run {self.workers!r} workers.",
-                "Set {workers} to a whole number, 1 or more.",
-            )
-        if cpus is not None and not _is_count(cpus):
-            raise OtsError(
-                f"A Ray worker cannot have {cpus!r} CPUs.",
-                "Set {cpus_per_worker} to a whole number, 1 or more.",
-            )
-        if not (isinstance(gpus, Real) and _is_gpu_share(float(gpus))):
-            raise OtsError(
-                f"A Ray worker cannot have {gpus!r} GPUs.",
-                "Set {gpus_per_worker} to 0, a fraction below 1, or a whole number.",
-            )
+        is_address = address is None or (isinstance(address, str) and address.strip())
+        for name, is_valid, valid in (
+            ("address", is_address, "HOST:PORT or auto, or leave it out"),
+            ("workers", _is_count(self.workers), "a whole number, 1 or more"),
+            ("cpus_per_worker", cpus is None or _is_count(cpus), "a whole number, 1 or more"),
+            ("gpus_per_worker", _is_gpu_share(gpus), "0, a fraction below 1, or a whole number"),
+        ):
+            if not is_valid:
+                raise OtsError(
+                    f"Ray cannot take {getattr(self, name)!r} for its {name.replace('_', ' ')}.",
+                    f"Set {{{name}}} to {valid}.",
+                )
 
 
 def _is_count(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 
-def _is_gpu_share(gpus: float) -> bool:
+def _is_gpu_share(value: object) -> bool:
+    gpus = float(value) if isinstance(value, Real) else math.nan
     return 1 / _RESOURCE_STEPS <= gpus < 1 or (gpus >= 0 and gpus.is_integer())
 
 
@@ -78,7 +70,7 @@ class Worker:
         self._arguments, self._expected = arguments, expected
         self._source: LocalSource | None = None
 
-    def read(self, batch: Items) -> list[Readout] | OtsError:
+    def read(self, index: int, batch: Items) -> tuple[int, object] | OtsError:
         try:
             self._source = self._source or LocalSource(**self._arguments)
             own = self._source.determinants
@@ -89,7 +81,7 @@ class Worker:
                     "Give every node the same ots, model files and kind of device.",
                     "A worker sees a GPU only if {gpus_per_worker} is above 0.",
                 )
-            return next(self._source.read([batch], {}))[1]
+            return index, next(self._source.read([batch], {}))[1]
         except OtsError as error:
             return error
 
@@ -114,28 +106,22 @@ class RaySource(LocalSource):
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
         notes["template"] = self._reader.template
         ray = self._start()
-        idle, waiting = list(self._actors), list(reversed(range(len(batches))))
-        running: dict[Any, tuple[int, Any]] = {}
+        pool = ray.util.ActorPool(self._actors)
         try:
-            while waiting or running:
-                while waiting and idle:
-                    index, worker = waiting.pop(), idle.pop()
-                    running[worker.read.remote(batches[index])] = index, worker
-                (done,), _ = ray.wait(list(running))
-                result = ray.get(done)
+            tasks = list(enumerate(batches))
+            for result in pool.map_unordered(lambda actor, task: actor.read.remote(*task), tasks):
                 if isinstance(result, OtsError):
                     raise result
-                index, worker = running.pop(done)
-                idle.append(worker)
-                yield index, result
+                yield result
         except ray.exceptions.RayError as error:
+            self._stop()
             raise OtsError(
                 f"A Ray worker kept failing ({first_line(error)}).",
                 "The answers read so far are stored. Check the workers' memory and that ots is "
                 "installed there, then run the same command.",
             ) from None
         finally:
-            if running:  # Nobody waits for their work any more.
+            if pool.has_next():  # Nobody waits for their work any more.
                 self._stop()
 
     def _start(self) -> Any:

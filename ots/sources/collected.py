@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ots.arrays import Flags, Floats, Indices, padded, unpadded
+from ots.backends.states import States
 from ots.errors import BudgetError
 from ots.prompting.readout import Readout
 from ots.sources.rounding import floored
-from ots.sources.source import Bounded
-from ots.sources.store import States
 
 
 def logprob_matrix(readouts: Sequence[Readout]) -> Floats:
@@ -78,7 +77,7 @@ class Collected:
             "rows_cached": len(self.readouts) - self.computed - len(self.unreadable),
             "readout_seconds": round(self.seconds, 3),
             "rows_rounded": sum(-math.inf in readout.logprobs for readout in self.readouts),
-            "rows_bounded": sum(isinstance(readout, Bounded) for readout in self.readouts),
+            "rows_bounded": sum(readout.bounded for readout in self.readouts),
         }
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from ots.backends.models import ModelIdentity
 from ots.backends.sentences import SentenceEncoder
-from ots.errors import OtsError
 from ots.prompting.readout import Item, Readout
 from ots.questions import as_text
 from ots.sources.collected import Collected
@@ -22,7 +21,7 @@ class EncoderSource(Source):
     batch_tokens = 16_000
 
     def __init__(self, name: str, revision: str | None = None, weights: str | None = None) -> None:
-        self._encoder: SentenceEncoder | None = SentenceEncoder(name, revision, weights)
+        self._encoder, self._is_closed = SentenceEncoder(name, revision, weights), False
         self.title = Path(name).name
         self.identity = ModelIdentity(
             **self._encoder.identity.model_dump(),
@@ -39,9 +38,9 @@ class EncoderSource(Source):
         return [text_key(as_text(item.document)) for item in items]
 
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
-        self._encoder = self._encoder or SentenceEncoder(
-            self.identity.name, self.identity.revision, self.identity.weights
-        )
+        if self._is_closed:
+            known = self.identity.name, self.identity.revision, self.identity.weights
+            self._encoder, self._is_closed = SentenceEncoder(*known), False
         for index, batch in enumerate(batches):
             yield index, [Readout([], vectors=vector) for vector in self.embed(batch)]
 
@@ -55,13 +54,10 @@ class EncoderSource(Source):
 
     def embed(self, items: Sequence[Item]) -> np.ndarray:
         """Rows x one block x width. Equal documents are encoded once."""
-        if not self._encoder:
-            raise OtsError("The encoder is closed. Make a new engine to ask again.")
         places: dict[str, int] = {}
         rows = [places.setdefault(as_text(item.document), len(places)) for item in items]
         return self._encoder.encode(list(places))[rows, None]
 
     def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()
-            self._encoder = None
+        self._encoder.close()
+        self._is_closed = True

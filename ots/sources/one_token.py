@@ -53,7 +53,7 @@ def read_options(question: Question, list_after: Callable[[str], Listed]) -> Sha
     An option with no token in a list gets the most that one token of it could have.
     """
     labels = word_question(question).labels
-    matches = _opens if isinstance(question, Score) else _spells
+    matches = _opens if isinstance(question, Score) else lambda text, label: text in label
     found, ceilings = np.full(len(labels), -np.inf), np.zeros(len(labels))
     # Levels that open alike, as "very low" and "very high" do, take one more list after "very".
     unsettled = [("", 0.0, list(range(len(labels))))]
@@ -92,10 +92,6 @@ def _starts_afresh(reply: Listed, opening: str, levels: Sequence[Sequence[str]])
         elif token.strip() == opening.strip():
             begun_again += math.exp(value)
     return begun_again > continued
-
-
-def _spells(text: str, spellings: Sequence[str]) -> bool:
-    return text in spellings
 
 
 def _opens(text: str, spellings: Sequence[str]) -> bool:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import openai
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 from tokenizers.decoders import ByteLevel
 
 from ots.arrays import log_total
@@ -19,8 +19,8 @@ from ots.prompting.rotations import average_rotations, reading_orders, reorder
 from ots.questions import Question, as_text, option_names
 from ots.sources import one_token
 from ots.sources.calls import CallError, ServerSource, Session
-from ots.sources.cut_prompts import CutPrompts
-from ots.sources.source import Bounded, Items
+from ots.sources.choosing import Server
+from ots.sources.source import Items
 
 # The first is the most that OpenAI's protocol allows. Some servers allow less.
 LIST_LENGTHS: tuple[int, ...] = (20, 10, 5)
@@ -35,6 +35,12 @@ _OPTIONAL: dict[str, dict[str, Any]] = {
     "greedy": {"temperature": 0},
 }
 _THINKING = re.compile(r"\W*[<\[◁].*(think|thought|reason|channel)", re.IGNORECASE)
+# Two, since a server that counts only uncached tokens may repeat one count by chance.
+_ADDITIONS = (" a b", " c d e f")
+# Some versions cut to half the context, so a whole prompt may have the count of a cut one. The cut
+# one then has twice the tokens.
+_ABOUT_AS_LONG = 1.25
+_MOST_WORDS_PER_TOKEN = 10
 _FEWER_OPTIONS = "Ask among fewer options, or use a local model."
 
 
@@ -42,6 +48,7 @@ class _Token(BaseModel):
     token: str
     logprob: float | None = Field(None, le=1e-3)
     bytes: Any = None
+    top_logprobs: list["_Token"] | None = None
 
     @property
     def text(self) -> str:
@@ -55,46 +62,26 @@ class _Token(BaseModel):
         return self.token.replace("▁", " ")
 
 
-class _Position(_Token):
-    top_logprobs: list[_Token] | None = None
-
-
-class _Logprobs(BaseModel):
-    content: list[_Position] | None = None
-
-
-class _Choice(BaseModel):
-    message: dict[str, Any] | None = None
-    logprobs: _Logprobs | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
+def _at(key: str, *inner: str | int) -> Any:
+    return Field(None, validation_alias=AliasPath(key, *inner))
 
 
 class _Reply(BaseModel):
     """The `openai` package checks nothing that it receives."""
 
     model: str | None = None
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
-
-    @property
-    def prompt_tokens(self) -> int | None:
-        return self.usage.prompt_tokens if self.usage else None
-
-    @property
-    def positions(self) -> list[_Position]:
-        logprobs = self.choices[0].logprobs
-        return logprobs.content if logprobs and logprobs.content else []
+    choices: list[dict[str, Any]] = Field(min_length=1)
+    prompt_tokens: int | None = _at("usage", "prompt_tokens")
+    positions: list[_Token] | None = _at("choices", 0, "logprobs", "content")
+    message: dict[str, Any] | None = _at("choices", 0, "message")
 
     @property
     def content(self) -> str:
-        return str((self.choices[0].message or {}).get("content") or "")
+        return str((self.message or {}).get("content") or "")
 
     @property
     def thoughts(self) -> str:
-        message = self.choices[0].message or {}
+        message = self.message or {}
         return str(message.get("reasoning_content") or message.get("reasoning") or "").strip()
 
     @property
@@ -106,26 +93,13 @@ class _Reply(BaseModel):
 
 
 class OpenAiSource(ServerSource):
-    backend = "openai"
     key_variable = "OPENAI_API_KEY"
-    first_alone = True
+    sent_alone = 1
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        name: str,
-        revision: str | None = None,
-        concurrency: int = 4,
-        timeout: float = 60,
-    ) -> None:
-        if not name:
-            raise OtsError(
-                "The server's name for the model is missing.", "Give it as {model_name}."
-            )
-        super().__init__(url, name, revision, concurrency, timeout)
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
         self.determinants |= {
-            "backend": self.backend,
+            "backend": server.protocol,
             "prompt_version": PROMPT_VERSION,
             "wording": wording_digest(),
             "reading_version": one_token.READING_VERSION,
@@ -133,7 +107,8 @@ class OpenAiSource(ServerSource):
         # What the server turns out to take, and to give.
         self._lengths, self._longest_list = LIST_LENGTHS, 0
         self._refused: set[str] = set()
-        self._cut_prompts = CutPrompts()
+        # The characters of a whole prompt, by its prefill and tokens. It spares most checks.
+        self._read_whole: dict[tuple[str, int], int] = {}
 
     @staticmethod
     def _base(url: str) -> str:
@@ -151,7 +126,8 @@ class OpenAiSource(ServerSource):
                 )
 
     def _client(self, key: str) -> openai.OpenAI:
-        return openai.OpenAI(base_url=self._url, api_key=key, timeout=self._timeout, max_retries=0)
+        timeout = self._server.timeout
+        return openai.OpenAI(base_url=self._url, api_key=key, timeout=timeout, max_retries=0)
 
     def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
         asked: dict[str, one_token.Shares] = {}  # The order study shows one menu many times.
@@ -169,10 +145,11 @@ class OpenAiSource(ServerSource):
             logprobs, spread = average_rotations(shown, orders)
             total = min(np.logaddexp.reduce(log_total(shown), axis=None) - math.log(len(parts)), 0)
             readouts.append(
-                (Bounded if any(part.bounded for part in parts) else Readout)(
+                Readout(
                     logprobs=(logprobs + total).tolist(),
                     raw_mass=float(np.mean([part.mass for part in parts])),
                     order_spread=spread if len(parts) > 1 else None,
+                    bounded=any(part.bounded for part in parts),
                 )
             )
         return readouts
@@ -201,8 +178,9 @@ class OpenAiSource(ServerSource):
             replies.append((reply.model or self.title, listed))
             if not spaces:
                 return listed
-            for at in range(1, len(reply.positions)):
-                if "".join(position.text for position in reply.positions[:at]) == spaces:
+            written = [position.text for position in reply.positions or ()]
+            for at in range(1, len(written)):
+                if "".join(written[:at]) == spaces:
                     return self._listed(reply, at, options)
             with_spaces = self._listed(reply_after(opening), 0, options)
             one_token.check_not_trimmed(listed, with_spaces)
@@ -222,6 +200,12 @@ class OpenAiSource(ServerSource):
     def _check_read_whole(
         self, session: Session, item: Item, prompt: str, prefill: str, reply: _Reply
     ) -> None:
+        """Ollama drops a message that is over its context, or cuts the prompt, and still answers.
+
+        Either way its count of tokens no longer grows with the prompt. To see that needs no guess
+        at how many tokens a text should have.
+        """
+
         def count(other: str) -> int | None:
             try:
                 return self._reply(session, other, prefill).prompt_tokens
@@ -231,7 +215,12 @@ class OpenAiSource(ServerSource):
                 raise
 
         tokens = reply.prompt_tokens
-        if tokens and self._cut_prompts.was_cut(prompt, prefill, tokens, count):
+        if not tokens or len(prompt) <= _ABOUT_AS_LONG * self._read_whole.get((prefill, tokens), 0):
+            return
+        stands_still = all(count(prompt + addition) == tokens for addition in _ADDITIONS)
+        far_too_few = len(prompt.split()) > _MOST_WORDS_PER_TOKEN * tokens
+        # One count for every prompt, however short, is only a placeholder.
+        if stands_still and (far_too_few or count("a") != tokens):
             excess = f"{len(prompt):,} characters, and the server read only {tokens:,} tokens"
             raise BudgetError(
                 f"{item.name} is too long for the server at {self._url}, which cut it short: the "
@@ -239,6 +228,7 @@ class OpenAiSource(ServerSource):
                 "Shorten it, or raise the server's context (in Ollama, OLLAMA_CONTEXT_LENGTH).",
                 excess=excess,
             )
+        self._read_whole[prefill, tokens] = len(prompt)
 
     def _reply(
         self, session: Session, prompt: str, prefill: str, tokens: int = 1, *, greedy: bool = True
@@ -320,7 +310,7 @@ class OpenAiSource(ServerSource):
                 "sends no log-probabilities.",
                 "Check the model's chat template, or use llama.cpp or a local model.",
             )
-        if not known:
+        if not (known and reply.positions):
             raise OtsError(
                 f"The server at {self._url} sends no log-probabilities (top_logprobs) for "
                 f"{self.title}.",

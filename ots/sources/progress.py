@@ -3,8 +3,8 @@
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from time import monotonic
-from typing import Self
 
 from tqdm import tqdm
 
@@ -17,7 +17,7 @@ _LONG_SECONDS = 180
 _log = logging.getLogger(__name__)
 
 
-class Progress:
+class Progress(AbstractContextManager["Progress"]):
     """`faster` are remedies for a long wait. The bar appears after `delay` seconds."""
 
     def __init__(
@@ -36,9 +36,6 @@ class Progress:
             smoothing=0.1,
             delay=delay,
         )
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()

@@ -8,6 +8,9 @@ from ots.arrays import Flags, Floats
 
 MASS_ROUNDING = 0.01  # A sum of rounded probabilities may pass 1 by this much.
 _COARSEST_ROUNDING = 0.005
+_LEAST_SLACK = 0.01  # A softmax in half precision is off by nearly this much.
+_MOST_SLACK = 0.2
+_NOISE = 1e-9
 
 
 def without_zeros(logprobs: Floats) -> Floats:
@@ -17,9 +20,9 @@ def without_zeros(logprobs: Floats) -> Floats:
     return np.where(finite, logprobs, floor)
 
 
-_LEAST_SLACK = 0.01  # A softmax in half precision is off by nearly this much.
-_MOST_SLACK = 0.2
-_NOISE = 1e-9
+def floored(logits: Floats, offered: Flags) -> Floats:
+    """The same for rows x options, whose padding stays -inf."""
+    return np.where(offered, without_zeros(logits), -np.inf)
 
 
 def sum_to_one(probabilities: Floats) -> Flags:
@@ -33,8 +36,3 @@ def sum_to_one(probabilities: Floats) -> Flags:
 
 def _are_multiples(values: Floats, step: float) -> bool:
     return bool(np.allclose(np.round(values / step) * step, values, rtol=0, atol=_NOISE))
-
-
-def floored(logits: Floats, offered: Flags) -> Floats:
-    """The same for rows x options, whose padding stays -inf."""
-    return np.where(offered, without_zeros(logits), -np.inf)

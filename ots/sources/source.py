@@ -62,12 +62,6 @@ Items = list[Item]
 Results = Generator[tuple[int, list[Readout] | BudgetError], None, None]
 
 
-class Bounded(Readout):
-    """A readout in which a log-probability is only an upper bound."""
-
-    __slots__ = ()
-
-
 class Source(ABC):
     title: str
     identity: ModelIdentity
@@ -93,6 +87,11 @@ class Source(ABC):
         """Let go of the model. A later `read` loads it again."""
 
 
-def columns_identity(title: str) -> ModelIdentity:
+def opaque_identity(name: str, backend: str, device: str, revision: str | None) -> ModelIdentity:
+    """Of a system whose files cannot be seen."""
     unknown = dict.fromkeys(["weights", "tokenizer", "dtype"], "unknown")
-    return ModelIdentity(name=title, backend=COLUMNS, device="none", **unknown)
+    return ModelIdentity(name=name, revision=revision, backend=backend, device=device, **unknown)
+
+
+def columns_identity(title: str) -> ModelIdentity:
+    return opaque_identity(title, COLUMNS, "none", None)

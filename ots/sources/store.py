@@ -1,5 +1,6 @@
 """Raw readouts on disk as Parquet parts, and hidden states in parts of their own beside them."""
 
+import base64
 import hashlib
 import json
 import time
@@ -9,21 +10,28 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import safetensors.numpy
-from numpy.typing import NDArray
 
+from ots.backends.states import States
 from ots.prompting.prompt import states_digest
 from ots.prompting.readout import Readout
 from ots.settings import Folder
-from ots.sources import readout_parts
 from ots.sources.parts import KEY, DamagedError, Parts, checked_bytes
+from ots.sources.rounding import MASS_ROUNDING
 from ots.sources.work import Pace
 
 FORMAT_VERSION = 1
 FLUSH_SECONDS = 3
 _FLUSH_BYTES = 16_000_000  # A part is read and written whole.
-
-States = NDArray[np.float16]
+_FIELDS = {
+    "logprobs": pa.list_(pa.float64()),
+    "raw_mass": pa.float64(),
+    "order_spread": pa.float64(),
+    "state_tokens": pa.int64(),
+}
+_SCHEMA = pa.schema({"key": KEY, **_FIELDS})
 
 
 class Store:
@@ -33,7 +41,7 @@ class Store:
         name = hashlib.sha256(json.dumps(determinants, sort_keys=True).encode()).hexdigest()[:24]
         self._folder = Path(root).expanduser() / "readouts" / f"v{FORMAT_VERSION}" / name
         self._determinants = determinants
-        self._readouts = Parts(self._folder, ".parquet", self._index_readouts, readout_parts.read)
+        self._readouts = Parts(self._folder, ".parquet", self._index_readouts, _read_readouts)
         self._states = Parts(
             self._folder / f"states-{states_digest()}", ".safetensors", _index_states, _read_states
         )
@@ -49,7 +57,7 @@ class Store:
         """Those that are stored, without their states."""
         found: dict[bytes, Readout] = {}
         for (table, _), rows, _ in self._readouts.holding(keys):
-            found |= readout_parts.decode(table.take(rows))
+            found |= _decode(table.take(rows))
         return found
 
     def fetch_states(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, States]]:
@@ -59,7 +67,7 @@ class Store:
                 yield keys[place], states[row]
 
     def _index_readouts(self, path: Path) -> pa.Array:
-        table, notes = readout_parts.read(path)
+        table, notes = _read_readouts(path)
         self.pace = max(self.pace, Pace.taken_from(notes))
         self.notes = notes | self.notes
         return table["key"].combine_chunks()
@@ -83,7 +91,7 @@ class Store:
         if self._pending:
             about = {"format_version": FORMAT_VERSION, "model": self._determinants}
             notes = self.notes | self.pace.as_note()
-            self._readouts.write(readout_parts.encode(self._pending, about | {"notes": notes}))
+            self._readouts.write(_encode(self._pending, about | {"notes": notes}))
             self._pending.clear()
         self._flushed_at = time.monotonic()
 
@@ -107,3 +115,71 @@ def _index_states(path: Path) -> pa.Array:
 
 def _read_states(path: Path) -> States:
     return safetensors.numpy.load(checked_bytes(path))["states"]
+
+
+def _encode(rows: Sequence[tuple[bytes, Readout]], about: Mapping[str, Any]) -> bytes:
+    keys, readouts = zip(*rows, strict=True)
+    columns = {name: [getattr(readout, name) for readout in readouts] for name in _FIELDS}
+    table = pa.table({"key": keys, **columns}, schema=_SCHEMA)
+    if any(bounded := [readout.bounded for readout in readouts]):
+        table = table.append_column("bounded", pa.array(bounded))
+    table = table.replace_schema_metadata({"ots": json.dumps(about)})
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, write_page_checksum=True)
+    return bytes(sink.getvalue())
+
+
+def _decode(table: pa.Table) -> dict[bytes, Readout]:
+    return {row.pop("key"): Readout(**row) for row in table.to_pylist()}
+
+
+def _read_readouts(path: Path) -> tuple[pa.Table, dict[str, str]]:
+    """Its rows and notes. In the first release, no checksum covered headers or the footer."""
+    data = checked_bytes(path)
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+        table = file.read(use_threads=False)
+        table.validate(full=True)
+        footer = file.metadata.metadata
+        about = footer[b"ots"]
+        copy = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(footer[b"ARROW:schema"])))
+        intact = (
+            about == copy.metadata[b"ots"]  # Arrow writes it twice.
+            and table.select(_SCHEMA.names).schema.equals(_SCHEMA)
+            and table.num_rows == file.metadata.num_rows
+            and _plausible(table)
+            and _matches_statistics(table, file.metadata)
+        )
+        notes = dict(json.loads(about)["notes"])
+    except (pa.ArrowException, ValueError, KeyError, TypeError):
+        raise DamagedError from None
+    if not intact:
+        raise DamagedError
+    return table, notes
+
+
+def _plausible(table: pa.Table) -> bool:
+    logprobs = table["logprobs"].combine_chunks().flatten().to_numpy()
+    masses = table["raw_mass"].drop_null().to_numpy()
+    return bool(
+        table["key"].null_count == table["logprobs"].null_count == 0
+        and pc.count_distinct(table["key"]).as_py() == len(table)
+        and (logprobs < np.inf).all()
+        and ((masses >= 0) & (masses <= 1 + MASS_ROUNDING)).all()
+    )
+
+
+def _matches_statistics(table: pa.Table, metadata: pq.FileMetaData) -> bool:
+    """A page's header says how it is encoded, and with a wrong one it may still decode."""
+    if metadata.num_row_groups != 1:
+        return True
+    for index, column in enumerate(table.columns):
+        chunk = metadata.row_group(0).column(index)
+        # Arrow aborts the process if asked for statistics where the two types differ.
+        if chunk.physical_type != metadata.schema.column(index).physical_type:
+            return False
+        if (stated := chunk.statistics) and stated.has_min_max:
+            values = pc.list_flatten(column) if pa.types.is_list(column.type) else column
+            if pc.min_max(values).as_py() != {"min": stated.min, "max": stated.max}:
+                return False
+    return True

@@ -19,19 +19,7 @@ _QUESTIONS_AT_ONCE = 32
 
 
 class HttpSource(ServerSource):
-    backend = "http"
     key_variable = "TYPESAFE_API_KEY"
-
-    def __init__(
-        self,
-        url: str,
-        *,
-        name: str | None = "jev-latest",
-        revision: str | None = None,
-        concurrency: int = 4,
-        timeout: float = 60,
-    ) -> None:
-        super().__init__(url, name, revision, concurrency, timeout)
 
     @staticmethod
     def _base(url: str) -> str:
@@ -51,7 +39,7 @@ class HttpSource(ServerSource):
                 base_url=self._url,
                 api_key=key,
                 model=self.title,
-                timeout=self._timeout,
+                timeout=self._server.timeout,
                 retry=sdk.RetryPolicy(max_retries=0, timeout=None),
                 compression=False,  # Not every compatible server reads zstd.
             )

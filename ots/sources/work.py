@@ -19,6 +19,11 @@ CHARACTERS_PER_TOKEN = 4
 _INSTRUCTION = 6  # Such as "Answer with the letter."
 _TEMPLATE = 8  # From the end of the user's turn to the place where the answer is read.
 _LETTER = 3  # What a menu adds to each option's text.
+_QUESTION_TOKENS = 25
+_MOST_ORDERS = 256
+# The first batches may be so many times smaller, so that the pace is known within seconds.
+_FIRST_BATCHES = (64, 16, 4)
+_NOTE = "pace"
 
 
 def work(items: Iterable[Item]) -> float:
@@ -68,9 +73,6 @@ def _tokens(text: str) -> float:
     return len(text) / CHARACTERS_PER_TOKEN
 
 
-_NOTE = "pace"
-
-
 class Pace(NamedTuple):
     seconds: float = 0.0
     work: float = 0.0  # As `ots.sources.work` counts it.
@@ -89,12 +91,6 @@ class Pace(NamedTuple):
     def seconds_for(self, work: float) -> float | None:
         """None if nothing was timed."""
         return work * self.seconds / self.work if self.work else None
-
-
-_QUESTION_TOKENS = 25
-_MOST_ORDERS = 256
-# The first batches may be so many times smaller, so that the pace is known within seconds.
-_FIRST_BATCHES = (64, 16, 4)
 
 
 def in_batches(

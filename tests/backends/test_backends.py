@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ots import Choice, Engine, Noul, OtsError
-from ots.backends import load_backend, torch_attention, torch_weights
+from ots.backends import load_backend, torch_layer, torch_weights
 from ots.backends.models import find_model
 from ots.backends.tree import Query
 from ots.prompting.chat import Chat
@@ -87,8 +87,8 @@ def test_the_attention_for_cuda_equals_that_for_a_cpu():
     torch.manual_seed(0)
     mask = torch.where(torch.ones(5, 7).tril(2).bool(), 0.0, -torch.inf)
     inputs = torch.randn(6, 5, 8), torch.randn(2, 7, 8), torch.randn(2, 7, 8), mask
-    expected = torch_attention._fused(*inputs)
-    assert torch.allclose(torch_attention._fused_on_cuda(*inputs), expected, atol=1e-5)
+    expected = torch_layer._fused(*inputs)
+    assert torch.allclose(torch_layer._fused_on_cuda(*inputs), expected, atol=1e-5)
 
 
 def test_float32_on_metal_is_kept_from_tf32(tiny_model, monkeypatch, caplog):
@@ -168,9 +168,7 @@ def check_real_prompts(folder):
     wordings = [word_question(question) for question in parse_questions(QUESTIONS).values()]
     wordings.append(word_long_list(Choice(criteria={"card": None, "card_fee": "a charge"})))
     document = encoder.document(STATE)
-    queries = [
-        query for wording in wordings for query in encoder.reading(wording).queries(document)
-    ]
+    queries = [query for wording in wordings for query in encoder.branch(wording).queries(document)]
     expected, scores = forward_pass_scores(folder, queries), []
     for backend in BACKENDS:
         loaded = load(folder, backend)

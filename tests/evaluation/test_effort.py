@@ -160,7 +160,7 @@ def test_a_rule_that_reads_the_encoder_alone_never_looks_for_the_model(
     with Engine(tmp_path / "away", calibration=result.calibration) as engine:
         response = engine.ask(new.text[0], ASKED)
         assert response.answers["label"].raw_mass is None and not response.x_warnings
-        assert not engine._model.loaded
+        assert not engine._loaded
         assert engine.ask("sun", other).answers["other"].raw_mass is not None
 
 

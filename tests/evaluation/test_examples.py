@@ -44,7 +44,7 @@ def test_examples_are_in_no_score_and_serving_shows_the_same(engine, tiny_model,
 
 
 def test_examples_change_the_reading_and_are_computed_once(engine):
-    backend, counts, answers = engine._reader.backend, [], []
+    backend, counts, answers = engine._loaded.backend, [], []
     for examples in (0, 8):
         before = backend.tokens_computed
         result = evaluate(ROWS, ASKED, model=engine, examples=examples, head="never")
@@ -52,7 +52,7 @@ def test_examples_change_the_reading_and_are_computed_once(engine):
         answers.append(result.predictions.logprobs)
     assert not np.allclose(np.stack(answers[0][answers[1].index]), np.stack(answers[1]), atol=1e-2)
     assert counts[1] < counts[0] + 1.2 * len(
-        engine._reader._tokeniser.opening(result.calibration.corrections[0].preface)
+        engine._loaded._tokeniser.opening(result.calibration.corrections[0].preface)
     )
 
 
@@ -60,13 +60,13 @@ def test_examples_change_the_reading_and_are_computed_once(engine):
 def test_the_prompt_is_the_text_that_the_report_shows_and_an_example_stays_text(engine, name):
     from transformers import AutoTokenizer
 
-    question, reader = parse_question(QUESTIONS[name], name), engine._reader
+    question, reader = parse_question(QUESTIONS[name], name), engine._loaded
     tokenizer = AutoTokenizer.from_pretrained(reader.model.folder)
 
     def tokens(example):
         preface = word_preface([(example, question, 1)])
         (plan,) = reader.plan([Item("Done.", question, "written", preface=preface)])
-        return [*plan.document, *reader._tokeniser.reading(word_question(question)).suffix], preface
+        return [*plan.document, *reader._tokeniser.branch(word_question(question)).suffix], preface
 
     plain, preface = tokens("One.")
     assert plain == tokenizer.encode(

@@ -44,7 +44,7 @@ def engine(tiny_model):
 
 def passes(engine, then=lambda pack, step: step):
     """A list that gets the number of requests in each pass from now on."""
-    backend, counts = engine._reader.backend, []
+    backend, counts = engine._loaded.backend, []
     run = backend._run
 
     def counted(pack, cache):
@@ -59,7 +59,7 @@ def passes(engine, then=lambda pack, step: step):
 
 def all_waiting(engine, calls, meanwhile=lambda futures: None):
     """Queue the calls in order behind a busy model, and then let it go. Returns their futures."""
-    thread, busy, free = engine._reader._thread, threading.Event(), threading.Event()
+    thread, busy, free = engine._loaded._thread, threading.Event(), threading.Event()
     with ThreadPoolExecutor(len(calls) + 1) as pool:
         try:
             pool.submit(thread.run, lambda _: (busy.set(), free.wait()))
@@ -102,7 +102,7 @@ def test_requests_that_wait_share_a_pass_and_keep_every_bit(tmp_path, dtype, cou
 def test_a_request_that_reads_a_single_position_keeps_every_bit(tmp_path):
     folder = save_model(tmp_path, hidden_size=2048, tie_word_embeddings=False)
     with Engine(folder, backend="torch", dtype="float32") as wide:
-        backend = wide._reader.backend
+        backend = wide._loaded.backend
         parts = [Part(PrefixTree([Query((5, 6, n), (7, 8), (9,))]), (5, 6)) for n in range(65)]
         together = [logprobs for logprobs, _ in read_jointly(backend, parts)]
         assert np.array_equal(together, [read_jointly(backend, [part])[0][0] for part in parts])
@@ -113,7 +113,7 @@ def test_a_request_that_reads_a_single_position_keeps_every_bit(tmp_path):
 def test_a_shared_pass_reads_what_the_harness_reads(tmp_path, backend, wants):
     folder = save_model(tmp_path, "mistral", sliding_window=48)
     with Engine(folder, backend=backend, dtype="float32", batching="always") as engine:
-        reader, questions = engine._reader, [*parse_questions(QUESTIONS).values()][:2]
+        reader, questions = engine._loaded, [*parse_questions(QUESTIONS).values()][:2]
         requests = [
             reader.plan([Item(state, question, wants=wants) for question in questions])
             for state in (STATE, "", "Late.")
@@ -129,7 +129,7 @@ def test_a_shared_pass_reads_what_the_harness_reads(tmp_path, backend, wants):
 
 @pytest.mark.parametrize("wants", ["both", "states"])
 def test_a_heads_states_keep_every_bit(engine, wants):
-    reader = engine._reader
+    reader = engine._loaded
     requests = [reader.plan([Item(state, Noul(), wants=wants)]) for state in TICKETS]
     calls = [lambda plans=plans: reader.read_request(plans)[0][0].vectors for plans in requests]
     alone, counts = [call() for call in calls], passes(engine)
@@ -204,9 +204,9 @@ def test_a_client_that_leaves_during_the_pass_harms_nobody(engine):
 def test_one_requests_overflow_fails_no_other(engine):
     calls = asking(engine, TICKETS[:3])
     alone = [own(call()) for call in calls]
-    (tilde,) = engine._reader._tokeniser._chat.encode("~", "")
-    engine._reader.backend._embedding = engine._reader.backend._embedding.clone()
-    engine._reader.backend._embedding[tilde] = torch.nan
+    (tilde,) = engine._loaded._tokeniser._chat.encode("~", "")
+    engine._loaded.backend._embedding = engine._loaded.backend._embedding.clone()
+    engine._loaded.backend._embedding[tilde] = torch.nan
     counts = passes(engine)
     futures = all_waiting(engine, [calls[0], *asking(engine, ["a ~ b"]), *calls[1:]])
     with pytest.raises(OtsError, match="overflowed"):
@@ -220,7 +220,7 @@ def test_closing_refuses_a_batch_that_waits(engine):
 
     def close(_):
         closer.start()
-        assert engine._reader._thread._closing.wait(60)
+        assert engine._loaded._thread._closing.wait(60)
 
     for future in all_waiting(engine, asking(engine, TICKETS[:3]), close):
         with pytest.raises(OtsError, match="closed"):

@@ -41,7 +41,7 @@ def test_a_forgotten_engine_ends_its_thread(tiny_model):
 
 def test_closing_stops_the_requests_that_run_and_wait(tiny_model):
     engine = Engine(tiny_model, backend="torch", dtype="float32")
-    backend = engine._reader.backend
+    backend = engine._loaded.backend
     before = backend.tokens_computed
     questions = {str(n): Noul(instructions=f"{n}" + "~" * 3000) for n in range(40)}
     with ThreadPoolExecutor(3) as pool:
@@ -58,7 +58,7 @@ def test_closing_stops_the_requests_that_run_and_wait(tiny_model):
 def test_closing_returns_the_weights_to_the_system(tmp_path, backend):
     folder = save_model(tmp_path, hidden_size=512, intermediate_size=4096, num_hidden_layers=4)
     engine = Engine(folder, backend=backend, dtype="float32")
-    if engine._reader.model.identity.device != "cpu":
+    if engine._loaded.model.identity.device != "cpu":
         pytest.skip("the weights are not in the process's memory")
     loaded = psutil.Process().memory_info().rss
     engine.close()

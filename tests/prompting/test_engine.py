@@ -40,7 +40,7 @@ def test_the_sdks_question_objects_are_accepted(engine):
 
 
 def test_no_question_sees_another_and_the_document_is_encoded_once(engine):
-    state, backend = STATE * 20, engine._reader.backend
+    state, backend = STATE * 20, engine._loaded.backend
     alone = engine.ask(state, {"refund": QUESTIONS["refund"]})
     before = backend.tokens_computed
     crowd = engine.ask(state, QUESTIONS | {f"q{n}": Noul(instructions=f"{n}?") for n in range(30)})
@@ -120,12 +120,12 @@ def test_a_mistyped_argument_does_not_ask_an_empty_question():
     ],
 )
 def test_budgets_are_checked_before_any_compute(engine, state, instructions, count, message):
-    before = engine._reader.backend.tokens_computed
+    before = engine._loaded.backend.tokens_computed
     with pytest.raises(OtsError, match=message):
         engine.ask(
             "~" * state, {str(n): Noul(instructions="~" * instructions) for n in range(count)}
         )
-    assert engine._reader.backend.tokens_computed == before
+    assert engine._loaded.backend.tokens_computed == before
 
 
 def test_a_prompt_past_the_context_is_refused_with_both_numbers(tmp_path):

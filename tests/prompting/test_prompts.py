@@ -30,7 +30,7 @@ def real(request, tiny_model):
 
 
 def whole_prompt(encoder, state="text", question=None):
-    return encoder.document(state) + encoder.reading(word_question(question or Noul())).suffix
+    return encoder.document(state) + encoder.branch(word_question(question or Noul())).suffix
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_shared_prefix_gives_the_ids_of_the_whole_prompt(real, state):
         text = example_prompt(encoder.template, state, question, "written")
         prompt, wording = whole_prompt(encoder, state, question), word_question(question)
         assert list(prompt) == tokenizer.encode(text, add_special_tokens=False)
-        for spellings, labels in zip(wording.labels, encoder.reading(wording).labels, strict=True):
+        for spellings, labels in zip(wording.labels, encoder.branch(wording).labels, strict=True):
             assert [tokenizer.decode(label) for label in labels] == list(spellings)
             natural = int(wording.prefill == "Answer:")  # After that, a space comes first.
             assert list(prompt + labels[natural]) == tokenizer.encode(
@@ -62,8 +62,8 @@ def test_user_text_adds_no_control_token(real):
         t for t in whole_prompt(encoder) if t in controls
     ]
     assert tokenizer.decode(prompt).count(HOSTILE) == 4
-    labels = encoder.reading(word_long_list(question)).labels
-    labels += encoder.reading(word_question(Score(criteria=[HOSTILE, HOSTILE + "x"]))).labels
+    labels = encoder.branch(word_long_list(question)).labels
+    labels += encoder.branch(word_question(Score(criteria=[HOSTILE, HOSTILE + "x"]))).labels
     assert not controls & {token for option in labels for token in option[0]}
 
 
@@ -130,7 +130,7 @@ def test_a_level_is_read_up_to_the_word_that_sets_it_apart():
     ],
 )
 def test_no_probability_is_counted_for_two_levels_or_twice_for_one(real, levels):
-    labels = real[0].reading(word_question(Score(criteria=levels))).labels
+    labels = real[0].branch(word_question(Score(criteria=levels))).labels
     assert all(option and all(option) for option in labels)
     for first, second in permutations([label for option in labels for label in option], 2):
         assert second[: len(first)] != first

@@ -21,8 +21,7 @@ from ots.errors import CancelledError
 from ots.server import protocol
 from ots.server.app import create_app
 from ots.server.main import exposure_warning, main, parse_settings, reserve
-from ots.server.protocol import MAX_BODY_BYTES, zstd
-from ots.server.uploads import Uploads
+from ots.server.protocol import MAX_BODY_BYTES, Uploads, zstd
 from tests.support import FIXTURES, QUESTIONS, ROOT, SMOL, STATE, free_port, wait_until
 
 KEY = "secret-key"

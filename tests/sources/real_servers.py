@@ -87,7 +87,7 @@ def mlx_server(model, folder):
     """It calls the model `default_model`."""
     program = (
         "import sys; sys.modules['torch'] = None  # Or transformers would import it for nothing.\n"
-        "from ots.backends.openblas import preload_openblas; preload_openblas()\n"
+        "from ots.backends.process import preload_openblas; preload_openblas()\n"
         "from mlx_lm.server import main; main()"
     )
     command = [sys.executable, "-c", program, "--model", model, "--host", "127.0.0.1"]

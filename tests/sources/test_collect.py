@@ -9,7 +9,7 @@ from ots.backends.sentences import SentenceEncoder
 from ots.errors import BudgetError
 from ots.prompting.budget import Budget
 from ots.prompting.readout import Item, Readout
-from ots.sources import readout_parts
+from ots.sources import store
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
 from ots.sources.local import LocalSource
@@ -113,8 +113,8 @@ def test_chunks_open_only_their_own_parts_and_report_every_row(tmp_path, monkeyp
     chunks = [rows(*range(start, start + 5)) for start in range(0, 100, 5)]
     for chunk in chunks[:-1]:
         Collector(Numbers(), tmp_path).collect(chunk, "rows", progress=False)
-    opened, read = [], readout_parts.read
-    monkeypatch.setattr(readout_parts, "read", lambda path: opened.append(path) or read(path))
+    opened, read = [], store._read_readouts
+    monkeypatch.setattr(store, "_read_readouts", lambda path: opened.append(path) or read(path))
     collector = Collector(Numbers(), tmp_path)
     with Progress(100, "rows", "row") as bar:
         computed = [collector.collect(c, "rows", progress=bar).computed for c in chunks]

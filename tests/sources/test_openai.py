@@ -15,7 +15,6 @@ from ots.prompting.prompt import example_prompt
 from ots.prompting.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.local import LocalSource
-from ots.sources.openai import OpenAiSource
 from tests.sources.servers import json_server
 from tests.support import write_rows
 
@@ -41,7 +40,7 @@ def ask(tmp_path, monkeypatch):
 
     def call(server, question=NOUL, texts=("a",), **options):
         items = [Item(text, question, name=f"row {text[:9]}") for text in texts]
-        with Collector(OpenAiSource(f"{server.url}/v1", name="m"), tmp_path) as collector:
+        with Collector(Server(f"{server.url}/v1", name="m").source(), tmp_path) as collector:
             return collector.collect(items, "rows", **options)
 
     return call
@@ -367,7 +366,7 @@ def test_a_run_counts_its_bounded_rows_and_saves_a_calibration_for_the_server(ru
 
 def test_a_source_is_rebuilt_from_its_identity(tiny_model):
     url = "http://127.0.0.1:9"  # Nothing is sent.
-    served = OpenAiSource(url, name="a model at last", revision="r")
+    served = Server(url, name="a model at last", revision="r").source()
     identity = ModelIdentity.model_validate_json(served.identity.model_dump_json())
     assert _source(identity, {"url": f"{url}/v1/"}).determinants == served.determinants
     assert _source(identity.model_copy(update={"backend": "http"}), {"url": url}).backend == "http"

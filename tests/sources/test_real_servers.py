@@ -7,9 +7,9 @@ from ots import Noul, OtsError, Score
 from ots.backends.models import find_model
 from ots.prompting.readout import Item
 from ots.questions import parse_questions
+from ots.sources.choosing import Server
 from ots.sources.collect import Collector
 from ots.sources.local import LocalSource
-from ots.sources.openai import OpenAiSource
 from tests.sources import real_servers
 from tests.sources.gguf_model import write_gguf
 from tests.support import QUESTIONS, SMOL, STATE
@@ -51,7 +51,7 @@ def ask(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
     def call(url, name, items):
-        collector = Collector(OpenAiSource(url, name=name, concurrency=1), tmp_path / "store")
+        collector = Collector(Server(url, name=name, concurrency=1).source(), tmp_path / "store")
         return collector.collect(items, "rows", skip_unreadable=True)
 
     yield call

@@ -10,8 +10,8 @@ import pytest
 
 from ots import Noul, OtsError
 from ots.prompting.readout import Item
+from ots.sources.choosing import Server
 from ots.sources.collect import Collector
-from ots.sources.system_one import HttpSource
 from tests.sources.servers import json_server
 from tests.support import ROOT, scripted_server, wait_until, write_rows
 
@@ -92,7 +92,9 @@ def noul_reply(request, **extra):
 
 def collect(url, folder, *texts, **options):
     items = [Item(text, Noul(instructions="Hot?"), name=text) for text in texts]
-    return Collector(HttpSource(url), folder).collect(items, "rows", **options)
+    return Collector(Server(url, protocol="http").source(), folder).collect(
+        items, "rows", **options
+    )
 
 
 @pytest.mark.parametrize("mass", [math.nan, math.inf, -0.5, 7])
@@ -133,7 +135,7 @@ def test_a_document_too_long_for_the_server_can_be_skipped(tmp_path):
 )
 def test_a_source_checks_its_url(url):
     with pytest.raises(OtsError, match="server's URL") as refusal:
-        HttpSource(url)
+        Server(url, protocol="http").source()
     assert refusal.value.settings == ["url"]
 
 
@@ -152,10 +154,10 @@ import signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from ots import Noul
 from ots.cli.console import command
-from ots.sources import calls, collect, system_one
+from ots.sources import calls, choosing, collect
 from ots.prompting.readout import Item
 calls.LONGEST_WAIT_SECONDS = 3600
-source = system_one.HttpSource(sys.argv[1], concurrency=2, timeout=3600)
+source = choosing.Server(sys.argv[1], protocol="http", concurrency=2, timeout=3600).source()
 with command(), collect.Collector(source, sys.argv[2]) as collector:
     hot = Noul(instructions="Hot?")
     collector.collect([Item(text, hot) for text in ("hangs", "fine", "busy")], "rows")

@@ -129,17 +129,6 @@ def audit(
     fitted = load_calibrations(calibration)
     specs = with_raters(saved_specs(fitted, label, question, options), raters)
     fields = Fields(state=state, group=group, sheet=sheet, encoding=encoding)
-    return audit_rows(data, fitted, specs, fields, seed, model)
-
-
-def audit_rows(
-    data: Any,
-    fitted: Calibration,
-    specs: Sequence[QuestionSpec],
-    fields: Fields,
-    seed: int,
-    options: ModelOptions,
-) -> Audit:
     if seed < 0:
         raise OtsError(f"The seed is {seed}.", "Give 0 or more.")
     rows, warnings = _open(data, fitted, specs, fields), []
@@ -154,11 +143,11 @@ def audit_rows(
             "such column. Its rows count as independent. If not, name the column that links them."
         )
     loaded = read_tasks(rows, {each.name: each for each in present}, keep_unlabelled=True)
-    cache_dir = options.get("cache_dir", Settings.cache_dir)
+    cache_dir = model.get("cache_dir", Settings.cache_dir)
     tasks = [with_remembered_picks(each.answerable(), cache_dir) for each in loaded.values()]
     warnings += dict.fromkeys(note for each in tasks for note in each.notes)
     drawn = [each.without(lambda row: row.mark == PICKED, "picked") for each in tasks]
-    with open_predictor(fitted, present, options) as predictor:
+    with open_predictor(fitted, present, model) as predictor:
         (answered,) = predictor.decide_each([drawn], max(map(len, drawn)), rows.name)
     promises = max(sum(promise_count(rule_of(each)) for each in present), 1)
     questions = {
@@ -237,11 +226,11 @@ def _seen_by_place(marks: RowMarks, rows: list[Example]) -> np.ndarray | None:
 
 
 def _audit_question(
-    task: Task, answers: Prediction, known: Flags | None, promises: int, seed: int
+    task: Task, prediction: Prediction, known: Flags | None, promises: int, seed: int
 ) -> QuestionAudit:
-    rule, rows, checker = rule_of(task.spec), task.examples, Checker(task, answers)
+    rule, rows, checker = rule_of(task.spec), task.examples, Checker(task, prediction)
     seen = np.zeros(len(rows), bool) if known is None else known
-    readable = np.delete(np.arange(len(rows)), list(answers.unread))
+    readable = np.delete(np.arange(len(rows)), list(prediction.unread))
     new, old = readable[~seen[readable]], readable[seen[readable]]
 
     by_group = checker.one_of_each_group(new, seed)
@@ -268,13 +257,13 @@ def _audit_question(
     left_out = Counter(task.left_out) + Counter(
         {
             UNLABELLED: int((~checker.labelled[readable]).sum()),
-            "too long": len(answers.unread),
+            "too long": len(prediction.unread),
         }
     )
-    threshold, shortlist, lists = rule.threshold, rule.shortlist, answers.decisions.listed
+    threshold, shortlist, lists = rule.threshold, rule.shortlist, prediction.decisions.listed
     automated = audits.exact_share(int(checker.automated[tested].sum()), len(tested))
     sizes = [] if lists is None else lists[tested].sum(axis=1).tolist()
-    unfamiliar = sum(answers.withheld.get(row) == UNFAMILIAR for row in counted)
+    unfamiliar = sum(prediction.withheld.get(row) == UNFAMILIAR for row in counted)
     new_classes = Counter(rows[at].new_class for at in readable if rows[at].new_class)
     return QuestionAudit(
         question=as_text(checker.question.instructions),
@@ -295,7 +284,7 @@ def _audit_question(
         by_class=checker.by_class(tested),
         new_classes=dict(new_classes.most_common()) or None,
         lost_classes=checker.lost_classes(readable, tested) or None,
-        warnings=_warnings(seen_rows, picked, len(answers.unread)),
+        warnings=_warnings(seen_rows, picked, len(prediction.unread)),
     )
 
 

@@ -46,9 +46,9 @@ def _miss_limits(rule: Rule) -> Floats:
 class Checker:
     """An audit's rows with their answers. Some rows have no label, or one that is no option."""
 
-    def __init__(self, task: Task, answers: Prediction) -> None:
-        self._rule, self._decided = rule_of(task.spec), answers.decisions
-        self.question, self.automated = task.spec.ready or Noul(), answers.automated
+    def __init__(self, task: Task, prediction: Prediction) -> None:
+        self._rule, self._decided = rule_of(task.spec), prediction.decisions
+        self.question, self.automated = task.spec.ready or Noul(), prediction.automated
         self._words, rows = saved_schema(task.spec).names, task.examples
         self._names = [*self._words, *dict.fromkeys(row.new_class for row in rows if row.new_class)]
         number = {name: at for at, name in enumerate(self._names)}

@@ -2,14 +2,14 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from types import GenericAlias
 from typing import Any
 
 from ots.errors import OtsError
-from ots.jobs.backlog.questions import by_column, rule_of
+from ots.jobs.backlog.questions import by_label_column, rule_of
 from ots.questions import Noul
 from ots.rules.predictor import Prediction
 from ots.rules.rule import Decisions
@@ -28,17 +28,24 @@ _log = logging.getLogger(__name__)
 class AddedColumns(ABC):
     """`specs` are the label column's one question, or each of its labels."""
 
-    def __init__(self, specs: Sequence[QuestionSpec], rows: Rows) -> None:
-        self.name, self.specs, self._rows = specs[0].label[0], specs, rows
+    def __init__(self, specs: Sequence[QuestionSpec], rows: Rows, words: list[Any]) -> None:
+        self.name, self.specs, self._words = specs[0].label[0], specs, words
         self.has_final = rows.has(specs[0].label_at)
         if self.has_final and rows.find(name := f"{self.name}_final") is not None:
             _log.warning("%s already has a column %r, which is left as it is.", rows.name, name)
             self.has_final = False
-
-    @property
-    def types(self) -> dict[str, Any]:
-        """Each column's type, by its name."""
-        return {f"{self.name}_{ending}": kind for ending, kind in self._types().items()}
+        self._final_type: Any = (word := type(words[0]))
+        if self.has_final and word is not str and not _fits(map(self.label_of, rows), word):
+            self._final_type = str
+        answer: Any = word
+        final = self._final_type
+        if specs[0].part:
+            answer, final = GenericAlias(list, answer), GenericAlias(list, final)
+        types = {"answer": answer, "probability": float, "needs_person": bool}
+        if specs[0].part or rule_of(specs[0]).shortlist:
+            types["unsure" if specs[0].part else "shortlist"] = GenericAlias(list, word)
+        types |= {"reason": str} | ({"final": final} if self.has_final else {})
+        self.types = {f"{self.name}_{ending}": kind for ending, kind in types.items()}
 
     def cells(self, row: Row, found: Sequence[Prediction], at: int) -> dict[str, Any]:
         """A row needs a person if any of its answers does."""
@@ -64,9 +71,6 @@ class AddedColumns(ABC):
         """What a person gave, if anything. A label that is no option stays as it was typed."""
 
     @abstractmethod
-    def _types(self) -> dict[str, Any]: ...
-
-    @abstractmethod
     def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]: ...
 
     @abstractmethod
@@ -74,7 +78,7 @@ class AddedColumns(ABC):
 
 
 def added_columns(specs: Sequence[QuestionSpec], rows: Rows) -> list[AddedColumns]:
-    return [(_Several if own[0].part else _One)(own, rows) for own in by_column(specs)]
+    return [(_Several if own[0].part else _One)(own, rows) for own in by_label_column(specs)]
 
 
 def _reason(spec: QuestionSpec, found: Prediction, at: int) -> str:
@@ -85,27 +89,19 @@ def _reason(spec: QuestionSpec, found: Prediction, at: int) -> str:
 
 def _fits(label: object, kind: type) -> bool:
     """A column has one type, so a single label that does not fit turns it into text."""
-    return not isinstance(label, str) or (
-        kind is int and bool(INTEGER.fullmatch(label_text(label)))
-    )
+    if isinstance(label, list | Iterator):
+        return all(_fits(each, kind) for each in label)
+    return not isinstance(label, str) or bool(kind is int and INTEGER.fullmatch(label_text(label)))
 
 
 class _One(AddedColumns):
     def __init__(self, specs: Sequence[QuestionSpec], rows: Rows) -> None:
-        super().__init__(specs, rows)
         spec, self._schema = specs[0], saved_schema(specs[0])
-        # A calibration from a CSV file knows no type of the labels, but this table may.
-        self._words = self._schema.values(rows.types_in(self.name))
         self._has_verdicts = is_prodigy(rows, rows)
         self._as_asked = list(map(label_key, option_words(spec.ready or Noul())))
         self._class_of = dict(enumerate(rows.table.class_names.get(spec.label_at) or ()))
-        self._final_type = kind = type(self._words[0])
-        if (
-            self.has_final
-            and kind is not str
-            and not all(_fits(self.label_of(r), kind) for r in rows)
-        ):
-            self._final_type = str
+        # A calibration from a CSV file knows no type of the labels, but this table may.
+        super().__init__(specs, rows, self._schema.values(rows.types_in(spec.label[0])))
 
     def label_of(self, row: Row) -> Any:
         (vote,) = cast_votes(row, self.specs[0], has_verdicts=self._has_verdicts)
@@ -127,13 +123,6 @@ class _One(AddedColumns):
         is_asked = number is None and folded(label) in self._as_asked
         return self._as_asked.index(folded(label)) if is_asked else None
 
-    def _types(self) -> dict[str, Any]:
-        word = type(self._words[0])
-        types: dict[str, Any] = {"answer": word, "probability": float, "needs_person": bool}
-        if rule_of(self.specs[0]).shortlist:
-            types["shortlist"] = GenericAlias(list, word)
-        return types | {"reason": str} | ({"final": self._final_type} if self.has_final else {})
-
     def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]:
         own = decided[0]
         cells = {"answer": self._words[own.predicted[at]]}
@@ -150,13 +139,9 @@ class _One(AddedColumns):
 
 class _Several(AddedColumns):
     def __init__(self, specs: Sequence[QuestionSpec], rows: Rows) -> None:
-        super().__init__(specs, rows)
         self._schema = MultiSchema(specs[0], rows)
-        self._words = [self._schema.written[each.part.label] for each in specs if each.part]
-        self._final_type = kind = type(self._words[0])
-        given = (label for row in rows for label in self.label_of(row) or ())
-        if self.has_final and kind is int and not all(_fits(label, kind) for label in given):
-            self._final_type = str
+        words = [self._schema.written[each.part.label] for each in specs if each.part]
+        super().__init__(specs, rows, words)
 
     def label_of(self, row: Row) -> Any:
         try:
@@ -164,12 +149,6 @@ class _Several(AddedColumns):
         except OtsError:
             return [cell_text(row.values.get(self.specs[0].label_at))]
         return None if labels is None else [self._schema.written.get(each, each) for each in labels]
-
-    def _types(self) -> dict[str, Any]:
-        labels = GenericAlias(list, type(self._words[0]))
-        types = {"answer": labels, "probability": float, "needs_person": bool, "unsure": labels}
-        final = {"final": GenericAlias(list, self._final_type)} if self.has_final else {}
-        return types | {"reason": str} | final
 
     def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]:
         applies = (each.answers[at] == "yes" for each in decided)

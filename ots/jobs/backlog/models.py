@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from os import fspath
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ots.backends.models import ModelIdentity
 from ots.engine import Engine
@@ -24,6 +24,7 @@ from ots.sources.source import NO_MODEL, Source, kind_of
 from ots.tables.spec import QuestionSpec
 
 _log = logging.getLogger(__name__)
+_OF_SERVER = ("concurrency", "timeout")
 
 
 class ModelOptions(TypedDict, total=False):
@@ -76,19 +77,13 @@ def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
     model, url = options.get("model"), options.get("url")
     if isinstance(model, Engine):
         return model.as_source()
-    if isinstance(
-        model, Server
-    ):  # For a local model's calibration, the check says why it is unfit.
+    if isinstance(model, Server):  # Where it is unfit for the calibration, the check says why.
         return _server(fitted, model) if kind_of(fitted) == "server" else model.source()
     if model is not None:
         check_model(model)
     if kind_of(fitted) == "server":
-        limits = (
-            options.get("concurrency", Server.concurrency),
-            options.get("timeout", Server.timeout),
-        )
-        name = fspath(model) if model else None
-        return _server(fitted, Server(url or "", name, "openai", None, *limits))
+        limits: dict[str, Any] = {key: value for key, value in options.items() if key in _OF_SERVER}
+        return _server(fitted, Server(url or "", fspath(model) if model else None, **limits))
     if url:
         raise OtsError(
             f"The calibration was fitted on the local model {fitted.name}, and does not hold "

@@ -1,7 +1,7 @@
 """Answer every row of a backlog, as a file or as a DataFrame."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ots.errors import worded_for
@@ -94,16 +94,8 @@ def predict(
             counts = f"{tally.unfamiliar:,} of {tally.rows:,}"
             _log.warning("Rows %s for %r: %s.", UNFAMILIAR, tally.name, counts)
     frame = data.copy() if is_frame else pd.DataFrame(inputs, columns=backlog.rows.header)
-    return with_columns(frame, types, outputs)
-
-
-def with_columns(
-    frame: "pd.DataFrame", types: Mapping[str, Any], cells: Sequence[Sequence[Any]]
-) -> "pd.DataFrame":
-    import pandas as pd
-
     for at, (name, kind) in enumerate(types.items()):
-        values = [row[at] for row in cells]
+        values = [row[at] for row in outputs]
         whole, with_gaps = _DTYPES.get(kind, ("object", "object"))
         frame[name] = pd.Series(values, dtype=with_gaps if None in values else whole).array
     return frame

@@ -82,7 +82,7 @@ def rule_of(spec: QuestionSpec) -> Rule:
     return spec.rule
 
 
-def by_column(specs: Sequence[QuestionSpec]) -> list[list[QuestionSpec]]:
+def by_label_column(specs: Sequence[QuestionSpec]) -> list[list[QuestionSpec]]:
     """Each question alone, but the labels of a multi together."""
     columns: dict[object, list[QuestionSpec]] = {}
     for at, each in enumerate(specs):
@@ -91,7 +91,7 @@ def by_column(specs: Sequence[QuestionSpec]) -> list[list[QuestionSpec]]:
 
 
 def _chosen(specs: list[QuestionSpec], label: Names) -> list[QuestionSpec]:
-    columns = by_column(specs)
+    columns = by_label_column(specs)
     wanted, names = as_list(label), [own[0].label[0] for own in columns]
     known = dict(zip(map(header_key, names), columns, strict=True))
     if wanted and len(known) == len(columns) and all(header_key(w) in known for w in wanted):

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from ots.errors import OtsError, first_line
 from ots.tables.formats.common import Layout, WriteRow, as_written, distinct_names
 from ots.tables.frames import open_arrow
@@ -30,9 +33,6 @@ def read(path: Path, wanted: Wanted) -> RawTable:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     try:
         # By default a whole group of rows is read ahead, and that may be the whole file.
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
@@ -46,9 +46,6 @@ def _opened(path: Path) -> Iterator[Any]:
 @contextmanager
 def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     """A column's type may show only in its last row, so the rows wait in a scratch file."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     columns = [_TypedColumn(layout.arrow_types.get(at)) for at in range(len(layout.header))]
     rows: list[Sequence[Any]] = []
 
@@ -87,15 +84,11 @@ class _TypedColumn:
     """The one type that holds all of a column's values: the given one, their own, or else text."""
 
     def __init__(self, given: Any) -> None:
-        import pyarrow as pa
-
         self._given, self._inferred = given, pa.null()  # None once the values disagree.
         self._kinds: set[type] = set()
         self._has_long_integer = False
 
     def see(self, values: Sequence[Any]) -> None:
-        import pyarrow as pa
-
         if self._given is not None:
             return
         self._kinds |= {type(value) for value in values if value is not None}
@@ -108,8 +101,6 @@ class _TypedColumn:
                 self._inferred = None
 
     def type(self) -> Any:
-        import pyarrow as pa
-
         if self._given is not None:
             return self._given
         if self._kinds == {datetime.date, datetime.datetime}:  # A sheet gives midnight as a date.
@@ -121,8 +112,6 @@ class _TypedColumn:
         return pa.string()
 
     def array(self, values: Sequence[Any]) -> Any:
-        import pyarrow as pa
-
         kind = self.type()
         if kind == pa.string():
             values = [None if value is None else as_written(value) for value in values]

@@ -11,14 +11,14 @@ _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
 _FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]+)(\d+)["'][^<>]*(?<!/)>(?!</)""")
 
 
-class Extent(NamedTuple):
+class Reach(NamedTuple):
     filled: int  # The cells that hold something.
     area: int  # All the cells from A1 to the last row and column.
     lowest: str  # A cell's name, such as B12.
     rightmost: str
 
 
-def extent(archive: zipfile.ZipFile, sheet: str) -> Extent:
+def reach(archive: zipfile.ZipFile, sheet: str) -> Reach:
     """From the cells themselves: the size that a sheet states counts formats too, or is false."""
     filled, lowest, rightmost = 0, (b"A", b"1"), (b"A", b"1")
     for piece in _pieces(archive, sheet):
@@ -27,7 +27,7 @@ def extent(archive: zipfile.ZipFile, sheet: str) -> Extent:
         lowest = max([lowest, *cells], key=lambda cell: int(cell[1]))
         rightmost = max([rightmost, *cells], key=lambda cell: (len(cell[0]), cell[0]))
     area = int(lowest[1]) * (_column(rightmost[0].decode()) + 1)
-    return Extent(filled, area, b"".join(lowest).decode(), b"".join(rightmost).decode())
+    return Reach(filled, area, b"".join(lowest).decode(), b"".join(rightmost).decode())
 
 
 def uncalculated(archive: zipfile.ZipFile, sheet: str) -> dict[int, str]:

@@ -1,14 +1,15 @@
-"""XLSX."""
+"""XLSX, with drop-down lists of the options in the label cells that it writes."""
 
 import datetime
 import logging
 import math
+import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from itertools import count, islice
+from itertools import count, islice, zip_longest
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -17,8 +18,7 @@ from ots.errors import OtsError
 from ots.tables.cells import header_key, is_blank, listed, quoted
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
 from ots.tables.formats.common import Layout, WriteRow, as_written, excel_length, write_sheet_text
-from ots.tables.formats.drop_downs import add_drop_downs, offer_as_text
-from ots.tables.formats.sheet_xml import extent, uncalculated
+from ots.tables.formats.sheet_xml import reach, uncalculated
 from ots.tables.source import (
     PlacedCells,
     RawTable,
@@ -35,6 +35,8 @@ MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
 _HARMLESS_AREA, _MOST_AREA, _MOST_AREA_A_CELL = 5_000_000, 40_000_000, 100
 _MOST_DIGITS = 15  # Excel drops the rest of a number's.
 _FIRST_DAY = datetime.date(1900, 3, 1)  # Its calendar is wrong before this.
+_MOST_INLINE = 255  # The characters of a drop-down list, with the commas between the options.
+_PLAIN_NUMBER = re.compile(r"0|-?[1-9]\d*")
 _TIME_FORMATS = {  # A datetime is also a date, so it comes first.
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",
     datetime.date: "yyyy-mm-dd",
@@ -108,7 +110,7 @@ def _choose_sheet(
         )
     fits: dict[str, tuple[int, int]] = {}
     for title in titles:
-        _check_extent(name, archive, title, is_alone=len(titles) == 1)
+        _check_reach(name, archive, title, is_alone=len(titles) == 1)
         sheet = book.get_sheet_by_name(title)
         top = list(islice(_rows(name, sheet), HEADER_SEARCH_ROWS)) if sheet.start else []
         fit, header_row = find_header(top, wanted.columns)
@@ -126,8 +128,8 @@ def _choose_sheet(
     return best
 
 
-def _check_extent(name: str, archive: zipfile.ZipFile, title: str, *, is_alone: bool) -> None:
-    filled, area, lowest, rightmost = extent(archive, title)
+def _check_reach(name: str, archive: zipfile.ZipFile, title: str, *, is_alone: bool) -> None:
+    filled, area, lowest, rightmost = reach(archive, title)
     if area <= min(max(_HARMLESS_AREA, _MOST_AREA_A_CELL * filled), _MOST_AREA):
         return
     remedies = ["Delete what lies outside the table, or save the table as .csv."]
@@ -177,7 +179,7 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     book = Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True})
     sheet, numbers = book.add_worksheet(), count()
     sheet.freeze_panes(1, 0)
-    offer_as_text(book, sheet, layout.options)
+    _offer_as_text(book, sheet, layout.options)
     styles = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
 
     def write_row(cells: Sequence[Any]) -> None:
@@ -198,7 +200,7 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     try:
         write_row(layout.header)
         yield write_row
-        add_drop_downs(book, sheet, layout.options, next(numbers) - 1)
+        _add_drop_downs(book, sheet, layout.options, next(numbers) - 1)
         book.close()
     except FileCreateError as error:
         raise OSError(str(error)) from None
@@ -229,3 +231,48 @@ def _time_kind(value: Any) -> type | None:
     if isinstance(value, datetime.date) and value.toordinal() < _FIRST_DAY.toordinal():
         return None
     return next((kind for kind in _TIME_FORMATS if isinstance(value, kind)), None)
+
+
+def _offer_as_text(book: Any, sheet: Any, options: Mapping[int, Sequence[str]]) -> None:
+    """Call before any row is written. Excel would take a chosen 1-2 for a date, and 007 for 7."""
+    for column, names in options.items():
+        if any(
+            re.search(r"\d|^[-+=]", name) and not _PLAIN_NUMBER.fullmatch(name) for name in names
+        ):
+            sheet.set_column(column, column, None, book.add_format({"num_format": "@"}))
+
+
+def _add_drop_downs(book: Any, sheet: Any, options: Mapping[int, Sequence[str]], rows: int) -> None:
+    """`options` are by column. Another label may still be typed, after a warning."""
+    sources: dict[int, Any] = {column: list(names) for column, names in options.items()}
+    if apart := {at: names for at, names in options.items() if not _fits_inline(names)}:
+        sources |= _on_hidden_sheet(book, apart)
+    for column, source in sources.items():
+        rule = {
+            "validate": "list",
+            "source": source,
+            "error_type": "warning",
+            "error_message": "This is not one of the options.",
+        }
+        sheet.data_validation(1, column, max(rows, 1), column, rule)
+
+
+def _fits_inline(names: Sequence[str]) -> bool:
+    is_plain = not any(re.search('[,"\n]', name) for name in names)
+    return is_plain and excel_length(",".join(names)) <= _MOST_INLINE
+
+
+def _on_hidden_sheet(book: Any, options: Mapping[int, Sequence[str]]) -> dict[int, str]:
+    """Each list's range. They start so low that no option is read back as a table's heading."""
+    from xlsxwriter.utility import xl_range_abs
+
+    sheet, top = book.add_worksheet("ots_options"), HEADER_SEARCH_ROWS
+    sheet.hide()
+    for row, names in enumerate(zip_longest(*options.values()), top):
+        for at, name in enumerate(names):
+            if name is not None:
+                write_sheet_text(sheet, row, at, name)
+    return {
+        column: f"={sheet.name}!{xl_range_abs(top, at, top + len(names) - 1, at)}"
+        for at, (column, names) in enumerate(options.items())
+    }

@@ -369,7 +369,10 @@ def test_a_source_is_rebuilt_from_its_identity(tiny_model):
     served = Server(url, name="a model at last", revision="r").source()
     identity = ModelIdentity.model_validate_json(served.identity.model_dump_json())
     assert _source(identity, {"url": f"{url}/v1/"}).determinants == served.determinants
-    assert _source(identity.model_copy(update={"backend": "http"}), {"url": url}).backend == "http"
+    assert (
+        _source(identity.model_copy(update={"backend": "http"}), {"url": url}).identity.backend
+        == "http"
+    )
     with pytest.raises(OtsError, match=f"{url}/v1. Give"):
         _source(identity, {})
     local = LocalSource(tiny_model)

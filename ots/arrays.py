@@ -70,3 +70,23 @@ def padded(rows: Sequence[Sequence[Any]], filler: float = -np.inf) -> Floats:
     matrix = np.full(filled.shape, filler)
     matrix[filled] = list(chain.from_iterable(rows))
     return matrix
+
+
+def percentiles(values: Floats, among: Floats) -> Floats:
+    """From 0 to 1. Equal values share their middle rank. scipy.stats is slow to import."""
+    ranked = np.sort(among)
+    return (
+        (ranked.searchsorted(values, "left") + ranked.searchsorted(values, "right"))
+        / 2
+        / len(ranked)
+    )
+
+
+def numbered(groups: Indices) -> Indices:
+    """From 0, with no gaps."""
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def shuffled(groups: Indices, random: np.random.Generator) -> Indices:
+    """Each row's group, by its place in a random order of the groups."""
+    return random.permutation(len(np.unique(groups)))[numbered(groups)]

@@ -11,18 +11,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Flags
-from ots.certify.counting import LEVELS, Count, Outcomes, count_both_ways, outcomes
-from ots.certify.guard import Floors, floors_against_loss
+from ots.arrays import Flags, Floats, Indices
+from ots.certify.audits import chance_of_so_many
+from ots.certify.counting import (
+    AUTO_MISS,
+    LEVELS,
+    Count,
+    Outcomes,
+    count_both_ways,
+    most_errors,
+    outcomes,
+)
 from ots.certify.planning import Outlook, candidate_thresholds, outlook
 from ots.certify.shortlists import with_shortlist
 from ots.certify.trials import Trial
 from ots.learn.dataset import Dataset
-from ots.rules.promises import Promise, Threshold, count_by_class
+from ots.rules.promises import CONFIDENCE, Promise, Threshold, count_by_class
 from ots.rules.rule import Rule
 from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import signal_scores
 
+_GAP = 1e-3  # Of what is left to certainty. A row that is served alone is rounded differently.
+_ROUNDING = 1e-6
 _CLEAR_SIGNAL = 3.5  # Standard errors.
 # The risks at which a cross may be entered: fine enough that little is lost between two of them.
 _ENTRY_RISKS = np.concatenate(
@@ -81,6 +91,33 @@ def walk(start: int, stop: int, passes: Callable[[int], bool]) -> int | None:
     return last
 
 
+class Floors(NamedTuple):
+    """They hold back an answer that swallows another class, and leave the others alone."""
+
+    by_answer: Floats  # The selection score that each answer needs. It may be above 1.
+    by_class: Floats  # The highest floor that each class's errors set.
+
+
+def floors_against_loss(
+    selection_scores: Floats, predicted: Indices, wrong: np.ndarray, labels: Indices, options: int
+) -> Floors:
+    """A class is being lost if clearly more than `AUTO_MISS` of its rows get a wrong answer.
+
+    Those answers must then be surer than all but the few surest of its errors.
+    """
+    floors = Floors(*np.zeros((2, options)))
+    for option, rows in enumerate(np.bincount(labels, minlength=options)):
+        lost = np.flatnonzero(wrong & (labels == option))
+        if chance_of_so_many(len(lost), rows, AUTO_MISS) > 1 - CONFIDENCE:
+            continue
+        allowed = max(int(most_errors(np.array([rows]), AUTO_MISS)[0]), 0)
+        stopped = lost[np.argsort(-selection_scores[lost], kind="stable")[allowed:]]
+        above = selection_scores[stopped] + _GAP * (1 - selection_scores[stopped]) + _ROUNDING
+        np.maximum.at(floors.by_answer, predicted[stopped], above)
+        floors.by_class[option] = above.max()
+    return floors
+
+
 class _Plan(NamedTuple):
     """All that is fixed before the first test."""
 
@@ -94,7 +131,7 @@ def _plan(
     unseen, own = (rows.answered(each).take(trial.plan_rows) for each in (trial.unseen, trial.own))
     predicted, options = rule.decide(unseen.logprobs).predicted, rows.options
     selection_scores = promise.selection_scores(np.exp(unseen.logprobs), predicted, options)
-    floors = Floors.none(len(options))
+    floors = Floors(*np.zeros((2, len(options))))
     if guard:
         # Rows that tie get one probability from the rule, and several from the folds.
         highest = np.maximum(

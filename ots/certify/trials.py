@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices
+from ots.arrays import Flags, Floats, Indices, numbered
 from ots.learn.dataset import FOLDS, Dataset, Fitted, Learner
 from ots.learn.learners import recommend
 from ots.rules.scorer import Scorer
@@ -96,7 +96,7 @@ def split_rows(
 ) -> Split | None:
     """None when there are too few groups. The groups of `fit_only` rows are the first to fit."""
     random = np.random.default_rng([seed, 1])
-    group_of = np.unique(groups, return_inverse=True)[1]
+    group_of = numbered(groups)
     ranks = random.permutation(group_of.max() + 1)
     if fit_only is not None:
         ranks[group_of[fit_only]] = -1

@@ -15,8 +15,9 @@ _LEAST_SCALE = 1e-3
 _MOST_STEPS = 100
 _SETTLED = 1e-12  # A step that gains less log loss a row than this is the last.
 
-
 Fitter = Callable[[Floats, Indices], Correction]
+Bounds = tuple[float | None, float | None]
+FREE: Bounds = None, None
 
 
 def fit_nothing(logprobs: Floats, labels: Indices) -> Correction:
@@ -79,11 +80,12 @@ def fit_gentle_slope(logprobs: Floats, labels: Indices) -> Correction:
 
 def fit_temperature(logprobs: Floats, labels: Indices) -> Correction:
     """The log loss is convex in the scale, so its slope has at most one root."""
-    logits, padding, targets, spread = _softmax_problem(*_thin(logprobs, labels))
-    observed = (targets * logits).sum()
+    logprobs, labels = _thin(logprobs, labels)
+    (logits, spread), offered = _unit_logits(logprobs), by_column(np.isfinite(logprobs))
+    observed = (smoothed_targets(offered, labels) * logits).sum()
 
     def slope(scale: float) -> float:
-        shares = np.exp(scale * logits + padding)  # Each row's largest logit is 0.
+        shares = np.exp(scale * logits) * offered  # Each row's largest logit is 0.
         return float(((shares * logits).sum(axis=1) / shares.sum(axis=1)).sum() - observed)
 
     if slope(_LEAST_SCALE) >= 0:
@@ -96,35 +98,50 @@ def fit_temperature(logprobs: Floats, labels: Indices) -> Correction:
 
 def fit_bias(logprobs: Floats, labels: Indices) -> Correction:
     """A temperature and a bias for each option, which a standard normal prior pulls towards 0."""
-    logits, padding, targets, spread = _softmax_problem(*_thin(logprobs, labels))
-    (rows, width), offered = logits.shape, padding == 0
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        bias = parameters[1:]
-        fitted = normalise(parameters[0] * logits + padding + bias)
-        misses = np.exp(fitted) - targets
-        value = bias @ bias / 2 - (targets * np.where(offered, fitted, 0.0)).sum()
-        slopes = np.append((misses * logits).sum(), misses.sum(axis=0) + bias)
-        return float(value / rows), slopes / rows
-
-    bounds = [(_LEAST_SCALE, None), *[(None, None)] * width]
-    start = np.append(1.0, np.zeros(width))
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Correction(float(best[0] / spread), tuple(best[1:].tolist()))
+    logprobs, labels = _thin(logprobs, labels)
+    (logits, spread), width = _unit_logits(logprobs), logprobs.shape[1]
+    priors, bounds = np.append(0.0, np.ones(width)), [(_LEAST_SCALE, None), *[FREE] * width]
+    (scale,), bias = fit_softmax(logits[None], np.isfinite(logprobs), labels, priors, bounds)
+    return Correction(float(scale / spread), tuple(bias.tolist()))
 
 
-def _softmax_problem(logprobs: Floats, labels: Indices) -> tuple[Floats, Floats, Floats, float]:
-    """Logits of unit size, -inf where no option is offered, the targets, and the logits' size."""
-    rows, logprobs = len(labels), by_column(logprobs)
+def _unit_logits(logprobs: Floats) -> tuple[Floats, float]:
+    """Logits of unit size, which are 0 where no option is offered, and the size that they had."""
+    logprobs = by_column(logprobs)
     offered = np.isfinite(logprobs)
     logits = np.where(offered, logprobs - logprobs.max(axis=1, keepdims=True), 0.0)
     spread = float(np.sqrt(np.mean(logits[offered] ** 2))) or 1.0
-    logits /= spread
-    # One row's worth of doubt keeps the temperature above 0 when every answer is right.
-    doubt = 1 / (rows + 2)
+    return logits / spread, spread
+
+
+def smoothed_targets(offered: Flags, labels: Indices) -> Floats:
+    """One row's worth of doubt keeps a scale finite when every answer is right."""
+    doubt = 1 / (len(labels) + 2)
     targets = offered * (doubt / (offered.sum(axis=1, keepdims=True) - 1))
-    targets[np.arange(rows), labels] = 1 - doubt
-    return logits, np.where(offered, 0.0, -np.inf), targets, spread
+    targets[np.arange(len(labels)), labels] = 1 - doubt
+    return np.asarray(targets)
+
+
+def fit_softmax(
+    parts: Floats, offered: Flags, labels: Indices, priors: Floats, bounds: list[Bounds]
+) -> tuple[Floats, Floats]:
+    """A scale for each of the parts (parts x rows x options), and a bias for each option.
+
+    `priors` and `bounds` are of the scales and then the biases. A prior is a normal's precision.
+    """
+    count, rows, width = parts.shape
+    targets, padding = smoothed_targets(offered, labels), np.where(offered, 0.0, -np.inf)
+
+    def loss(values: Floats) -> tuple[float, Floats]:
+        fitted = normalise(np.tensordot(values[:count], parts, 1) + values[count:] + padding)
+        misses, pull = np.exp(fitted) - targets, priors * values
+        value = values @ pull / 2 - (targets * np.where(offered, fitted, 0.0)).sum()
+        slopes = np.append(np.tensordot(parts, misses, 2), misses.sum(axis=0)) + pull
+        return float(value / rows), slopes / rows
+
+    start = np.append(np.full(count, 1 / count), np.zeros(width))
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return best[:count], best[count:]
 
 
 def fit_isotonic(logprobs: Floats, labels: Indices, *, is_noul: bool = False) -> Correction:

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ots.arrays import FeatureName, Features, Flags, Floats, Indices
-from ots.questions import Question, QuestionType, canonical_order, option_names
+from ots.arrays import FeatureName, Features, Flags, Floats, Indices, numbered
+from ots.questions import Question, QuestionType, canonical_order
 from ots.rules.head import EncoderUsed, StatesUsed, VectorName
-from ots.rules.scorer import Scorer
+from ots.rules.scorer import Scorer, names_of_options
 from ots.stats.metrics import Sample
 
 
@@ -31,12 +31,7 @@ class Dataset:
 
     @property
     def options(self) -> list[str]:
-        """Where each row has its own, they go by position."""
-        if self.question:
-            return option_names(self.question)
-        if self.type == "noul":
-            return ["no", "yes"]
-        return list(map(str, range(self.offered.shape[1])))
+        return names_of_options(self.type, self.question, self.offered.shape[1])
 
     @property
     def vectors(self) -> list[VectorName]:
@@ -104,7 +99,7 @@ def folds(
     groups: Indices, seed: int, count: int = FOLDS, strata: Indices | None = None
 ) -> Iterator[Flags]:
     """Each fold's rows. Whole groups are dealt out at random, or by their mean in `strata`."""
-    group_of = np.unique(groups, return_inverse=True)[1]
+    group_of = numbered(groups)
     sizes = np.bincount(group_of)
     means = np.zeros(len(sizes)) if strata is None else np.bincount(group_of, strata) / sizes
     order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), means))
@@ -124,7 +119,7 @@ def labelled_folds(rows: Sample | Dataset, seed: int, count: int = FOLDS) -> Ite
 def cross_fit(
     fitter: Callable[[Any, Indices], Any],
     inputs: np.ndarray,
-    sample: Sample,
+    rows: Sample | Dataset,
     seed: int,
     apply_to: Floats | None = None,
 ) -> Floats:
@@ -133,7 +128,7 @@ def cross_fit(
     `apply_to` swaps in other inputs to answer.
     """
     target = inputs if apply_to is None else apply_to
-    answers = np.empty_like(sample.logprobs)
-    for held in labelled_folds(sample, seed):
-        answers[held] = fitter(inputs[~held], sample.labels[~held]).apply(target[held])
+    answers = np.empty_like(rows.offered, float)
+    for held in labelled_folds(rows, seed):
+        answers[held] = fitter(inputs[~held], rows.labels[~held]).apply(target[held])
     return answers

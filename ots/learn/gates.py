@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ots.arrays import Flags, Floats, Indices
-from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset, folds
+from ots.learn.linear import Scaling
 from ots.rules.gate import Gate, familiarity, is_junk, is_quoting
 from ots.rules.head import Probe, VectorName
 

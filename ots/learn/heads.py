@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ots.arrays import Flags, Floats
-from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset, Fitted, cross_fit, labelled_folds
 from ots.learn.judges import CombinationLearner
-from ots.learn.linear import LINEAR, fit_stack, one_blas_thread
+from ots.learn.linear import LINEAR, Scaling, fit_stack, one_blas_thread
 from ots.rules.head import Head, VectorName
 from ots.rules.scorer import Scorer
 
@@ -77,9 +76,7 @@ def _fit(
     if "logits" in rows.features:
         scores["logits"] = rows.features["logits"][None]
     panel = None
-    if (
-        "judgements" in rows.features
-    ):  # What is learnt from other systems' answers serves as logits.
+    if "judgements" in rows.features:  # What is learnt from them serves as logits.
         trusted = CombinationLearner().fit(rows, seed)
         scores["logits"], panel = trusted.held_out[None], trusted.scorer.panel
 
@@ -88,9 +85,7 @@ def _fit(
         return np.where(rows.offered[:, None], parts, -np.inf)
 
     def held_out(names: list[str]) -> Floats:
-        return cross_fit(
-            fit_stack, stacked(names), rows.answered(np.zeros(rows.offered.shape)), seed
-        )
+        return cross_fit(fit_stack, stacked(names), rows, seed)
 
     stack = fit_stack(stacked(list(scores)), rows.labels)
     scales = np.split(stack.scales, np.cumsum([len(each.weights) for each in sources.values()]))

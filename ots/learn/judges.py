@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
-from ots.arrays import Floats, Indices, normalise
+from ots.arrays import Floats, Indices, normalise, percentiles
 from ots.learn.dataset import Dataset, Fitted, cross_fit
 from ots.rules.judges import TERMS_A_SYSTEM, Combination, Curve, gaps_in, support
 from ots.rules.scorer import Scorer
@@ -24,11 +24,11 @@ _KNOTS = 21
 
 class CombinationLearner:
     def fit(self, rows: Dataset, seed: int) -> Fitted:
-        answers, shape = rows.features["judgements"], rows.offered.shape
-        fitter = partial(fit_combination, options=shape[1], ordered=rows.type == "score")
+        answers = rows.features["judgements"]
+        fitter = partial(fit_combination, options=len(rows.options), ordered=rows.type == "score")
         panel = fitter(answers, rows.labels)
         scorer = Scorer(type=rows.type, question=rows.question, method="answers", panel=panel)
-        return Fitted(scorer, cross_fit(fitter, answers, rows.answered(np.zeros(shape)), seed))
+        return Fitted(scorer, cross_fit(fitter, answers, rows, seed))
 
 
 def fit_combination(
@@ -70,10 +70,9 @@ def fit_combination(
 
 def _curve(confidences: Floats) -> Curve:
     """Each confidence's rank as a normal score, so that only their order matters."""
-    ranked = np.sort(confidences[~np.isnan(confidences)])
-    if not len(ranked):
+    stated = confidences[~np.isnan(confidences)]
+    if not len(stated):
         return []
-    knots = np.unique(np.quantile(ranked, np.linspace(0, 1, _KNOTS), method="nearest"))
-    ranks = (ranked.searchsorted(knots, "left") + ranked.searchsorted(knots, "right")) / 2
-    scores = ndtri(np.clip(ranks / len(ranked), 0.5 / _KNOTS, 1 - 0.5 / _KNOTS))
+    knots = np.unique(np.quantile(stated, np.linspace(0, 1, _KNOTS), method="nearest"))
+    scores = ndtri(np.clip(percentiles(knots, stated), 0.5 / _KNOTS, 1 - 0.5 / _KNOTS))
     return list(zip(knots.tolist(), scores.tolist(), strict=True))

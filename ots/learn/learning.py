@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ots.arrays import Floats, normalise
+from ots.arrays import Floats, normalise, shuffled
 from ots.learn.calibrators import Fitter
 from ots.learn.dataset import Dataset
 from ots.learn.heads import MAX_FIT_ROWS, fit_some
@@ -35,11 +35,10 @@ class HeadCurve(Record):
 def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[CurvePoint]:
     """A correction's held-out log loss, minus the raw one, after fitting on ever more labels."""
     random = np.random.default_rng(seed)
-    group_of = np.unique(sample.groups, return_inverse=True)[1]
     raw = log_losses(normalise(sample.logprobs), sample.labels)
     changes: dict[int, list[float]] = {}
     for _ in range(_DRAWS):
-        ranks = random.permutation(group_of.max() + 1)[group_of]
+        ranks = shuffled(sample.groups, random)
         order = np.argsort(ranks, kind="stable")
         is_test = ranks[order] >= int(0.75 * (ranks.max() + 1))
         pool, test = order[~is_test], order[is_test][:_TEST_ROWS]
@@ -57,8 +56,7 @@ def learning_curve(fitter: Fitter, sample: Sample, seed: int) -> list[CurvePoint
 
 def head_curve(held_out: Floats, rows: Dataset, seed: int) -> HeadCurve | None:
     """The head again, fitted on a half, a quarter and an eighth of the groups."""
-    group_of = np.unique(rows.groups, return_inverse=True)[1]
-    ranks = np.random.default_rng([seed, 2]).permutation(group_of.max() + 1)[group_of]
+    ranks = shuffled(rows.groups, np.random.default_rng([seed, 2]))
     fitted = min(len(ranks), MAX_FIT_ROWS)
     answers = {}
     for halving in _HALVINGS:
@@ -69,15 +67,10 @@ def head_curve(held_out: Floats, rows: Dataset, seed: int) -> HeadCurve | None:
     if len(answers) < 2:
         return None
     bootstrap = Bootstrap(rows.groups, seed)
-    draws = {
-        labels: bootstrap.draw(
-            {
-                "accuracy": bootstrap.mean(rows.answered(each).right),
-                "log_loss": bootstrap.mean(log_losses(each, rows.labels)),
-            }
-        )
-        for labels, each in answers.items()
-    }
+    draws = {}
+    for labels, each in zip(answers, map(rows.answered, answers.values()), strict=True):
+        means = {"accuracy": bootstrap.mean(each.right), "log_loss": bootstrap.mean(each.losses)}
+        draws[labels] = bootstrap.draw(means)
 
     def point(labels: int, values: dict[str, Floats]) -> HeadPoint:
         return HeadPoint(labels=labels, **{name: estimate(values[name]) for name in values})

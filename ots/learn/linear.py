@@ -12,11 +12,13 @@ from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import minimize
+from scipy.linalg import cho_factor, cho_solve, eigh
 from threadpoolctl import threadpool_limits
 
 from ots.arrays import Floats, Indices, Singles, normalise
+from ots.learn.calibrators import FREE, Bounds, fit_softmax
+from ots.rules.head import Probe, standardise
+from ots.rules.stored import Array
 
 Linear = tuple[np.ndarray, np.ndarray]
 LinearLearner = Callable[[Singles, Indices, int], Linear]
@@ -26,6 +28,10 @@ _UNSEEN_CLASS = -5.0
 # The sphere that a covariance is shrunk halfway to has the same total variance in so many
 # directions. A number that grew with the rows would make a fold's fit unlike the whole one.
 _SPHERE_DIRECTIONS = 384
+_SAMPLE_ROWS = 2000  # The cost of finding directions grows with the cube of this.
+# Of a block's typical spread. Without it, the rounding noise of a flat feature would be magnified.
+_SPREAD_FLOOR = 0.1
+_NOISE = 1e-5  # Of the largest variance.
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -107,7 +113,7 @@ class Stack(NamedTuple):
 
 def fit_stack(scores: Floats, labels: Indices) -> Stack:
     """`scores` are rows x parts x options. Each part gets a scale, which is never negative."""
-    rows, count, width = scores.shape
+    _, count, width = scores.shape
     offered, with_bias = np.isfinite(scores).all(axis=1), width <= MOST_BIASES
     parts = np.where(offered, scores.swapaxes(0, 1), 0.0)
     parts -= parts.mean(axis=2, keepdims=True)
@@ -116,24 +122,45 @@ def fit_stack(scores: Floats, labels: Indices) -> Stack:
     parts -= means[:, None]
     spreads = np.maximum(parts.std(axis=(1, 2)), 1e-9)
     parts = np.ascontiguousarray(parts / spreads[:, None, None])
-    doubt = 1 / (rows + 2)  # Keeps the scales finite when every answer is right.
-    targets = offered * (doubt / (offered.sum(axis=1, keepdims=True) - 1))
-    targets[np.arange(rows), labels] = 1 - doubt
-    padding = np.where(offered, 0.0, -np.inf)
+    bounds: list[Bounds] = [*[(0, None)] * count, *[FREE if with_bias else (0, 0)] * width]
+    scales, bias = fit_softmax(parts, offered, labels, np.full(count + width, _PRIOR), bounds)
+    scales *= (spreads > 1e-9) / spreads
+    return Stack(scales, bias - scales @ means)
 
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        fitted = normalise(
-            np.tensordot(parameters[:count], parts, 1) + parameters[count:] + padding
-        )
-        misses = np.exp(fitted) - targets
-        value = (
-            _PRIOR * parameters @ parameters / 2 - (targets * np.where(offered, fitted, 0.0)).sum()
-        )
-        slopes = np.append(np.tensordot(parts, misses, 2), misses.sum(axis=0)) + _PRIOR * parameters
-        return float(value / rows), slopes / rows
 
-    bounds = [(0, None)] * count + [(None, None) if with_bias else (0, 0)] * width
-    start = np.append(np.full(count, 1 / count), np.zeros(width))
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    scales = best[:count] / spreads * (spreads > 1e-9)
-    return Stack(scales, best[count:] - scales @ means)
+class Scaling(NamedTuple):
+    """It standardises vectors, and gives them no more components than the rows can fill."""
+
+    centre: Singles  # blocks x width
+    spread: Singles
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> "Scaling":
+        some = sample_of(vectors)
+        centre = some.mean(axis=0, dtype=np.float32)
+        spread = np.sqrt(np.square(some - centre).mean(axis=0))
+        spread += _SPREAD_FLOOR * np.median(spread, axis=1, keepdims=True) + 1e-6
+        return cls(centre, spread)
+
+    def probe(self, weights: np.ndarray) -> Probe:
+        """`weights` are for whole vectors of unit length, and a probe's for blocks of that."""
+        return Probe(
+            centre=Array.of(self.centre),
+            spread=Array.of(self.spread),
+            weights=Array.of(weights / np.sqrt(len(self.centre))),
+        )
+
+    def directions(self, vectors: np.ndarray, most: int) -> tuple[Singles, Singles]:
+        """The main directions (coordinates x directions), and the mean square along each."""
+        rows = standardise(sample_of(vectors), *self) / np.float32(np.sqrt(len(self.centre)))
+        wide = rows.shape[1] > len(rows)
+        squares, axes = eigh(rows @ rows.T if wide else rows.T @ rows, driver="evd")
+        count = int(np.clip((squares > _NOISE * squares[-1]).sum(), 1, most))
+        squares, axes = np.maximum(squares[-count:], 1e-12), axes[:, -count:]
+        return rows.T @ (axes / np.sqrt(squares)) if wide else axes, squares / len(rows)
+
+
+def sample_of(vectors: np.ndarray) -> np.ndarray:
+    if len(vectors) <= _SAMPLE_ROWS:
+        return vectors
+    return np.asarray(vectors[np.random.default_rng(0).permutation(len(vectors))[:_SAMPLE_ROWS]])

@@ -9,8 +9,7 @@ from scipy.sparse import hstack
 
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
-from ots.learn.dataset import cross_fit
-from ots.stats.metrics import Sample
+from ots.learn.dataset import Dataset, cross_fit
 
 _MOST_ROWS = 4000  # Past this, a seeded sample is fitted.
 _INVERSE_PENALTY = 30
@@ -20,12 +19,12 @@ _BUCKETS = 2**18
 _UNSEEN_CLASS = -20.0
 
 
-def cross_fit_tfidf(texts: Sequence[str], sample: Sample, seed: int) -> Floats:
+def cross_fit_tfidf(texts: Sequence[str], rows: Dataset, seed: int) -> Floats:
     """Held-out log-probabilities. They are corrected as a model's are, to make a fair rival."""
-    grams = Grams([text[:_CHARACTERS] for text in texts], sample.logprobs.shape[1], seed)
-    scores = cross_fit(grams.fit, np.arange(len(texts)), sample, seed)
+    grams = Grams([text[:_CHARACTERS] for text in texts], len(rows.options), seed)
+    scores = cross_fit(grams.fit, np.arange(len(texts)), rows, seed)
     correction = fit_platt if scores.shape[1] == 2 else fit_temperature
-    return cross_fit(correction, scores, sample, seed)
+    return cross_fit(correction, scores, rows, seed)
 
 
 class Grams:

@@ -21,6 +21,8 @@ _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 class Boilerplate(RowMarks):
     """Hashes of the runs of words that many labelled texts have. It holds no text."""
 
+    varies: bool = False  # Whether it differs between labelled texts, and so may tell them apart.
+
     @classmethod
     def found_in(cls, texts: Sequence[str]) -> Self | None:
         """No two of `texts` are near-copies, or a forwarded message would count as a footer."""
@@ -38,7 +40,11 @@ class Boilerplate(RowMarks):
                     nearby = runs[max(at - _RUN_WORDS + 1, 0) : at + _RUN_WORDS]
                     if 2 * counts[run] > max(map(counts.__getitem__, nearby)):
                         shared.add(run)
-        return cls.of(shared) if shared else None
+        if not shared:
+            return None
+        found = cls.of(shared)
+        first = found.split(texts[0])[1]
+        return found.model_copy(update={"varies": any(found.split(t)[1] != first for t in texts)})
 
     def split(self, text: str) -> tuple[str, str]:
         """What is particular to a text, and what it shares. One that is all shared stays whole."""

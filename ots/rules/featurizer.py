@@ -144,7 +144,7 @@ class Featurizer:
             lists, collector.collect_each(items, what, progress=progress), strict=True
         ):
             vectors: np.ndarray = np.zeros(0) if own.vectors is None else own.vectors
-            if used.boilerplate and texts:
+            if used.boilerplate and used.boilerplate.varies and texts:
                 nothing = np.zeros_like(vectors[0])
                 second = [by_text.get(parts[text][1], nothing) for text in texts]
                 vectors = np.concatenate([vectors, np.array(second)], axis=1)

@@ -12,6 +12,7 @@ from ots.questions import Content, clean_state, option_names
 from ots.rules.featurizer import Featurizer
 from ots.rules.predictor import Predictor
 from ots.rules.rule import Decisions, Rule
+from ots.rules.scorer import names_of_options
 from ots.sources.rounding import sum_to_one
 
 
@@ -24,18 +25,17 @@ def decide_given(
             "This calibration reads other systems' answers, and not probabilities. "
             "Pass a table with their columns to predict, or to ots-predict."
         )
-    shares, question = _as_matrix(probabilities, rule), rule.own_question
-    if question or rule.type == "noul":
-        options = option_names(question) if question else ["no", "yes"]
-        if shares.shape[1] != len(options):
-            raise OtsError(
-                f"Each row needs {len(options)} probabilities, in the order {options}, and has "
-                f"{shares.shape[1]}."
-            )
+    shares = _as_matrix(probabilities, rule)
+    options = names_of_options(rule.type, rule.own_question, shares.shape[1])
+    if shares.shape[1] != len(options):
+        raise OtsError(
+            f"Each row needs {len(options)} probabilities, in the order {options}, and has "
+            f"{shares.shape[1]}."
+        )
     if "states" in rule.needs:
         raise OtsError(
             "This calibration needs each document's states, as its own model gives them. "
-            " Use ots-predict, or Engine."
+            "Use ots-predict, or Engine."
         )
     has_documents = "encoder" in rule.needs
     if not has_documents:

@@ -63,11 +63,13 @@ class EncoderUsed(Record):
     name: str
     revision: str | None
     weights: str
-    # With this, a text gets two vectors: one of its own wording, and one of what it shares.
     boilerplate: Boilerplate | None = added()
 
     def parts_of(self, text: str) -> tuple[str, ...]:
-        return self.boilerplate.split(text) if self.boilerplate else (text,)
+        """Each gets a vector: a text's own wording, and what it shares if that can matter."""
+        if not self.boilerplate:
+            return (text,)
+        return self.boilerplate.split(text)[: 2 if self.boilerplate.varies else 1]
 
 
 class Head(Record):

@@ -8,9 +8,10 @@ import numpy as np
 from ots.arrays import Flags
 from ots.batch import Batch
 from ots.prompting.readout import Readout
-from ots.questions import is_blank_document, option_names
+from ots.questions import is_blank_document
 from ots.rules.featurizer import Featurized, Featurizer, ModelReader, Shown
 from ots.rules.rule import Decisions, Rule
+from ots.rules.scorer import names_of_options
 from ots.settings import Orders
 from ots.sources.collect import Collector
 from ots.sources.progress import Progress
@@ -89,7 +90,7 @@ def _shortcuts(rules: Sequence[Rule], model: Collector | None) -> list[str]:
 
 def predict_from(rule: Rule, batch: Batch, found: Featurized) -> Prediction:
     features, read = found.features, np.delete(np.arange(len(batch)), list(found.unread))
-    withheld, question = {}, rule.own_question
+    withheld = {}
     if batch.has_documents and (found.collected or rule.needs_vectors):
         if rule.gate and len(read):
             unfamiliar = rule.gate.unfamiliar(features, [batch.texts[row] for row in read])
@@ -100,10 +101,8 @@ def predict_from(rule: Rule, batch: Batch, found: Featurized) -> Prediction:
         reasons = rule.panel.withheld(features["judgements"], reads_text=bool(rule.head))
         withheld |= {int(read[at]): why for at, why in reasons.items()}
     withheld |= found.unread
-    if len(read):
-        own = rule.scores(features)
-    else:
-        own = np.zeros((0, len(option_names(question)) if question else 2))
+    width = len(names_of_options(rule.type, rule.own_question, 2))
+    own = rule.scores(features) if len(read) else np.zeros((0, width))
     scores = np.full((len(batch), own.shape[1]), -np.log(own.shape[1]))
     scores[read] = own
     decisions = rule.decide(scores, np.isin(np.arange(len(batch)), list(withheld)))

@@ -62,16 +62,11 @@ class ClassCount(Record):
 
 
 def count_by_class(
-    names: list[str],
-    labels: Indices,
-    automated: Flags,
-    wrong: Flags,
-    predicted: Indices | None = None,
+    names: list[str], labels: Indices, automated: Flags, wrong: Flags, predicted: Indices
 ) -> dict[str, ClassCount]:
     """`labels` and `predicted` index `names`."""
     parts = {"rows": labels, "automated": labels[automated], "missed": labels[automated & wrong]}
-    if predicted is not None:
-        parts |= {"answered": predicted, "right": predicted[predicted == labels]}
+    parts |= {"answered": predicted, "right": predicted[predicted == labels]}
     counts = {key: np.bincount(part, minlength=len(names)) for key, part in parts.items()}
     return {
         name: ClassCount(**{key: int(each[at]) for key, each in counts.items()})

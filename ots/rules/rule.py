@@ -19,7 +19,7 @@ from ots.rules.gate import Gate
 from ots.rules.head import EncoderUsed, StatesUsed
 from ots.rules.origin import FittedOn, Origin
 from ots.rules.promises import Shortlist, Threshold
-from ots.rules.scorer import Scorer
+from ots.rules.scorer import Scorer, names_of_options
 from ots.settings import Orders
 
 # For a file that does not say what a 0 stands for.
@@ -146,7 +146,7 @@ class Rule(Scorer):
         `withheld` rows go to a person whatever their scores.
         """
         probabilities, question = np.exp(scores), self.own_question
-        options = self._option_names(scores.shape[1])
+        options = names_of_options(self.type, question, scores.shape[1])
         precedence = canonical_order(question) if question else list(range(len(options)))
         predicted = top_options(scores, precedence)
         automatable = listed = None
@@ -159,11 +159,6 @@ class Rule(Scorer):
             listed = (probabilities >= least[:, None]) & np.isfinite(scores)
         return Decisions(options, probabilities, predicted, automatable, listed, precedence)
 
-    def _option_names(self, count: int) -> list[str]:
-        if question := self.own_question:
-            return option_names(question)
-        return ["no", "yes"] if self.type == "noul" else list(map(str, range(count)))
-
     @property
     def _questions(self) -> list[Question]:
         holders: list[Any] = [self, self.threshold, self.origin]
@@ -171,8 +166,7 @@ class Rule(Scorer):
 
     @model_validator(mode="after")
     def _scorer_fits_its_question(self) -> Self:
-        # Only a noul's options are the same for every question.
-        options = self._options if self.question or self.type == "noul" else []
+        options = names_of_options(self.type, self.question, 0)
         if self.bias and set(self.bias) != set(options):
             raise ValueError("bias must name exactly the options of its question")
         if any(left[0] > right[0] for left, right in pairwise(self.knots)):

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from ots.arrays import FeatureName, Features, Floats, by_column, log_odds, normalise
-from ots.questions import Question, QuestionType, option_names
+from ots.questions import Noul, Question, QuestionType, option_names
 from ots.records import Record, added
 from ots.rules.head import Head
 from ots.rules.judges import Combination
@@ -69,7 +69,8 @@ class Scorer(Record):
 
     def logprobs(self, features: Features) -> Floats:
         """Rows x options, normalised. The options are in the order of the scorer's question."""
-        bias = tuple(self.bias[name] for name in self._options) if self.bias else ()
+        options = names_of_options(self.type, self.question, 0) if self.bias else []
+        bias = tuple(self.bias[name] for name in options)
         if self.panel:
             features = {**features, "logits": self.panel.apply(features["judgements"])}
         if not self.head:
@@ -82,8 +83,9 @@ class Scorer(Record):
             logits[~offered] = -np.inf
         return normalise(logits)
 
-    @property
-    def _options(self) -> list[str]:
-        if self.question:
-            return option_names(self.question)
-        return ["no", "yes"] if self.type == "noul" else list(self.bias)
+
+def names_of_options(kind: QuestionType, question: Question | None, count: int) -> list[str]:
+    """Where each row has its own, they go by position."""
+    if question or kind == "noul":
+        return option_names(question or Noul())
+    return list(map(str, range(count)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from ots.arrays import Indices
+from ots.arrays import Indices, shuffled
 from ots.stats.bootstrap import Estimate
 
 _BLOCKS = 20  # Each costs one more pass over the rows.
@@ -42,10 +42,9 @@ def estimate_alpha(
     value = alpha(ratings, ordinal=ordinal)
     bare = Estimate(value=value, low=None, high=None)
     pairable = np.flatnonzero([len(row) > 1 for row in ratings])
-    names, group_of = np.unique(groups[pairable], return_inverse=True)
-    if value is None or value == 1 or len(names) < _BLOCKS:
+    if value is None or value == 1 or len(set(groups[pairable])) < _BLOCKS:
         return bare
-    block_of = np.random.default_rng(seed).permutation(len(names))[group_of] % _BLOCKS
+    block_of = shuffled(groups[pairable], np.random.default_rng(seed)) % _BLOCKS
     without = [
         alpha([ratings[at] for at in pairable[block_of != block]], ordinal=ordinal)
         for block in range(_BLOCKS)

@@ -29,6 +29,9 @@ class Estimate(Record):
         """The value, or NaN."""
         return float("nan") if self.value is None else self.value
 
+    def mapped(self, rising: Callable[[float], float]) -> "Estimate":
+        return Estimate(**{name: None if each is None else rising(each) for name, each in self})
+
     def without_interval(self) -> "Estimate":
         return Estimate(value=self.value, low=None, high=None)
 

@@ -37,6 +37,10 @@ class Sample:
         return top_options(self.logprobs, self.precedence)
 
     @property
+    def offered(self) -> Flags:
+        return np.isfinite(self.logprobs)
+
+    @property
     def right(self) -> Flags:
         return np.asarray(self.predicted == self.labels)
 

@@ -56,10 +56,8 @@ def _runs(texts: Sequence[str]) -> csr_array:
         row_of: Indices = np.repeat(np.arange(len(split)) + start, list(map(len, split)))
         within = row_of[:-2] == row_of[2:]
         # Wraps round on overflow, as a hash should.
-        mixed = (words[:-2] * np.uint64(2**40 + 15) + words[1:-1]) * np.uint64(2**21 + 17) + words[
-            2:
-        ]
-        hashes.append(mixed[within])
+        pairs = words[:-2] * np.uint64(2**40 + 15) + words[1:-1]
+        hashes.append((pairs * np.uint64(2**21 + 17) + words[2:])[within])
         rows.append(row_of[:-2][within])
     distinct, columns = np.unique(np.concatenate(hashes), return_inverse=True)
     shape = len(texts), max(len(distinct), 1)

@@ -19,7 +19,7 @@ from ots.tables.cells import as_typed, is_blank, label_key, label_text, listed
 from ots.tables.columns import FIRST_SAMPLE_REMEDY, ROW_AT, SAMPLE_AT, Column, Fields, mark_of
 from ots.tables.groups import link_rows, originals, same_text
 from ots.tables.hub import HubDataset
-from ots.tables.labels import Vote, read_votes
+from ots.tables.labels import Vote, count_votes, read_votes
 from ots.tables.multi import MultiSchema, parts_of
 from ots.tables.probabilities import check_array_order
 from ots.tables.rows import NOT_TEXT, Row, Rows
@@ -27,7 +27,6 @@ from ots.tables.schema import LabelSchema, Options
 from ots.tables.schemas import schemas_for
 from ots.tables.spec import QuestionSpec
 from ots.tables.task import BEYOND_LIMIT, TIED, UNLABELLED, Task, describe_left_out
-from ots.tables.voting import count_votes
 
 _log = logging.getLogger(__name__)
 

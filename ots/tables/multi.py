@@ -13,12 +13,11 @@ from ots.tables.columns import SAMPLE_COLUMN, mark_of
 from ots.tables.exports import ANNOTATION, is_prodigy, refuse_rejection, submitted
 from ots.tables.judges import JudgeColumns
 from ots.tables.label_lists import NONE, LabelLists, labels_in
-from ots.tables.labels import Vote, cast_votes
+from ots.tables.labels import Vote, cast_votes, refuse_respellings
 from ots.tables.probabilities import ProbabilityColumns
 from ots.tables.rows import Row, Rows
 from ots.tables.schemas import nothing_to_count
 from ots.tables.spec import QuestionSpec
-from ots.tables.voting import refuse_respellings
 
 _log = logging.getLogger(__name__)
 _FEW_BLANKS, _FEW_BLANKS_SHARE = 10, 0.02

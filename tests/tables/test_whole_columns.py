@@ -51,7 +51,7 @@ def test_prodigys_rejections_are_the_errors_and_are_kept():
 
 def test_a_rejection_among_three_options_is_refused():
     rows = pd.DataFrame({"label": [*TEAM.criteria], "answer": ["accept", "reject", "ignore"]})
-    with pytest.raises(OtsError, match="index 1.*does not say which is right"):
+    with pytest.raises(OtsError, match=r"index 1.*does not say which is right"):
         tasks_of(rows, "label", TEAM)
 
 
@@ -165,7 +165,7 @@ def test_rs_na_is_no_class_in_a_share():
     )
     pd.testing.assert_frame_equal(ours, blank)
     undeclared = QuestionSpec("choice", ("team",), "Which?")
-    with pytest.raises(OtsError, match="NA may be a class, or .* writes a blank"):
+    with pytest.raises(OtsError, match=r"NA may be a class, or .* writes a blank"):
         load_tasks(path, {"team": undeclared}, Fields(state=None))
 
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices, top_options
+from ots.arrays import Flags, Floats, Indices, numbered, top_options
 from ots.batch import NO_LABEL, Example
 from ots.jobs.backlog.backlog import in_chunks
 from ots.jobs.evaluate.certifying import Certifier
@@ -142,7 +142,7 @@ def _independent_groups(task: Task) -> Indices:
         unlabelled = Counter(text for text, at in zip(texts, task.labels, strict=True) if at < 0)
         common = [copies[text] > _MOST_COPIES and unlabelled[text] > 0 for text in texts]
         groups = np.where(common, groups.max() + 1 + np.arange(len(groups)), groups)
-    return np.unique(groups, return_inverse=True)[1]
+    return numbered(groups)
 
 
 def _answer_the_rest(censuses: list[Census], predictor: Predictor) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Floats
+from ots.arrays import Floats, percentiles
 from ots.batch import PICKED, RANDOM
 from ots.errors import OtsError
 from ots.jobs.estimate.census import Census
@@ -149,7 +149,7 @@ def _traits(census: Census) -> Iterator[_Trait]:
     yield _Trait("the share with no answer", (census.predicted < 0).astype(float))
     if task.has_documents:
         lengths = np.array(list(map(len, task.texts)), float)
-        yield _Trait("the mean percentile of the document's length", _percentiles(lengths))
+        yield _Trait("the mean percentile of the document's length", percentiles(lengths, lengths))
     yield from _given_traits(census)
     for option, shares in zip(census.options, census.expected.T, strict=True):
         yield _Trait(f"the model's mean probability of {option!r}", shares, _LEAST_FITTED_GAP)
@@ -164,18 +164,13 @@ def _given_traits(census: Census) -> Iterator[_Trait]:
         given = np.array([row.given or blank for row in task.examples])
         for option, shares in zip(options, given.T, strict=True):
             yield _Trait(f"the mean given probability of {option!r}", shares)
-        yield _Trait("the mean percentile of the given confidence", _percentiles(given.max(axis=1)))
+        tops = given.max(axis=1)
+        yield _Trait("the mean percentile of the given confidence", percentiles(tops, tops))
     systems = task.spec.given.systems.columns if isinstance(task.spec.given, JudgeColumns) else []
     for at, system in enumerate(systems):
         predicted, confidences = np.array([row.given[at] for row in task.examples]).T
         for index, option in enumerate(options):
             said = (predicted == index).astype(float)
             yield _Trait(f"the share where {system.answer!r} says {option!r}", said)
-        ranks = _percentiles(np.nan_to_num(confidences))
-        yield _Trait(f"the mean percentile of {system.confidence!r}", ranks)
-
-
-def _percentiles(values: Floats) -> Floats:
-    """Equal values share their middle rank. scipy.stats would add most of a second to every run."""
-    _, level_of, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[level_of] / len(values))
+        stated = np.nan_to_num(confidences)
+        yield _Trait(f"the mean percentile of {system.confidence!r}", percentiles(stated, stated))

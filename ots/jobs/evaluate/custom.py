@@ -2,33 +2,24 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from ots.arrays import Floats, Indices, normalise
 from ots.errors import OtsError, first_line
-from ots.learn.learners import CORRECTIONS
 from ots.report.words import METRICS
 from ots.results.calibration import MethodScores
+from ots.rules.head import VectorName
+from ots.rules.scorer import MethodName
 
 # Probabilities are rows x options, and labels index the options.
 Calibrator = Callable[[Floats, Indices], Callable[[Floats], Any]]
 Metric = Callable[[Floats, Indices], float]
 
+_BASELINES = {"majority", "raw", "tfidf", "cheaper_head", "shipped"}
 _TAKEN = {
-    "calibrator": {
-        *CORRECTIONS,
-        "majority",
-        "raw",
-        "head",
-        "answers",
-        "states",
-        "encoder",
-        "tfidf",
-        "cheaper_head",
-        "shipped",
-    },
+    "calibrator": {*_BASELINES, *get_args(MethodName), *get_args(VectorName)},
     "metric": {*METRICS, *MethodScores.model_fields},
 }
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices
+from ots.arrays import Flags, Floats, Indices, percentiles
 from ots.batch import Batch
 from ots.jobs.evaluate.classes import class_names
 from ots.results.calibration import (
@@ -25,7 +25,7 @@ from ots.stats.bootstrap import Bootstrap, share_of
 from ots.tables.judges import JudgeColumns
 from ots.tables.task import Task
 
-MOST_PATTERNS = 16
+MOST_PATTERNS, MOST_RATERS = 16, 20
 _BANDS = 4
 
 Key = TypeVar("Key", bound=Hashable)
@@ -105,15 +105,8 @@ def _commonest(keys: Iterable[Key]) -> list[tuple[Key, Indices]]:
 def _bands(confidences: Floats) -> list[Indices]:
     """The rows with a confidence, surest first, in parts of like size that split no tie."""
     stated = np.flatnonzero(~np.isnan(confidences))
-    if not len(stated):
-        return []
-    ranked, own = np.sort(confidences[stated]), confidences[stated]
-    ranks = (ranked.searchsorted(own, "left") + ranked.searchsorted(own, "right")) / 2
-    band_of = (ranks * _BANDS / len(stated)).astype(int)
+    band_of = (percentiles(confidences[stated], confidences[stated]) * _BANDS).astype(int)
     return [stated[band_of == band] for band in np.unique(band_of)[::-1]]
-
-
-MOST_RATERS = 20
 
 
 def describe_raters(task: Task, predicted: Indices, seed: int) -> RatersResult | None:

@@ -16,14 +16,13 @@ from ots.jobs.evaluate.certifying import Certifier, choose_rule
 from ots.jobs.evaluate.describe import describe_run
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
-from ots.jobs.evaluate.refusal import explain_refusal
 from ots.jobs.evaluate.study import Finished, predictions_of, task_notes
 from ots.learn import calibrators
 from ots.learn.learners import HEAD
-from ots.results.calibration import ReadingResult, ThresholdResult, row_name
+from ots.results.calibration import row_name
 from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
 from ots.rules.rule import Rule
-from ots.stats.bootstrap import UNDEFINED, Bootstrap, Estimate, Statistic, wilson
+from ots.stats.bootstrap import UNDEFINED, Bootstrap, Estimate, Statistic, widened
 from ots.tables.spec import QuestionSpec
 
 
@@ -89,19 +88,18 @@ def _study_label(evidence: Evidence, job: Job) -> _Label:
     task, seed = evidence.task, job.settings.seed
     certifier = Certifier(evidence, job.settings)
     saved = choose_rule(certifier, seed)
-    # Trying higher risks is slow, and seldom helps a label that fails for being rare.
-    threshold = promises.describe_threshold(certifier, saved, offer=not certifier.promise.miss)
-    if threshold.min_probability is None:
-        answers = {
-            "majority": calibrators.majority(certifier.evidence.dataset.offered, task.labels)
-        }
-        for name in certifier.fits.methods.keys() & {"none", HEAD, saved.method}:
-            answers[row_name(name)] = certifier.fits.methods[name].held_out
-        table = scores.score_methods(
-            answers, certifier.evidence.dataset, seed, row_name(saved.method)
-        )
-        threshold = explain_refusal(threshold, certifier, saved, table)
 
+    def table() -> promises.Methods:
+        rows, methods = evidence.dataset, certifier.fits.methods
+        answers = {"majority": calibrators.majority(rows.offered, rows.labels)}
+        for name in methods.keys() & {"none", HEAD, saved.method}:
+            answers[row_name(name)] = methods[name].held_out
+        return scores.score_methods(answers, rows, seed, row_name(saved.method))
+
+    # Trying higher risks is slow, and seldom helps a label that fails for being rare.
+    threshold = promises.describe_threshold(
+        certifier, saved, table, offer=not certifier.promise.miss
+    )
     predictions = predictions_of(evidence, {}, saved)
     rule = saved.rules[0]
     tested = np.isin(np.arange(len(task.labels)), saved.held_rows) | (not threshold.exported)
@@ -112,30 +110,16 @@ def _study_label(evidence: Evidence, job: Job) -> _Label:
         automated=predictions["automated"].to_numpy(),
         wrong=rule.decide(saved.answers).predicted != task.labels,
     )
-    readings = promises.describe_readings(certifier, saved, seed)
-    result = _describe(marks, task.groups, saved.method, threshold, readings, seed)
-    positions = predictions["row"].to_numpy()
-    return _Label(result, marks, positions, saved.rules, predictions)
-
-
-def _describe(
-    marks: _Marks,
-    groups: Indices,
-    method: str,
-    threshold: ThresholdResult,
-    readings: list[ReadingResult],
-    seed: int,
-) -> LabelResult:
-    bootstrap = Bootstrap(groups, seed)
-    statistics = _finding(bootstrap, marks.applies[:, None], marks.found[:, None])
-    statistics["automated"] = bootstrap.mean(marks.automated.astype(float), marks.tested)
-    return LabelResult(
-        **_widened(bootstrap.estimates(statistics), marks.applies, marks.found),
+    bootstrap = Bootstrap(task.groups, seed)
+    result = LabelResult(
+        **_found(marks.applies[:, None], marks.found[:, None], task.groups, seed),
+        automated=bootstrap.estimate(bootstrap.mean(marks.automated, marks.tested)),
         rows=int(marks.applies.sum()),
-        method=method,
+        method=saved.method,
         threshold=threshold,
-        readings=readings,
+        readings=promises.describe_readings(certifier, saved, seed),
     )
+    return _Label(result, marks, predictions["row"].to_numpy(), saved.rules, predictions)
 
 
 def _finding(bootstrap: Bootstrap, applies: Flags, found: Flags) -> dict[str, Statistic]:
@@ -148,20 +132,17 @@ def _finding(bootstrap: Bootstrap, applies: Flags, found: Flags) -> dict[str, St
     }
 
 
-def _widened(estimates: dict[str, Estimate], applies: Flags, found: Flags) -> dict[str, Estimate]:
-    """To Wilson's intervals at least. The bootstrap alone takes 2 right of 2 for a certainty."""
-    right, widened = int((applies & found).sum()), dict(estimates)
-    for name, among in (("precision", found), ("recall", applies), ("f1", applies | found)):
-        if not (count := among.sum()):
-            continue
-        bounds = np.array(wilson(right / count, count))
-        if name == "f1":  # The share is then the Jaccard index, which F1 is a function of.
-            bounds = 2 * bounds / (1 + bounds)
-        own = estimates[name]
-        assert own.low is not None and own.high is not None
-        low, high = min(own.low, bounds[0]), max(own.high, bounds[1])
-        widened[name] = Estimate(value=own.value, low=float(low), high=float(high))
-    return widened
+def _found(applies: Flags, found: Flags, groups: Indices, seed: int) -> dict[str, Estimate]:
+    """With Wilson's intervals at least. The bootstrap alone takes 2 right of 2 for a certainty."""
+    bootstrap = Bootstrap(groups, seed)
+    drawn = bootstrap.estimates(_finding(bootstrap, applies, found))
+    # F1 is a function of the Jaccard index, which is a share too.
+    jaccard = widened(drawn["f1"].mapped(lambda f1: f1 / (2 - f1)), (applies | found).sum())
+    return {
+        "precision": widened(drawn["precision"], found.sum()),
+        "recall": widened(drawn["recall"], applies.sum()),
+        "f1": jaccard.mapped(lambda share: 2 * share / (1 + share)),
+    }
 
 
 def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
@@ -173,25 +154,22 @@ def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
         for at in np.flatnonzero(marks.applies.any(axis=0))
     ]
     tested, automated = np.all([marks.tested, marks.automated], axis=2)
-    statistics = _finding(bootstrap, marks.applies, marks.found)
-    # A resample that lacks a rare label counts its F1 as 0, as scikit-learn does.
-    statistics["macro_f1"] = lambda weights: np.nan_to_num([f1(weights) for f1 in each_f1]).mean(0)
-    statistics["automated"] = bootstrap.mean(automated.astype(float), tested)
-    any_wrong = marks.wrong.any(axis=1).astype(float)
-    statistics["automated_wrong"] = bootstrap.mean(any_wrong, tested & automated)
-    estimates = _widened(bootstrap.estimates(statistics), marks.applies, marks.found)
+    statistics: dict[str, Statistic] = {
+        # A resample that lacks a rare label counts its F1 as 0, as scikit-learn does.
+        "macro_f1": lambda weights: np.nan_to_num([f1(weights) for f1 in each_f1]).mean(0),
+        "automated": bootstrap.mean(automated, tested),
+        "automated_wrong": bootstrap.mean(marks.wrong.any(axis=1), tested & automated),
+    }
+    estimates = bootstrap.estimates(statistics)
     for name in ("macro_f1", "automated_wrong"):
         if estimates[name].low == estimates[name].high:  # No error was seen, which is no certainty.
             estimates[name] = estimates[name].without_interval()
-    return AllLabels(**estimates)
+    return AllLabels(**estimates, **_found(marks.applies, marks.found, groups, seed))
 
 
 def _by_tag(marks: _Marks, groups: Indices, tags: np.ndarray, seed: int) -> dict[str, TagResult]:
-    found = {}
-    for tag, rows in sorted(Counter(filter(None, tags.tolist())).most_common(scores.MOST_TAGS)):
-        own = tags == tag
-        bootstrap = Bootstrap(groups[own], seed)
-        statistics = _finding(bootstrap, marks.applies[own], marks.found[own])
-        estimates = _widened(bootstrap.estimates(statistics), marks.applies[own], marks.found[own])
-        found[tag] = TagResult(rows=rows, **estimates)
-    return found
+    return {
+        tag: TagResult(rows=rows, **_found(marks.applies[own], marks.found[own], groups[own], seed))
+        for tag, rows in sorted(Counter(filter(None, tags.tolist())).most_common(scores.MOST_TAGS))
+        for own in [tags == tag]
+    }

@@ -1,31 +1,51 @@
-"""Describe what was certified, and how the shipped rule does on rows that it did not see."""
+"""Describe what was certified, or else why nothing was and how many more rows would change that."""
+
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from ots.certify import curves
-from ots.certify.counting import Outcomes
+from ots.certify.counting import Outcomes, fewest_rows
+from ots.certify.planning import MOST_LABELS, labels_needed
 from ots.certify.shortlists import shortlist_outcomes
+from ots.certify.trials import FIT_SHARE
 from ots.jobs.evaluate.certifying import Certifier, Saved
-from ots.jobs.evaluate.classes import count_by_option, errors_by_answer
+from ots.jobs.evaluate.classes import class_names, count_by_option, errors_by_answer
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.fitting import model_work, seconds_a_row
 from ots.jobs.evaluate.scores import accuracy_and_loss
 from ots.learn.dataset import Dataset
+from ots.learn.learners import HEAD
 from ots.prompting.readout import FULL
-from ots.results.calibration import ReadingResult, Shipped, ShortlistResult, ThresholdResult
+from ots.report.decision import refusal_reason
+from ots.results.calibration import (
+    Cause,
+    MethodScores,
+    ReadingResult,
+    Shipped,
+    ShortlistResult,
+    ThresholdResult,
+)
+from ots.rules.promises import Promise
 from ots.sources.source import kind_of
 from ots.stats import metrics
-from ots.stats.bootstrap import Bootstrap, share_of
-from ots.stats.metrics import Sample
+from ots.stats.bootstrap import Bootstrap, effective_count, share_of
+from ots.stats.metrics import FEWEST_OF_A_CLASS, Sample
 
+Methods = Mapping[str, MethodScores]
 # Nobody would automate at more error than these. A split must fit again for each, so it has fewer.
 _OFFERS = {"cross": [step / 100 for step in range(1, 16)], "split": [0.1, 0.15]}
+# An AUC or an accuracy whose interval reaches this may yet turn out to be useful.
+_MIGHT_SERVE = 0.8
+_UNEVEN = 0.6  # Of their number, groups of very different sizes are worth less than this.
+_RARE_ROWS = 2 * FEWEST_OF_A_CLASS  # With fewer, a forecast for the class is a guess.
 
 
 def describe_threshold(
-    certifier: Certifier, saved: Saved, *, offer: bool = True
+    certifier: Certifier, saved: Saved, table: Callable[[], Methods], *, offer: bool = True
 ) -> ThresholdResult:
-    """With `offer`, a refusal says which higher risk would certify."""
+    """A refusal is explained by the `table`. With `offer`, it names a risk that would certify."""
     task = certifier.evidence.task
     certificate, decided = saved.certificate, saved.rules[0].decide(saved.answers)
     rows = saved.held_rows if len(saved.held_rows) else np.arange(len(task))
@@ -40,30 +60,27 @@ def describe_threshold(
         by_class=count_by_option(task, rows, Outcomes(nobody, nobody, decided.predicted)),
     )
     if not certificate:
-        return refused
+        return _explain_refusal(refused, certifier, saved, table())
     rule, trial, outcomes = certificate.rule, certificate.trial, certificate.outcomes
     found: dict[str, object] = {"tested_groups": len(trial.test_rows)}
     if rule.threshold and outcomes:
         accepted = trial.test_rows[outcomes.automated[trial.test_rows]]
-        answers = certifier.evidence.dataset.answered(trial.unseen).take(accepted)
         held = outcomes.take(trial.held_rows)
         found |= {
             "min_probability": rule.threshold.min_probability,
             "coverage": rule.threshold.coverage,
             "automated": len(accepted),
             "errors": int(outcomes.wrong[accepted].sum()),
-            "error_by_row": float(held.wrong[held.automated].mean())
-            if held.automated.any()
-            else 0.0,
+            "error_by_row": float(held.wrong[held.automated].sum() / max(held.automated.sum(), 1)),
             "exported": saved.keeps_promises,
-            "by_answer": errors_by_answer(task, accepted, answers, outcomes.wrong[accepted]),
+            "by_answer": errors_by_answer(task, accepted, outcomes),
             "by_class": count_by_option(task, trial.held_rows, outcomes),
             "held_back": rule.threshold.held_back or {},
             "unfamiliar": rule.gate.share if rule.gate else None,
         }
-    elif offer:
-        found |= _offer(certifier)
-    return refused.model_copy(update=found)
+        return refused.model_copy(update=found)
+    found |= _offer(certifier) if offer else {}
+    return _explain_refusal(refused.model_copy(update=found), certifier, saved, table())
 
 
 def _offer(certifier: Certifier) -> dict[str, object]:
@@ -113,10 +130,7 @@ def describe_readings(certifier: Certifier, saved: Saved, seed: int) -> list[Rea
 
 def describe_shipped(evidence: Evidence, saved: Saved, unseen: Sample, seed: int) -> Shipped:
     is_encoder = kind_of(evidence.answered.identity) == "encoder"
-    bootstrap, forecasts = (
-        Bootstrap(unseen.groups, seed),
-        unseen.forecasts,
-    )
+    bootstrap, forecasts = Bootstrap(unseen.groups, seed), unseen.forecasts
     return Shipped(
         method=saved.method,
         reading="encoder" if is_encoder else saved.extent.reading,
@@ -129,3 +143,93 @@ def describe_shipped(evidence: Evidence, saved: Saved, unseen: Sample, seed: int
         reliability=curves.reliability(*forecasts, unseen.groups),
         notes=list(dict.fromkeys(rule.note for rule in saved.rules if rule.note)),
     )
+
+
+def _explain_refusal(
+    threshold: ThresholdResult, certifier: Certifier, saved: Saved, table: Methods
+) -> ThresholdResult:
+    task = certifier.evidence.task
+    promise, options = certifier.promise, certifier.evidence.dataset.options
+    best = certifier.evidence.dataset.answered(certifier.fits.methods[certifier.fits.best].held_out)
+    # Only random rows can certify, or show what further ones will be like.
+    drawn = best.take(~task.fit_only)
+    groups = len(np.unique(drawn.groups))
+
+    def forecast(promise: Promise) -> int | None:
+        if not groups or (promise.risk == 1 and not promise.miss):
+            return None
+        return labels_needed(drawn, options, groups, promise, certifier.tested_groups)
+
+    of_class = np.bincount(
+        np.unique([drawn.labels, drawn.groups], axis=1)[0], minlength=len(options)
+    )
+    limits = promise.miss_limits(options)
+    cause: Cause
+    # Among groups of like size, one way of counting fails and the other passes only by luck.
+    uneven = effective_count(task.groups) < _UNEVEN * task.group_count
+    wrong = promise.wrong(best.predicted, best.labels)
+    if uneven and np.bincount(task.groups, wrong).max() > promise.risk * len(wrong):
+        cause, needed = "errors_by_row", None  # One group alone uses up all that is allowed.
+    elif uneven and saved.certificate and saved.certificate.fails_only_by_row:
+        # Each group counted once would pass, so the large ones err or leave too much doubt.
+        worth = effective_count(certifier.evidence.dataset.clusters)
+        cause, needed = "large_groups" if worth < groups / 2 else "errors_by_row", None
+    else:
+        share = 1 - FIT_SHARE if certifier.certify == "split" else 1
+        fewest = math.ceil(fewest_rows(promise.risk) / share)
+        rarest = int(of_class[limits < 1].min()) if promise.miss else None
+        cause, needed = _cause(promise, groups, fewest, rarest, table, forecast)
+    found: dict[str, object] = {"cause": cause, "labels_needed": needed}
+    if cause == "too_few_of_class":
+        # Enough for the test to allow one miss, where there is no forecast to go by.
+        tested = max(certifier.tested_groups(groups), 1)
+        least = 1.7 * fewest_rows(float(limits.min())) * groups / tested
+        wanted = of_class * needed / groups if needed else np.full(len(of_class), least)
+        short = (limits < 1) & (of_class < max(_RARE_ROWS, of_class[limits < 1].min() + 1))
+        found["more_of_class"] = {
+            class_names(task)[at]: max(math.ceil(wanted[at] - of_class[at]), 1)
+            for at in np.flatnonzero(short)
+        }
+    if task.type == "score":
+        near = np.abs(best.predicted - best.labels) <= 1
+        found["within_one_level"] = float(near.mean())
+    threshold = threshold.model_copy(update=found)
+    return threshold.model_copy(
+        update={"reason": refusal_reason(threshold, groups, picked=groups < task.group_count)}
+    )
+
+
+def _cause(
+    promise: Promise,
+    groups: int,
+    fewest: int,
+    rarest: int | None,
+    table: Methods,
+    forecast: Callable[[Promise], int | None],
+) -> tuple[Cause, int | None]:
+    """`fewest` groups could pass at all. The rarest class with a limit has `rarest` of them."""
+    own = {name: table[name].metrics for name in ("raw", "answers", HEAD) if name in table}
+    # Reversed labels are signal too. A cross-fitted head falls under 0.5 by having none.
+    signal = any(
+        each["auc"].side(0.5) in ((1, -1) if name == "raw" else (1,)) for name, each in own.items()
+    )
+    # One thin class leaves AUC with no interval, however well the others are told apart.
+    signal |= table["majority"].minus_recommended["log_loss"].side() > 0
+    if not signal and all((each["auc"].high or 1) < _MIGHT_SERVE for each in own.values()):
+        return "no_signal", None
+    needed = forecast(promise) if signal and rarest != 0 else None
+    if groups < fewest:
+        best_case = max(row.metrics["accuracy"].high or 1 for row in table.values())
+        if signal and not (needed or promise.tolerance) and best_case < _MIGHT_SERVE:
+            return "too_many_errors", None
+        return ("too_few_rows", 2 * fewest) if 2 * fewest <= MOST_LABELS else ("risk_too_low", None)
+    risk_alone = forecast(promise.model_copy(update={"miss": None})) if promise.miss else needed
+    if promise.risk == 1:  # Then only the classes can stand in the way.
+        risk_alone = 1
+    if needed:
+        return ("too_few_of_class" if (risk_alone or 0) < needed else "too_few_rows"), needed
+    if rarest is not None and rarest < _RARE_ROWS and (risk_alone or not signal):
+        return "too_few_of_class", None
+    if not signal:
+        return "no_signal", None
+    return ("too_many_misses" if risk_alone else "too_many_errors"), None

@@ -116,7 +116,7 @@ def diagnose(sample: Sample, held_out: Mapping[str, Floats], seed: int) -> Fault
         statistics["sharpness_gain"] = bootstrap.mean(offset_losses - losses["platt"])
         fit = calibrators.fit_platt(sample.logprobs, sample.labels)
     else:
-        statistics["sharpness_gain"] = bootstrap.mean(losses["none"] - losses["temperature"])
+        statistics["sharpness_gain"] = bootstrap.mean(losses["raw"] - losses["temperature"])
         fit = calibrators.fit_temperature(sample.logprobs, sample.labels)
     if "bias" in losses:
         statistics["bias_gain"] = bootstrap.mean(losses["temperature"] - losses["bias"])

@@ -17,7 +17,6 @@ from ots.jobs.evaluate.describe import describe_run, shareable
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.judges import describe_raters, describe_systems
-from ots.jobs.evaluate.refusal import explain_refusal
 from ots.learn import calibrators
 from ots.learn.dataset import Fitted, cross_fit
 from ots.learn.learners import HEAD, Corrector, learners_for, standard_correction
@@ -49,21 +48,13 @@ class Finished(NamedTuple):
 def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
     certifier = Certifier(evidence, job.settings)
-    saved, held_out = (
-        choose_rule(certifier, seed),
-        {name: fit.held_out for name, fit in certifier.fits.methods.items()},
-    )
+    saved, fits = choose_rule(certifier, seed), dict(certifier.fits.methods)
     own_row = row_name(saved.method) if saved.extent == FULL else CHEAPER_HEAD
-    cheaper = (
-        {} if saved.extent == FULL else {own_row: certifier.fits.readings[saved.extent].fitted}
-    )
-    answers = _table_rows(evidence, job, {**certifier.fits.methods, **cheaper})
+    if saved.extent != FULL:
+        fits[own_row] = certifier.fits.readings[saved.extent].fitted
+    answers = _table_rows(evidence, job, fits)
     table = scores.score_methods(answers, rows, seed, own_row, job.metrics)
 
-    threshold = promises.describe_threshold(certifier, saved)
-    if threshold.min_probability is None:
-        threshold = explain_refusal(threshold, certifier, saved, table)
-    shortlist = promises.describe_shortlist(rows, saved, seed)
     cross_fitted = unseen = rows.answered(saved.cross_fitted)
     if saved.is_split:
         unseen = rows.answered(saved.answers).take(saved.held_rows)
@@ -81,9 +72,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     predicted = cross_fitted.predicted
     if task.ties:  # They have no label, so they were not read, and are answered as a backlog's are.
         predictor = Predictor(saved.rules, evidence.recipe.orders, featurizer)
-        (tied,) = predictor.decide(
-            [(saved.rules[0], Batch(list(task.ties)))], "the tied rows", True
-        )
+        (tied,) = predictor.decide([(saved.rules[0], Batch([*task.ties]))], "the tied rows", True)
         predicted = np.append(predicted, tied.decisions.predicted)
     results = CalibrationResults(
         **describe_run(
@@ -94,10 +83,10 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         recommended=saved.method,
         recommended_on_all_rows=certifier.fits.best,
         fitted_rows=sum(rule.fitted_on.rows for rule in saved.rules),
-        threshold=threshold,
+        threshold=promises.describe_threshold(certifier, saved, lambda: table),
         shipped=promises.describe_shipped(evidence, saved, unseen, seed),
         readings=promises.describe_readings(certifier, saved, seed),
-        shortlist=shortlist,
+        shortlist=promises.describe_shortlist(rows, saved, seed),
         head=_head_use(evidence, job.settings, certifier.fits.methods, answers),
         by_tag=scores.score_tags([row.tag for row in task.examples], cross_fitted, seed),
         systems=describe_systems(
@@ -105,7 +94,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         ),
         raters=describe_raters(task, predicted, seed),
         thin_classes=classes.thin_classes(task),
-        fault=scores.diagnose(evidence.raw, held_out, seed) if evidence.has_logits else None,
+        fault=scores.diagnose(evidence.raw, answers, seed) if evidence.has_logits else None,
         reliability={
             name: curves.reliability(*rows.answered(answers[name]).forecasts, rows.groups)
             for name in ("raw", shown)
@@ -151,28 +140,23 @@ def _head_use(
 
 def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dict[str, Floats]:
     """Every method's answer to every row, from a fit that did not see it."""
-    task, rows = evidence.task, evidence.dataset
+    task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
     answers = {"majority": calibrators.majority(rows.offered, rows.labels)}
     for name, fit in fits.items():
         answers |= {**fit.alone, row_name(name): fit.held_out}
     for name, calibrator in job.calibrators.items():
-        answers[name] = cross_fit(
-            as_fitter(name, calibrator), evidence.raw.logprobs, evidence.raw, job.settings.seed
-        )
+        answers[name] = cross_fit(as_fitter(name, calibrator), evidence.raw.logprobs, rows, seed)
     if task.only_question and task.has_documents:
-        answers["tfidf"] = cross_fit_tfidf(
-            task.texts,
-            rows.answered(answers["majority"]),
-            job.settings.seed,
-        )
+        answers["tfidf"] = cross_fit_tfidf(task.texts, rows, seed)
     if evidence.has_logits:
         (method, fitter), ours = astuple(standard_correction(task.type)), evidence.raw
         for name, theirs in evidence.other_tasks.items():
             fit = fitter(theirs.logprobs, theirs.labels)
             answers[f"{method}_from_{name}"] = fit.apply(ours.logprobs)
         for name, logprobs in evidence.other_models.items():
-            borrowed = cross_fit(fitter, logprobs, ours, job.settings.seed, ours.logprobs)
-            answers[f"{method}_from_{name}"] = borrowed
+            answers[f"{method}_from_{name}"] = cross_fit(
+                fitter, logprobs, rows, seed, ours.logprobs
+            )
     return answers
 
 

@@ -10,6 +10,7 @@ from scipy.sparse import hstack
 from ots.arrays import Floats, Indices, normalise
 from ots.learn.calibrators import fit_platt, fit_temperature
 from ots.learn.dataset import Dataset, cross_fit
+from ots.stats.metrics import Sample
 
 _MOST_ROWS = 4000  # Past this, a seeded sample is fitted.
 _INVERSE_PENALTY = 30
@@ -19,9 +20,9 @@ _BUCKETS = 2**18
 _UNSEEN_CLASS = -20.0
 
 
-def cross_fit_tfidf(texts: Sequence[str], rows: Dataset, seed: int) -> Floats:
+def cross_fit_tfidf(texts: Sequence[str], rows: Sample | Dataset, seed: int) -> Floats:
     """Held-out log-probabilities. They are corrected as a model's are, to make a fair rival."""
-    grams = Grams([text[:_CHARACTERS] for text in texts], len(rows.options), seed)
+    grams = Grams([text[:_CHARACTERS] for text in texts], rows.offered.shape[1], seed)
     scores = cross_fit(grams.fit, np.arange(len(texts)), rows, seed)
     correction = fit_platt if scores.shape[1] == 2 else fit_temperature
     return cross_fit(correction, scores, rows, seed)

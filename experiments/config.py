@@ -1,12 +1,11 @@
 """Hydra's configuration -> typed settings, with mistakes explained. Hydra stops here."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from string import Template
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -18,6 +17,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from experiments.quoting import check_file, check_overrides
 from experiments.resources import CONF_DIR
+from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError, first_line
 from ots.prompting.budget import Budget
 from ots.settings import KEYS, Settings
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from experiments.settings import RunSettings
 
 HYDRA_VERSION = "1.3"
+# `--force` travels in Hydra's own settings, which reach a job under any launcher.
+FORCING = "+hydra.job.env_set.OTS_FORCE=1"
+LEAVE_NOTES_TO_US = "hydra.output_subdir=null"
 
 
 def library_defaults() -> DictConfig:
@@ -108,21 +111,6 @@ def load_settings(overrides: Sequence[str]) -> "RunSettings":
         return to_settings(compose("config", list(overrides)))
 
 
-def plain_help() -> str:
-    """What Hydra prints for `--help` alone, without its slow search for the config groups."""
-    with initialize_config_dir(str(CONF_DIR), version_base=HYDRA_VERSION):
-        composed = compose("config", return_hydra_config=True)
-    groups = "".join(
-        f"{folder.name}: {', '.join(sorted(path.stem for path in folder.glob('*.yaml')))}\n"
-        for folder in sorted(CONF_DIR.iterdir())
-        if folder.is_dir()
-    )
-    keys = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    return Template(composed.hydra.help.template).substitute(
-        APP_CONFIG_GROUPS=groups, CONFIG=OmegaConf.to_yaml(keys)
-    )
-
-
 @contextmanager
 def explained_errors() -> Iterator[None]:
     try:
@@ -179,3 +167,29 @@ def check_user_configs(folder: Path) -> None:
             raise OtsError(
                 f"{own} has the name of a bundled config and would be ignored. Rename it."
             )
+
+
+def is_forced(context: Any) -> bool:
+    return "OTS_FORCE" in context.job.env_set
+
+
+def save_job_notes(folder: Path, composed: DictConfig, context: Any) -> None:
+    notes = {
+        "config.yaml": composed,
+        "hydra.yaml": {"hydra": OmegaConf.to_container(context)},
+        "overrides.yaml": context.overrides.task,
+    }
+    _save_notes(folder / ".hydra", notes, force=is_forced(context))
+
+
+def save_sweep_notes(folder: Path, config: DictConfig) -> None:
+    """Hydra cannot be told to leave this one out, but it then writes the very same bytes."""
+    _save_notes(folder, {"multirun.yaml": config}, force=is_forced(config.hydra))
+
+
+def _save_notes(folder: Path, notes: Mapping[str, Any], *, force: bool) -> None:
+    """Hydra itself would write them over whatever has their names."""
+    with draft_in(folder) as draft:
+        for name, content in notes.items():
+            (draft / name).write_text(OmegaConf.to_yaml(content), encoding="utf-8")
+        Outputs(folder, "hydra", force).publish(draft)

@@ -4,8 +4,6 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from experiments import config, hydra_files, quoting, sweep
+from experiments import config, quoting, sweep
 from experiments.resources import CONF_DIR
 from ots.cli.console import command, say
 from ots.errors import worded_for
@@ -40,7 +38,7 @@ def job(composed: DictConfig) -> None:
     context = HydraConfig.get()
     folder = Path(context.runtime.output_dir)
     in_sweep = context.mode == RunMode.MULTIRUN
-    force = hydra_files.is_forced(context)
+    force = config.is_forced(context)
     if in_sweep:
         say(f"Job {context.job.num}: {' '.join(context.overrides.task)}")
     with (
@@ -62,7 +60,7 @@ def job(composed: DictConfig) -> None:
         settings = config.to_settings(composed)
         check_folder(settings, folder, force=force)
         if _notes_wanted(context):
-            hydra_files.save_job_notes(folder, composed, context)
+            config.save_job_notes(folder, composed, context)
         run_study(settings, folder, flags, list(context.overrides.task), force=force)
 
 
@@ -84,33 +82,16 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     return parser.parse_known_intermixed_args(words)[0]
 
 
-@contextmanager
-def _hydra_help_allowed() -> Iterator[None]:
-    """Python 3.14's argparse rejects the lazy help object that Hydra 1.3 gives it.
-
-    Hydra builds that parser itself, so there is no public way round.
-    """
-    parser: Any = argparse.ArgumentParser
-    check = getattr(parser, "_check_help", None)
-    if check:
-        parser._check_help = lambda *_: None
-    try:
-        yield
-    finally:
-        if check:
-            parser._check_help = check
-
-
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us, and prints no traceback.
-    with command("key"), _hydra_help_allowed(), config.explained_errors():
-        if sys.argv[1:] in (["--help"], ["-h"]):
-            print(config.plain_help())
-            return
+    if sys.version_info >= (3, 14):
+        # Its argparse rejects the lazy help object in Hydra's own parser. No public way goes round.
+        argparse.ArgumentParser._check_help = lambda *_: None
+    with command("key"), config.explained_errors():
         arguments = parse_arguments(sys.argv[1:])
-        ours = [hydra_files.LEAVE_NOTES_TO_US]
+        ours = [config.LEAVE_NOTES_TO_US]
         if arguments.force:
-            ours.append(hydra_files.FORCING)
+            ours.append(config.FORCING)
         words = [word for word in sys.argv[1:] if word != "--force"]
         # Hydra would refuse overrides on both sides of a flag.
         sys.argv[1:] = [*ours, *sorted(words, key=lambda word: word not in arguments.overrides)]

@@ -9,7 +9,7 @@ from typing import Any
 
 from hydra.experimental.callback import Callback
 
-from experiments.hydra_files import is_forced, save_sweep_notes
+from experiments.config import is_forced, save_sweep_notes
 from ots.cli.console import explain, say
 from ots.drafts import Outputs, draft_in, is_untouched
 from ots.errors import OtsError, worded_for

@@ -1,6 +1,6 @@
 """Answers in the wire shapes of `typesafe-sdk`, derived from calibrated probabilities."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -58,6 +58,16 @@ class Usage(BaseModel):
     state_tokens: int
     question_tokens: int
     request_peak_mb: float
+
+    @classmethod
+    def of(cls, state_tokens: int = 0, question_tokens: int = 0, peak_mb: float = 0) -> Self:
+        return cls(
+            input_tokens=state_tokens + question_tokens,
+            output_tokens=0,
+            state_tokens=state_tokens,
+            question_tokens=question_tokens,
+            request_peak_mb=round(peak_mb, 1),
+        )
 
 
 class Response(BaseModel):

@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import cache, partial
 from os import PathLike, fspath
 from typing import Self
@@ -24,10 +23,9 @@ from ots.rules.matching import (
     Calibrations,
     Rules,
     check_compatible,
-    dtype_for,
+    find_fitted,
     head_warning,
     load_calibrations,
-    revision_for,
 )
 from ots.rules.predictor import Predictor
 from ots.rules.rule import Rule
@@ -108,7 +106,6 @@ class Engine:
             own = fitted.model if fitted and kind_of(fitted.model) == "local" else None
             self.model = fspath(model or (own.name if own else DEFAULT_MODEL))
             is_own = own is not None and own.name == self.model
-            revision = revision or revision_for(own, self.model)
             find = cache(partial(_find, self.model, revision, backend, dtype, fitted, orders))
             if not (answers_alone and is_own):
                 find()  # Any other model is checked against the calibration at once.
@@ -122,7 +119,7 @@ class Engine:
             if not answers_alone:
                 self._reader()
             for encoder in self._predictor.encoders:  # So that no request has to wait for one.
-                encoder.collect_each([[Item("A first text.", Noul())]], "a first text")
+                encoder.collect([Item("A first text.", Noul())], "a first text", progress=False)
         except BaseException:
             self.close()
             raise
@@ -180,7 +177,7 @@ class Engine:
         else:
             self._check_without_model(as_text(document), found)
         predictions = self._predictor.decide(requests, model=request)
-        usage = request.usage if request else _usage(0, 0, 0.0)
+        usage = request.usage if request else Usage.of()
         answers, warnings = {}, []
         for (name, question), (rule, _), prediction in zip(
             asked.items(), requests, predictions, strict=True
@@ -195,7 +192,7 @@ class Engine:
 
     def as_source(self) -> LocalSource:
         """The engine's own weights and limits, for `evaluate`, `predict` and `audit` to share."""
-        return LocalSource.borrowing(self._reader())
+        return LocalSource(self._reader().model, reader=self._reader())
 
     def _reader(self) -> Reader:
         """The model is found and loaded when it is first needed."""
@@ -256,7 +253,7 @@ class _Request:
 
     def __init__(self, reader: Reader, cancelled: Callable[[], bool] | None) -> None:
         self._reader, self._cancelled = reader, cancelled
-        self.usage = _usage(0, 0, 0.0)
+        self.usage = Usage.of()
 
     def collect_each(
         self, lists: Sequence[Sequence[Item]], what: str, **_: object
@@ -264,18 +261,8 @@ class _Request:
         plans = self._reader.plan([item for (item,) in lists])
         readouts, peak_mb = self._reader.read_request(plans, self._cancelled)
         question_tokens = sum(plan.question_tokens for plan in plans)
-        self.usage = _usage(plans[0].state_tokens, question_tokens, peak_mb)
+        self.usage = Usage.of(plans[0].state_tokens, question_tokens, peak_mb)
         return [Collected.of([readout]) for readout in readouts]
-
-
-def _usage(state_tokens: int, question_tokens: int, peak_mb: float) -> Usage:
-    return Usage(
-        input_tokens=state_tokens + question_tokens,
-        output_tokens=0,
-        state_tokens=state_tokens,
-        question_tokens=question_tokens,
-        request_peak_mb=round(peak_mb, 1),
-    )
 
 
 def _find(
@@ -286,18 +273,17 @@ def _find(
     fitted: Calibration | None,
     orders: Orders,
 ) -> LocalModel:
-    found = find_model(name, revision, backend, dtype)
     if not fitted:
-        return found
+        return find_model(name, revision, backend, dtype)
+    own_backend, own_dtype = (None if each == "auto" else each for each in (backend, dtype))
+    found = find_fitted(fitted.model, name, revision, own_backend, own_dtype)
     check_compatible(fitted, found.identity, orders)
     if found.reading_fix and fitted.wording is None:  # Only the first files lack it.
         _log.warning(
             "The calibration comes from a version of ots that may have misread this "
             "checkpoint's position settings. Fit it again."
         )
-    if dtype == "auto":
-        dtype = dtype_for(fitted.model, found.identity)
-    return replace(found, identity=found.identity.model_copy(update={"dtype": dtype}))
+    return found
 
 
 def _length_warning(rule: Rule, tokens: int) -> str | None:

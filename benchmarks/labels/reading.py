@@ -8,7 +8,7 @@ from ots.prompting.prompt import is_long_list
 from ots.questions import as_text
 from ots.rules.featurizer import Featurizer, find_encoder
 from ots.settings import Settings
-from ots.sources.local import LocalSource
+from ots.sources.choosing import Checkpoint
 from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
 from ots.tables.spec import QuestionSpec
@@ -21,7 +21,7 @@ def read(labelled: LabelledSet, data: Data) -> dict[str, Pool]:
     }
     tasks = load_tasks(labelled.rows, asked, Fields(), name=", ".join(asked))
     long_list = any(map(is_long_list, labelled.questions.values()))
-    with Featurizer(LocalSource(MODEL), data.cache_dir) as featurizer:
+    with Featurizer(Checkpoint(MODEL).source(), data.cache_dir) as featurizer:
         settings = Settings(head="only" if long_list else "always", effort="full")
         found = from_model(tasks, featurizer, settings)
         add_encoder(list(found.values()), featurizer, find_encoder(data.encoder), is_alone=False)

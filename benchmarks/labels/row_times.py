@@ -9,9 +9,9 @@ from benchmarks.simulation.public import MODEL
 from benchmarks.timing import timed
 from ots.prompting.readout import Extent, Item, Wants
 from ots.rules.rule import Rule
+from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
-from ots.sources.local import LocalSource
 from ots.sources.source import Source
 
 _MODEL_ROWS = 100
@@ -47,4 +47,4 @@ class RowTimes:
 
     def _time_model(self, wants: Wants, extent: Extent) -> float:
         items = [item._replace(wants=wants, extent=extent) for item in self._items[:_MODEL_ROWS]]
-        return seconds_to_read(LocalSource(MODEL), items)
+        return seconds_to_read(Checkpoint(MODEL).source(), items)

@@ -15,9 +15,9 @@ from ots.jobs.evaluate.job import AUTO_ENCODER
 from ots.prompting.prompt import option_lines
 from ots.prompting.readout import Item
 from ots.questions import Question, option_names
+from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
-from ots.sources.local import LocalSource
 from ots.tables.cells import cell_text
 
 MODEL = "ibm-granite/granite-4.0-350m"
@@ -57,7 +57,7 @@ class Data:
 
     def _read(self, name: FeatureName, question: Question, texts: list[str]) -> np.ndarray:
         """States are read as under head=only."""
-        source = EncoderSource(self.encoder) if name == "encoder" else LocalSource(MODEL)
+        source = EncoderSource(self.encoder) if name == "encoder" else Checkpoint(MODEL).source()
         with Collector(source, self.cache_dir) as collector:
             items = [Item(text, question, wants="states") for text in texts]
             vectors = collector.collect(items, "the pool").vectors

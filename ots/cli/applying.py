@@ -1,9 +1,6 @@
 """The flags that `ots-predict` and `ots-audit` share."""
 
 import argparse
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -89,13 +86,3 @@ def model_options(given: argparse.Namespace) -> "ModelOptions":
     options["budget"] = Budget(**{name: flags[name] for name in LIMIT_HELP})
     options["cluster"] = Cluster(**ray) if given.ray or ray else None
     return cast(ModelOptions, options)
-
-
-@contextmanager
-def stopping_tidily() -> Iterator[None]:
-    """A scheduler's SIGTERM is taken as Ctrl-C, which stores what was read and leaves no draft."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -9,7 +9,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from ots.cli.applying import model_options, parser_for, stopping_tidily
+from ots.cli.applying import model_options, parser_for
 from ots.cli.console import add_flag, command
 
 BROKEN = 3
@@ -46,7 +46,7 @@ def main() -> None:
         action="extend",
     )
     given = parser.parse_args()
-    with command(), stopping_tidily():
+    with command():
         verdict = _audit(given)
     if verdict == "broken":
         sys.exit(BROKEN)

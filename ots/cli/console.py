@@ -5,6 +5,7 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,11 +70,14 @@ def command(front_end: FrontEnd = "flag") -> Iterator[None]:
     log, handler = logging.getLogger("ots"), _AboveTheBar(front_end)
     log.addHandler(handler)
     propagate, log.propagate = log.propagate, False
+    # A scheduler's SIGTERM is taken as Ctrl-C, which stores what was read and leaves no draft.
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         try:
             with worded_for(front_end):
                 yield
         finally:
+            signal.signal(signal.SIGTERM, on_sigterm)
             log.removeHandler(handler)
             log.propagate = propagate
             sys.stdout.flush()

@@ -8,7 +8,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from ots.cli.applying import model_options, parser_for, stopping_tidily
+from ots.cli.applying import model_options, parser_for
 from ots.cli.console import add_flag, command
 
 _FIRST_SAMPLE = Path("to-label.xlsx")
@@ -86,7 +86,7 @@ def main() -> None:
     if given.calibration and not given.output:
         parser.error("the following arguments are required: --output")
     given.output = given.output or _FIRST_SAMPLE
-    with command(), stopping_tidily():
+    with command():
         _predict(given)
         print(f"Wrote {given.output}")
 

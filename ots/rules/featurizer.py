@@ -63,9 +63,9 @@ class Featurizer:
     """It keeps its sources up until `close`. With a `cache_dir`, what they read is stored."""
 
     def __init__(self, model: Source | None = None, cache_dir: Folder | None = None) -> None:
-        self.model = Collector(model, cache_dir) if model and cache_dir is not None else None
+        self.model = Collector(model, cache_dir) if model else None
         self._cache_dir = cache_dir
-        self._encoders: dict[EncoderUsed, Collector | EncoderSource] = {}
+        self._encoders: dict[EncoderUsed, Collector] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +78,7 @@ class Featurizer:
         for collector in filter(None, [self.model, *self._encoders.values()]):
             collector.close()
 
-    def encoder(self, used: EncoderUsed) -> Collector | EncoderSource:
+    def encoder(self, used: EncoderUsed) -> Collector:
         used = used.model_copy(update={"boilerplate": None})
         if used not in self._encoders:
             source = EncoderSource(used.name, used.revision, used.weights)
@@ -87,8 +87,7 @@ class Featurizer:
                     f"The calibration was fitted with other weights than the encoder {used.name} "
                     "has now. Put that encoder back, or fit the calibration again."
                 )
-            folder = self._cache_dir
-            self._encoders[used] = source if folder is None else Collector(source, folder)
+            self._encoders[used] = Collector(source, self._cache_dir)
         return self._encoders[used]
 
     def read(

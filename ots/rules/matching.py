@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 
-from ots.backends.models import ModelIdentity
+from ots.backends.models import LocalModel, ModelIdentity, find_model
 from ots.errors import OtsError
 from ots.prompting.prompt import PROMPT_VERSION, is_long_list, states_digest, wording_digest
 from ots.questions import Question, as_text, question_fingerprint
 from ots.rules.file import Calibration
 from ots.rules.head import Head
 from ots.rules.rule import Rule
-from ots.settings import Folder, Orders
+from ots.settings import Orders
 from ots.sources.source import kind_of
 
 
@@ -60,19 +62,21 @@ def _describe(model: ModelIdentity) -> str:
     return f"{model.name} ({model.quantisation or 'unquantised'}, weights {model.weights[:12]})"
 
 
-def revision_for(fitted: ModelIdentity | None, model: Folder) -> str | None:
-    """The calibration's revision, if the model is its own."""
-    return fitted.revision if fitted and fitted.name == model else None
-
-
-def dtype_for(fitted: ModelIdentity, automatic: ModelIdentity) -> str:
-    """What was certified is what runs, unless this machine would only emulate it."""
-    runs_well = (
-        fitted.dtype == "float32"
-        or automatic.device == "metal"
-        or (automatic.device, fitted.dtype) == ("cuda", "float16")
-    )
-    return fitted.dtype if runs_well else automatic.dtype
+def find_fitted(
+    fitted: ModelIdentity, name: str, revision: str | None, backend: str | None, dtype: str | None
+) -> LocalModel:
+    """What was certified is what runs, unless told otherwise or this machine runs it badly."""
+    revision = revision or (fitted.revision if fitted.name == name else None)
+    found = find_model(name, revision, backend or "auto", dtype or "auto")
+    if not backend and found.identity.backend != fitted.backend:
+        with suppress(OtsError):  # It is not installed.
+            own = find_model(name, revision, fitted.backend, dtype or "auto")
+            found = own if own.identity.device == fitted.device else found
+    device = found.identity.device
+    is_native = device == "metal" or (device, fitted.dtype) == ("cuda", "float16")
+    if dtype or not (is_native or fitted.dtype == "float32"):
+        return found
+    return replace(found, identity=found.identity.model_copy(update={"dtype": fitted.dtype}))
 
 
 def head_warning(head: Head | None, model: ModelIdentity) -> str | None:

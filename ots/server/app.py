@@ -23,7 +23,7 @@ from ots.answers import Response
 from ots.engine import Engine
 from ots.errors import CancelledError, OtsError, RequestError
 from ots.server import protocol
-from ots.server.protocol import HttpError, Uploads
+from ots.server.protocol import Uploads
 
 MAX_PENDING = 64
 
@@ -42,7 +42,7 @@ def create_app(
     # No documentation pages: they load their scripts from the internet.
     app = FastAPI(title="ots", version=version("typesafe-local"), docs_url=None, redoc_url=None)
     app.add_middleware(_RequestId)
-    for kind in (OtsError, HttpError, HTTPException, ClientDisconnect):
+    for kind in (OtsError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     slots = asyncio.Semaphore(max_pending)
     # These threads parse, tokenise and wait. The engine has its own for the model.
@@ -57,7 +57,7 @@ def create_app(
             sent and api_key and secrets.compare_digest(sent.credentials.encode(), api_key.encode())
         ):
             message = "The API key is missing or wrong. Send it as: Authorization: Bearer KEY"
-            raise HttpError(401, message, {"WWW-Authenticate": "Bearer"})
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
     guard = [Depends(authenticate)] if api_key else []
     refusals: dict[int | str, dict[str, Any]] = {
@@ -78,7 +78,7 @@ def create_app(
         encoding = request.headers.get("content-encoding", "identity").strip().lower()
         if slots.locked():
             message = f"{max_pending} requests are waiting already. Try again shortly."
-            raise HttpError(429, message, {"Retry-After": "1"})
+            raise HTTPException(429, message, {"Retry-After": "1"})
         gone = threading.Event()
 
         def answer() -> Response:
@@ -127,11 +127,10 @@ async def _refuse(request: Request, error: Exception) -> JSONResponse:
         fault = {"loc": ["body", *error.location], "msg": str(error), "type": "value_error"}
         return JSONResponse({"detail": [fault]}, 422)
     status, message, headers = 400, str(error), None
-    if isinstance(error, HttpError):
-        status, headers = error.status, error.headers
-    elif isinstance(error, HTTPException):
-        status, headers = error.status_code, dict(error.headers or {})
-        message = f"{error.detail}. Use POST /v1/systemone, GET /v1/models or GET /health."
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, error.headers
+        if status in (404, 405):
+            message += ". Use POST /v1/systemone, GET /v1/models or GET /health."
     elif isinstance(error, CancelledError | ClientDisconnect):
         status = _CLIENT_GONE
     reason = {"error_type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": message}

@@ -19,6 +19,18 @@ from ots.server.protocol import Uploads
 
 # After SIGTERM, what is running has this long to finish. Kubernetes kills at 30 seconds.
 GRACE_SECONDS = 25
+# Each one's default, type and meaning.
+_SETTINGS: dict[str, tuple[object, type, str]] = {
+    "model": (None, str, f"a hub id or a folder (default: the calibration's, or {DEFAULT_MODEL})"),
+    "revision": (None, str, "its branch, tag or commit (default: the calibration's, or main)"),
+    "backend": ("auto", str, "the library that runs the model: auto, mlx or torch"),
+    "dtype": ("auto", str, "the model's float type: auto, float32, bfloat16 or float16"),
+    "orders": ("balanced", str, "a choice's options in several orders (balanced), or as written"),
+    "batching": ("auto", str, "share passes always, never, or where that changes no answer (auto)"),
+    "api_key": (None, str, "the bearer key that clients must send"),
+    **{name: (getattr(Budget, name), int, meaning) for name, meaning in LIMIT_HELP.items()},
+    "memory_limit_gb": (None, float, "a hint to MLX; only the token limits set a firm bound"),
+}
 
 
 def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
@@ -28,7 +40,7 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
         "local model. The API is TypeSafe's System One protocol, so its clients work.",
     )
 
-    def setting(name: str, meaning: str, default: object = None, kind: type = str) -> None:
+    for name, (default, kind, meaning) in _SETTINGS.items():
         variable = f"OTS_{name.upper()}"
         parser.add_argument(
             f"--{name.replace('_', '-')}",
@@ -37,39 +49,11 @@ def parse_settings(arguments: list[str] | None = None) -> dict[str, Any]:
             metavar=variable,
             help=meaning + ("" if default is None else f" (default: {default})"),
         )
-
-    setting(
-        "model",
-        f"a Hugging Face id or a folder (default: the calibration's, or else {DEFAULT_MODEL})",
-    )
-    setting("revision", "the model's branch, tag or commit (default: the calibration's, or main)")
-    setting("backend", "the library that runs the model: auto, mlx or torch", "auto")
-    setting("dtype", "the model's float type: auto, float32, bfloat16 or float16", "auto")
-    setting(
-        "orders",
-        "balanced averages over several orders of a choice's options, and written uses the order "
-        "in the request",
-        "balanced",
-    )
-    setting(
-        "batching",
-        "whether waiting requests share a forward pass: always, never, or auto, which does so "
-        "only if that changes no answer",
-        "auto",
-    )
     parser.add_argument(
         "--calibration",
         action="append",
         metavar="OTS_CALIBRATION",
         help="a calibration.json to apply to the answers; repeat the flag to merge several",
-    )
-    setting("api_key", "the bearer key that clients must send")
-    for name, meaning in LIMIT_HELP.items():
-        setting(name, meaning, getattr(Budget, name), int)
-    setting(
-        "memory_limit_gb",
-        "the memory that MLX should try to stay under; only the token limits set a firm bound",
-        kind=float,
     )
     default = "(default: %(default)s)"
     parser.add_argument("--host", default="127.0.0.1", help=f"the address to listen on {default}")

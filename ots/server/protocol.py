@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-from fastapi import Request
+from fastapi import HTTPException, Request
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from pydantic_core import from_json
 
@@ -69,14 +69,6 @@ class ModelList(BaseModel):
     models: list[ModelEntry]
 
 
-class HttpError(Exception):
-    """A refusal that is not about the request's content."""
-
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
-        super().__init__(message)
-        self.status, self.headers = status, headers
-
-
 def parse_body(body: bytes, encoding: str) -> SystemOneRequest:
     try:
         content = from_json(_decompress(body, encoding).decode("utf-8-sig"), allow_inf_nan=False)
@@ -101,7 +93,7 @@ def parse_body(body: bytes, encoding: str) -> SystemOneRequest:
 
 def check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
-        raise HttpError(
+        raise HTTPException(
             413,
             f"The body is over {MAX_BODY_BYTES:,} bytes (counted after any decompression). "
             "Send a shorter state or fewer questions.",
@@ -112,13 +104,15 @@ def _decompress(body: bytes, encoding: str) -> bytes:
     if encoding == "identity":
         return body
     if encoding not in ("zstd", "gzip"):
-        raise HttpError(415, "This Content-Encoding is not supported. Use zstd, gzip or none.")
+        raise HTTPException(415, "This Content-Encoding is not supported. Use zstd, gzip or none.")
     try:
         opened = zstd.open(io.BytesIO(body)) if encoding == "zstd" else gzip.open(io.BytesIO(body))  # noqa: SIM115
         with opened as stream:
             plain = stream.read(MAX_BODY_BYTES + 1)
     except (zstd.ZstdError, zlib.error, OSError, EOFError):
-        raise HttpError(400, f"The body is not valid {encoding}. Check Content-Encoding.") from None
+        raise HTTPException(
+            400, f"The body is not valid {encoding}. Check Content-Encoding."
+        ) from None
     check_size(len(plain))
     return bytes(plain)
 
@@ -154,8 +148,8 @@ def _check_questions(content: dict[str, Any]) -> None:
             raise RequestError(_TEXT_ONLY, location=("questions", name, "type"))
 
 
-def stopping() -> HttpError:
-    return HttpError(503, "The server is stopping. Try again shortly.", {"Connection": "close"})
+def stopping() -> HTTPException:
+    return HTTPException(503, "The server is stopping. Try again shortly.", {"Connection": "close"})
 
 
 class Uploads:
@@ -194,7 +188,7 @@ class Uploads:
             if self._stopped:
                 raise stopping() from None
             message = f"The body did not arrive within {self._seconds:g} s. Send it again."
-            raise HttpError(408, message, {"Connection": "close"}) from None
+            raise HTTPException(408, message, {"Connection": "close"}) from None
         finally:
             self._deadlines.discard(deadline)
 
@@ -202,7 +196,7 @@ class Uploads:
         check_size(size)
         if added and size > _SMALL_BODY_BYTES and self.buffered_bytes + added > self._max_bytes:
             message = "Too many large requests are under way. Try again shortly."
-            raise HttpError(429, message, {"Retry-After": "1"})
+            raise HTTPException(429, message, {"Retry-After": "1"})
 
     def stop(self) -> None:
         """Refuse what has not arrived yet, rather than wait for it."""

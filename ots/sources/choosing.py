@@ -1,14 +1,15 @@
 """The models that a user can name. A source is made only on request, since that may download."""
 
 from dataclasses import dataclass, replace
-from os import PathLike
+from os import PathLike, fspath
 from typing import Literal
 
+from ots.backends.models import find_model
 from ots.errors import OtsError
 from ots.prompting.budget import Budget
 from ots.settings import Orders
-from ots.sources.cluster import Cluster, RaySource
-from ots.sources.local import DEFAULT_BUDGET, LocalSource
+from ots.sources.cluster import Cluster, local_source
+from ots.sources.local import DEFAULT_BUDGET
 from ots.sources.source import Source
 
 
@@ -25,10 +26,8 @@ class Checkpoint:
     cluster: Cluster | None = None
 
     def source(self) -> Source:
-        own = {key: value for key, value in vars(self).items() if key not in ("repo", "cluster")}
-        if self.cluster:
-            return RaySource(self.repo, cluster=self.cluster, **own)
-        return LocalSource(self.repo, **own)
+        found = find_model(fspath(self.repo), self.revision, self.backend, self.dtype)
+        return local_source(found, self.name, self.budget, self.cluster)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral, Real
-from os import PathLike
 from typing import Any, ClassVar
 
+from ots.backends.models import LocalModel, find_model
 from ots.errors import OtsError, first_line
+from ots.prompting.budget import Budget
 from ots.sources.local import LocalSource
 from ots.sources.source import Items, Results
 
@@ -66,40 +68,46 @@ def _is_gpu_share(value: object) -> bool:
 
 
 class Worker:
-    def __init__(self, arguments: dict[str, Any], expected: dict[str, Any]) -> None:
-        self._arguments, self._expected = arguments, expected
-        self._source: LocalSource | None = None
+    def __init__(self, arguments: dict[str, Any], budget: Budget, expected: dict[str, Any]) -> None:
+        self._open = cache(lambda: LocalSource(find_model(**arguments), budget=budget))
+        self._expected = expected
 
     def read(self, index: int, batch: Items) -> tuple[int, object] | OtsError:
         try:
-            self._source = self._source or LocalSource(**self._arguments)
-            own = self._source.determinants
-            expected = self._expected
+            own, expected = self._open().determinants, self._expected
             if differing := [key for key in own | expected if own.get(key) != expected.get(key)]:
                 return OtsError(
                     f"A Ray worker differs from this machine in: {', '.join(differing)}.",
                     "Give every node the same ots, model files and kind of device.",
                     "A worker sees a GPU only if {gpus_per_worker} is above 0.",
                 )
-            return index, next(self._source.read([batch], {}))[1]
+            return index, next(self._open().read([batch], {}))[1]
         except OtsError as error:
             return error
 
 
-class RaySource(LocalSource):
-    """It takes `LocalSource`'s arguments. The actors start at the first read, and stay up."""
+def local_source(
+    model: LocalModel, name: str | None, budget: Budget, cluster: Cluster | None
+) -> LocalSource:
+    return RaySource(model, name, budget, cluster) if cluster else LocalSource(model, name, budget)
 
-    # The actors hold the CPUs, so those of a second source would wait for them for ever.
+
+class RaySource(LocalSource):
+    """The actors start at the first read, and stay up."""
+
+    # Two sets of actors would each wait for the other's CPUs, so starting one stops the other.
     _running: ClassVar["RaySource | None"] = None
 
-    def __init__(self, model: str | PathLike[str], *, cluster: Cluster, **arguments: Any) -> None:
+    def __init__(
+        self, model: LocalModel, name: str | None, budget: Budget, cluster: Cluster
+    ) -> None:
         if importlib.util.find_spec("ray") is None:
             raise OtsError("Ray is not installed.", 'Run: pip install "typesafe-local[ray]"')
-        super().__init__(model, **arguments)
+        super().__init__(model, name, budget)
         # Workers must not decide `auto` for themselves, nor resolve a path from their own folder.
-        self._arguments = self.identity.model_dump(include={"backend", "dtype", "revision"})
-        self._arguments["model"] = model if self.identity.revision else self._model.folder
-        self._arguments["budget"] = self._budget
+        self._arguments = self.identity.model_dump(include={"name", "backend", "dtype", "revision"})
+        if not self.identity.revision:
+            self._arguments["name"] = str(model.folder)
         self._cluster, self._connection = cluster, ExitStack()
         self._actors: list[Any] = []
 
@@ -137,7 +145,7 @@ class RaySource(LocalSource):
                 max_task_retries=_RESTARTS,
             )
             self._actors = [
-                actor.remote(self._arguments, self.determinants)
+                actor.remote(self._arguments, self._budget, self.determinants)
                 for _ in range(self._cluster.workers)
             ]
         return self._ray

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
@@ -24,10 +24,14 @@ _log = logging.getLogger(__name__)
 
 
 class Collector:
-    """The source stays up from one `collect` to the next, until `close`."""
+    """The source stays up from one `collect` to the next, until `close`.
 
-    def __init__(self, source: Source, cache_dir: Folder) -> None:
-        self._source, self._store = source, Store(cache_dir, source.determinants)
+    Without a `cache_dir` nothing is stored, and threads may share the collector.
+    """
+
+    def __init__(self, source: Source, cache_dir: Folder | None) -> None:
+        self._source = source
+        self._store = None if cache_dir is None else Store(cache_dir, source.determinants)
         self.title, self.identity = source.title, source.identity
         self.gives = source.gives
         self._has_vectors = self.gives != ("logits",)
@@ -46,19 +50,19 @@ class Collector:
 
     @property
     def notes(self) -> dict[str, str]:
-        return self._store.notes
+        return self._store.notes if self._store else {}
 
     @property
     def pace(self) -> Pace:
         """This run's or, if that read too little to tell, the longest timing in the store."""
-        if self._pace.seconds >= _WELL_TIMED_SECONDS:
+        if self._pace.seconds >= _WELL_TIMED_SECONDS or not self._store:
             return self._pace
         return max(self._pace, self._store.pace)
 
     def unstored(self, items: Sequence[Item]) -> list[bool]:
         """Which of them would have to be read."""
         keys = self._source.keys(items)
-        found = self._store.fetch(list(dict.fromkeys(keys)))
+        found = self._store.fetch(keys) if self._store else {}
         return [key not in found for key in keys]
 
     def collect(
@@ -87,13 +91,13 @@ class Collector:
                 raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
             states = "never"
         keys = self._source.keys(items)
-        rows = Gathering(keys, self._store.fetch(keys))
+        rows = Gathering(keys, self._store.fetch(keys) if self._store else {})
         with_states = {
             key: item
             for key, item in zip(keys, items, strict=True)
             if self._has_vectors and (item.wants != "logits" or states != "never")
         }
-        if stored := [key for key in with_states if key in rows.found]:
+        if self._store and (stored := [key for key in with_states if key in rows.found]):
             for key, values in self._store.fetch_states(stored):
                 rows.put_states(key, values)
         optional = [key for key, item in with_states.items() if item.wants == "logits"]
@@ -170,38 +174,36 @@ class Collector:
         bar: Progress | None,
         skip_unreadable: bool,
     ) -> None:
-        self._store.prepare()
         lists = [list(batch.values()) for batch in batches]
         last_done = None  # The first batch is not timed, as it may wait for the model to load.
-        with closing(self._source.read(lists, self._store.notes)) as results:
-            try:
-                for index, readouts in results:
-                    if last_done is not None:
-                        self._time(time.perf_counter() - last_done, lists[index])
-                    last_done = time.perf_counter()
-                    if not isinstance(readouts, BudgetError):
-                        self._keep(batches[index], readouts, rows)
-                    elif skip_unreadable:
-                        rows.unreadable |= dict.fromkeys(batches[index], readouts)
-                    else:
-                        raise readouts
-                    if bar:
-                        bar.advance(sum(map(rows.count, batches[index])))
-            finally:
-                self._store.flush()
+        storing = self._store.writing() if self._store else nullcontext()
+        with closing(self._source.read(lists, self.notes)) as results, storing:
+            for index, readouts in results:
+                if last_done is not None:
+                    self._pace = self._pace.plus(
+                        time.perf_counter() - last_done, work(lists[index])
+                    )
+                last_done = time.perf_counter()
+                if not isinstance(readouts, BudgetError):
+                    self._keep(dict(zip(batches[index], readouts, strict=True)), rows)
+                elif skip_unreadable:
+                    rows.unreadable |= dict.fromkeys(batches[index], readouts)
+                else:
+                    raise readouts
+                if bar:
+                    bar.advance(sum(map(rows.count, batches[index])))
 
-    def _time(self, seconds: float, batch: list[Item]) -> None:
-        self._pace = self._pace.plus(seconds, work(batch))
-        self._store.pace = self.pace
-
-    def _keep(self, batch: dict[bytes, Item], readouts: list[Readout], rows: Gathering) -> None:
+    def _keep(self, readouts: dict[bytes, Readout], rows: Gathering) -> None:
         new = {}
-        for key, readout in zip(batch, readouts, strict=True):
+        for key, readout in readouts.items():
             if readout.vectors is not None:
                 rows.put_states(key, readout.vectors)
-                self._store.add_states(key, readout.vectors)
+                if self._store:
+                    self._store.add_states(key, readout.vectors)
             if key not in rows.found:  # Else only the states were lacking, and the answer stands.
                 new[key] = readout._replace(vectors=None)
         rows.found |= new
-        rows.read.update(batch)
-        self._store.add(list(new), list(new.values()))
+        rows.read.update(readouts)
+        if self._store:
+            self._store.pace = self.pace
+            self._store.add(list(new), list(new.values()))

@@ -16,12 +16,6 @@ from ots.prompting.readout import Readout
 from ots.sources.rounding import floored
 
 
-def logprob_matrix(readouts: Sequence[Readout]) -> Floats:
-    """Rows x options, padded with -inf, and with a server's rounded zeros made finite."""
-    own = [readout.logprobs for readout in readouts]
-    return floored(padded(own), unpadded(list(map(len, own))))
-
-
 @dataclass(frozen=True)
 class Collected:
     readouts: list[Readout]
@@ -69,7 +63,9 @@ class Collected:
         )
 
     def logprobs(self) -> Floats:
-        return logprob_matrix(self.readouts)
+        """Rows x options, padded with -inf, and with a server's rounded zeros made finite."""
+        own = [readout.logprobs for readout in self.readouts]
+        return floored(padded(own), unpadded(list(map(len, own))))
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -1,16 +1,12 @@
 """A sentence encoder as a source, so that its vectors are stored as states are."""
 
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
-
-import numpy as np
 
 from ots.backends.models import ModelIdentity
 from ots.backends.sentences import SentenceEncoder
 from ots.prompting.readout import Item, Readout
 from ots.questions import as_text
-from ots.sources.collected import Collected
 from ots.sources.source import ENCODER, Items, Results, Source, text_key
 
 
@@ -42,21 +38,8 @@ class EncoderSource(Source):
             known = self.identity.name, self.identity.revision, self.identity.weights
             self._encoder, self._is_closed = SentenceEncoder(*known), False
         for index, batch in enumerate(batches):
-            yield index, [Readout([], vectors=vector) for vector in self.embed(batch)]
-
-    def collect_each(
-        self, lists: Sequence[Sequence[Item]], what: str, **_: object
-    ) -> list[Collected]:
-        """As a `Collector`'s, for a service, which stores nothing."""
-        items = list(chain.from_iterable(lists))
-        vectors = iter(self.embed(items) if items else ())
-        return [Collected.of([Readout([], vectors=next(vectors)) for _ in own]) for own in lists]
-
-    def embed(self, items: Sequence[Item]) -> np.ndarray:
-        """Rows x one block x width. Equal documents are encoded once."""
-        places: dict[str, int] = {}
-        rows = [places.setdefault(as_text(item.document), len(places)) for item in items]
-        return self._encoder.encode(list(places))[rows, None]
+            vectors = self._encoder.encode([as_text(item.document) for item in batch])
+            yield index, [Readout([], vectors=vector) for vector in vectors[:, None]]
 
     def close(self) -> None:
         self._encoder.close()

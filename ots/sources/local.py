@@ -1,11 +1,9 @@
 """A model in this process."""
 
 from collections.abc import Sequence
-from os import PathLike, fspath
 from pathlib import Path
-from typing import Self
 
-from ots.backends.models import LocalModel, find_model, weight_files
+from ots.backends.models import LocalModel, weight_files
 from ots.prompting.budget import Budget
 from ots.prompting.prompt import PROMPT_VERSION, wording_digest
 from ots.prompting.reader import Reader
@@ -23,36 +21,22 @@ def batch_tokens(model: LocalModel) -> int:
 
 
 class LocalSource(Source):
-    """Nothing is loaded until an item is missing from the store."""
+    """Nothing is loaded until an item is missing from the store.
+
+    An engine may lend its `reader`, with its own weights and limits. That one is never closed.
+    """
 
     gives = ("logits", "states")
-    _borrowed: Reader | None = None
-    _own: Reader | None = None
 
     def __init__(
         self,
-        model: str | PathLike[str],
-        *,
+        model: LocalModel,
         name: str | None = None,
-        revision: str | None = None,
-        backend: str = "auto",
-        dtype: str = "auto",
         budget: Budget = DEFAULT_BUDGET,
-        tune_process: bool = True,
+        reader: Reader | None = None,
     ) -> None:
-        self._describe(find_model(fspath(model), revision, backend, dtype), name)
-        self._budget, self._tune_process = budget, tune_process
-
-    @classmethod
-    def borrowing(cls, reader: Reader) -> Self:
-        """Read with an engine's own weights and limits. Its reader is never closed."""
-        source = cls.__new__(cls)
-        source._borrowed = reader
-        source._describe(reader.model, None)
-        return source
-
-    def _describe(self, model: LocalModel, name: str | None) -> None:
-        self._model, self.identity = model, model.identity
+        self._model, self._budget, self.identity = model, budget, model.identity
+        self._opened, self._is_lent = reader, reader is not None
         self.title = name or Path(self.identity.name).name
         self.determinants = self.identity.model_dump(exclude={"name", "revision"})
         self.determinants |= {"prompt_version": PROMPT_VERSION, "wording": wording_digest()}
@@ -62,10 +46,8 @@ class LocalSource(Source):
 
     @property
     def _reader(self) -> Reader:
-        if self._borrowed:
-            return self._borrowed
-        self._own = self._own or Reader(self._model, self._budget, tune_process=self._tune_process)
-        return self._own
+        self._opened = self._opened or Reader(self._model, self._budget)
+        return self._opened
 
     def check(self, batch: Items) -> None:
         self._reader.plan(batch, one_request=False)
@@ -76,6 +58,6 @@ class LocalSource(Source):
             yield index, self._reader.read(self._reader.plan(batch, one_request=False))[0]
 
     def close(self) -> None:
-        if self._own:
-            self._own.close()
-            self._own = None
+        if self._opened and not self._is_lent:
+            self._opened.close()
+            self._opened = None

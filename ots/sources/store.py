@@ -5,6 +5,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,14 @@ class Store:
         self.notes = notes | self.notes
         return table["key"].combine_chunks()
 
-    def prepare(self) -> None:
-        """Fail now, rather than after the model has worked, if the folder cannot be made."""
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """If the folder cannot be made, this fails before the model has worked."""
         self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield
+        finally:
+            self.flush()
 
     def add(self, keys: Sequence[bytes], readouts: Sequence[Readout]) -> None:
         self._pending += zip(keys, readouts, strict=True)

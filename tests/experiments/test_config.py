@@ -10,7 +10,7 @@ from hydra._internal.utils import get_args_parser
 
 from experiments.config import load_settings
 from experiments.resources import CONF_DIR
-from experiments.run import _hydra_help_allowed, main, parse_arguments
+from experiments.run import main, parse_arguments
 from ots import OtsError
 from ots.cli.console import command
 from tests.support import ROOT, write_rows
@@ -150,19 +150,24 @@ def test_the_entry_point_imports_nothing_heavy():
     assert {"hydra", "numpy", "pydantic", "pyarrow"} & set(loaded) == {"hydra"}
 
 
-def test_hydras_flags_are_told_from_overrides():
-    with _hydra_help_allowed():
-        flags = [action for action in get_args_parser()._actions if action.option_strings]
+@pytest.fixture
+def hydras_arguments(cli):
+    with pytest.raises(SystemExit):
+        cli(main, "--help")  # After which any Python can build Hydra's parser.
+    return get_args_parser()._actions
+
+
+def test_hydras_flags_are_told_from_overrides(hydras_arguments):
+    flags = [action for action in hydras_arguments if action.option_strings]
     for action in flags:
         for flag in action.option_strings:
             words = ["a=1", flag, *["x=2"] * (action.nargs != 0), "b=3"]
             assert parse_arguments(words).overrides == ["a=1", "b=3"], flag
 
 
-def test_hydra_still_gives_argparse_help_that_is_not_text():
-    """Once this fails, `_hydra_help_allowed` can go."""
-    with _hydra_help_allowed():
-        assert not all(isinstance(action.help, str) for action in get_args_parser()._actions)
+def test_hydra_still_gives_argparse_help_that_is_not_text(hydras_arguments):
+    """Once this fails, `main` can leave `_check_help` alone."""
+    assert not all(isinstance(action.help, str) for action in hydras_arguments)
     assert hasattr(argparse.ArgumentParser, "_check_help") == (sys.version_info >= (3, 14))
 
 
@@ -232,13 +237,12 @@ def test_a_failed_job_quotes_no_row_in_a_report_without_text(cli, tmp_path, caps
     assert "private" not in (tmp_path / "all/0/failure.txt").read_text()
 
 
-def test_the_quick_help_is_what_hydra_prints(cli, capsys):
-    cli(main, "--help")
-    quick = capsys.readouterr().out
-    with pytest.raises(SystemExit):
-        cli(main, "--help", "seed=0")
-    assert quick == capsys.readouterr().out
-    assert "task: banking77, boolq," in quick
+def test_the_help_lists_the_presets_and_the_keys(cli, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli(main, "--help")
+    printed = capsys.readouterr().out
+    assert "banking77, boolq," in printed
+    assert "risk: 0.05" in printed
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import pytest
 from ots import Noul, OtsError
 from ots.errors import BudgetError
 from ots.prompting.readout import Item
-from ots.sources.cluster import Cluster, RaySource, cpus_for_each
+from ots.sources.choosing import Checkpoint
+from ots.sources.cluster import Cluster, cpus_for_each
 from ots.sources.collect import Collector
 from ots.sources.store import Store
 from tests.support import wait_until
@@ -97,7 +98,7 @@ def test_actors_stay_up_between_chunks_and_make_way_for_another_source(
 
     def collector(dtype):
         cluster = Cluster(workers=1)
-        return Collector(RaySource(tiny_model, dtype=dtype, cluster=cluster), tmp_path)
+        return Collector(Checkpoint(tiny_model, dtype=dtype, cluster=cluster).source(), tmp_path)
 
     one, two = ([Item(text, Noul())] for text in "ab")
     with collector("float32") as first, collector("bfloat16") as second:

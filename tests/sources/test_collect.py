@@ -10,9 +10,9 @@ from ots.errors import BudgetError
 from ots.prompting.budget import Budget
 from ots.prompting.readout import Item, Readout
 from ots.sources import store
+from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
-from ots.sources.local import LocalSource
 from ots.sources.progress import Progress
 from ots.sources.source import Source, item_keys
 from ots.sources.work import in_batches
@@ -132,7 +132,9 @@ def test_a_documents_questions_share_a_batch_however_they_are_listed():
 
 def test_an_over_long_row_can_be_skipped_with_its_reason(tiny_model, tmp_path):
     items = [Item(text, HOT, name=f"row {n}") for n, text in enumerate(["a", "~" * 200, "b"])]
-    with Collector(LocalSource(tiny_model, budget=Budget(max_state_tokens=50)), tmp_path) as own:
+    with Collector(
+        Checkpoint(tiny_model, budget=Budget(max_state_tokens=50)).source(), tmp_path
+    ) as own:
         with pytest.raises(BudgetError):
             own.collect(items, "rows")
         collected = own.collect(items, "rows", "always", skip_unreadable=True)
@@ -147,7 +149,9 @@ def test_a_borrowed_engine_shares_the_store_and_stays_open(engine, tiny_model, t
         read = collector.collect([Item(STATE, question)], "rows", "auto")
     no, yes = np.exp(read.logprobs()[0])
     assert engine.ask(STATE, {"q": question}).answers["q"].noul == pytest.approx(yes / (no + yes))
-    with Collector(LocalSource(tiny_model, backend="torch", dtype="float32"), tmp_path) as own:
+    with Collector(
+        Checkpoint(tiny_model, backend="torch", dtype="float32").source(), tmp_path
+    ) as own:
         stored = own.collect([Item(STATE, question)], "rows", "always")
     assert (stored.computed, stored.vectors.tolist()) == (0, read.vectors.tolist())
 

@@ -13,8 +13,8 @@ from ots.evaluation import Server, evaluate
 from ots.jobs.backlog.models import _source
 from ots.prompting.prompt import example_prompt
 from ots.prompting.readout import Item
+from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
-from ots.sources.local import LocalSource
 from tests.sources.servers import json_server
 from tests.support import write_rows
 
@@ -375,7 +375,7 @@ def test_a_source_is_rebuilt_from_its_identity(tiny_model):
     )
     with pytest.raises(OtsError, match=f"{url}/v1. Give"):
         _source(identity, {})
-    local = LocalSource(tiny_model)
+    local = Checkpoint(tiny_model).source()
     assert _source(local.identity, {}).determinants == local.determinants
     with pytest.raises(OtsError, match="Leave out the URL"):
         _source(local.identity, {"url": url})

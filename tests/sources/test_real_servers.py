@@ -7,9 +7,8 @@ from ots import Noul, OtsError, Score
 from ots.backends.models import find_model
 from ots.prompting.readout import Item
 from ots.questions import parse_questions
-from ots.sources.choosing import Server
+from ots.sources.choosing import Checkpoint, Server
 from ots.sources.collect import Collector
-from ots.sources.local import LocalSource
 from tests.sources import real_servers
 from tests.sources.gguf_model import write_gguf
 from tests.support import QUESTIONS, SMOL, STATE
@@ -34,7 +33,7 @@ def needs(program):
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     store = tmp_path_factory.mktemp("local")
-    with Collector(LocalSource(SMOL, dtype="float32"), store) as collector:
+    with Collector(Checkpoint(SMOL, dtype="float32").source(), store) as collector:
         return np.exp(collector.collect(ITEMS, "rows").logprobs())
 
 

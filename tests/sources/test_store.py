@@ -83,7 +83,6 @@ def test_two_runs_share_a_store_and_a_damaged_part_costs_only_itself(tmp_path, c
     keys = [bytes([n]) * 16 for n in range(2)]
     stores = [Store(tmp_path, {"model": "m"}) for _ in keys]
     for store, key in zip(stores, keys, strict=True):
-        store.prepare()
         store.add([key], [Readout([-1.0, -key[0]], 0.5)])
     for store in stores:
         store.flush()
@@ -152,7 +151,6 @@ def test_a_full_disk_is_explained_and_spoils_nothing(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     store, keys = Store(tmp_path, {}), [b"a" * 16, b"b" * 16]
-    store.prepare()
     store.add(keys[:1], [Readout([0.0, -1.0])])
     store.flush()
     monkeypatch.setattr("os.fsync", full)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from os import fspath
 from typing import Any, Literal, TypedDict
@@ -14,11 +14,11 @@ from ots.jobs.backlog.questions import rule_of
 from ots.prompting.budget import Budget
 from ots.rules.featurizer import Featurizer
 from ots.rules.file import Calibration
-from ots.rules.matching import check_compatible, dtype_for, head_warning, revision_for
+from ots.rules.matching import check_compatible, find_fitted, head_warning
 from ots.rules.predictor import Predictor
 from ots.settings import Folder, Settings
-from ots.sources.choosing import Checkpoint, Server, check_model
-from ots.sources.cluster import Cluster
+from ots.sources.choosing import Server, check_model
+from ots.sources.cluster import Cluster, local_source
 from ots.sources.local import DEFAULT_BUDGET
 from ots.sources.source import NO_MODEL, Source, kind_of
 from ots.tables.spec import QuestionSpec
@@ -89,16 +89,9 @@ def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
             f"The calibration was fitted on the local model {fitted.name}, and does not hold "
             "for a server's answers. Leave out the URL, or fit one on that server."
         )
-    repo = model or fitted.name
-
-    def source(backend: str, dtype: str) -> Source:
-        revision, budget = revision_for(fitted, repo), options.get("budget", DEFAULT_BUDGET)
-        cluster = options.get("cluster")
-        return Checkpoint(repo, None, revision, backend, dtype, budget, cluster).source()
-
-    backend, dtype = options.get("backend"), options.get("dtype")
+    name = fspath(model or fitted.name)
     try:
-        found = source(backend or "auto", dtype or "auto")
+        found = find_fitted(fitted, name, None, options.get("backend"), options.get("dtype"))
     except OtsError as error:
         if model or fitted.revision:
             raise
@@ -106,14 +99,7 @@ def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
             f"{error.cause} The calibration was fitted on the folder {fitted.name}.",
             "Say where that is now with {model}.",
         ) from None
-    if not backend and found.identity.backend != fitted.backend:
-        with suppress(OtsError):  # It is not installed.
-            if (own := source(fitted.backend, dtype or "auto")).identity.device == fitted.device:
-                found = own
-    here = found.identity
-    if not dtype and (own_dtype := dtype_for(fitted, here)) != here.dtype:
-        return source(here.backend, own_dtype)
-    return found
+    return local_source(found, None, options.get("budget", DEFAULT_BUDGET), options.get("cluster"))
 
 
 def _server(fitted: ModelIdentity, given: Server) -> Source:

@@ -20,7 +20,6 @@ from ots.rules.boilerplate import Boilerplate
 from ots.rules.featurizer import Featurizer, Recipe, find_encoder
 from ots.rules.head import EncoderUsed, StatesUsed
 from ots.settings import Settings
-from ots.sources.collect import Collector
 from ots.sources.rounding import floored, without_zeros
 from ots.sources.source import kind_of
 from ots.sources.work import Pace, work
@@ -251,7 +250,6 @@ def add_encoder(
     used = used.model_copy(update={"boilerplate": Boilerplate.found_in(list(distinct))})
     recipe, collector = Recipe(extent=ENCODER_ALONE, encoder=used), featurizer.encoder(used)
     read = featurizer.read([(each.task, recipe) for each in gathered], gathered[0].task.name)
-    assert isinstance(collector, Collector)
     for evidence, (features, _, collected) in zip(gathered, read, strict=True):
         rows = evidence.dataset
         of_options = _option_features(rows.question, recipe, featurizer)

@@ -48,12 +48,12 @@ def test_junk_and_odd_lengths_go_to_a_person_from_every_front_end(gated):
             assert (UNFAMILIAR in response.text) == is_stopped
 
 
-@pytest.mark.parametrize(("strangers", "are_many"), [(2, False), (60, True)])
-def test_strangers_are_counted(cli, gated, caplog, capsys, strangers, are_many):
+@pytest.mark.parametrize(("unfamiliar", "are_many"), [(2, False), (60, True)])
+def test_unfamiliar_rows_are_counted(cli, gated, caplog, capsys, unfamiliar, are_many):
     backlog = weather(200, 1)
-    backlog.loc[: strangers - 1, "text"] += f" {TOO_LONG}"
+    backlog.loc[: unfamiliar - 1, "text"] += f" {TOO_LONG}"
     count = (predict(backlog, gated).label_reason == UNFAMILIAR).sum()
-    assert count >= strangers and f"{count} of 200" in caplog.text
+    assert count >= unfamiliar and f"{count} of 200" in caplog.text
     assert ("class of their own" in caplog.text) == are_many and "no gate" not in caplog.text
 
     gated.save("c.json")

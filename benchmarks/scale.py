@@ -40,7 +40,6 @@ def prepare(folder: Path, rows: int, kind: str, options: int) -> list[str]:
     items.append(items[0]._replace(document=CONTENT_FREE_STATE))
     source = settings.model_of(settings.model).source()
     store = Store(folder / settings.resolved.cache_dir, source.determinants)
-    store.prepare()
     store.add(source.keys(items), [Readout(row, 1.0, None, 150) for row in logprobs.tolist()])
     store.flush()
     return overrides

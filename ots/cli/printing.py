@@ -1,42 +1,40 @@
-"""A report's opening on the terminal, in the page's own words."""
+"""A report's answer on the terminal, in the page's own words."""
 
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
-from ots.report.document import Block, Code, Decision, Document, Heading, Paragraph, Table, Verdict
+from ots.report.document import Block, Decision, Document, Heading, Paragraph, Table, Verdict
+from ots.report.words import shorten
 from ots.report.writing import as_plain_text
 
-_WIDTH = 100
+MOST_LINES = 15  # For each question.
+_WIDTH, _LINES_A_PARAGRAPH = 100, 8
 
 
 def print_report(document: Document, folder: Path) -> None:
-    """All that comes before its details, and its path."""
-    parts = [_wrapped(document.title), _wrapped(document.subtitle)]
-    parts += filter(None, map(_plain, document.blocks[: document.printed]))
-    parts.append(f"Report: {folder / 'report.html'}")
-    print("\n" + "\n\n".join(parts), flush=True)
+    """The title, each part of the summary that there is room for, and the report's path."""
+    lines = [shorten(document.title, _WIDTH)]
+    for part in (part for block in document.summary for part in _parts(block)):
+        if len(lines) + len(part) < MOST_LINES * document.questions:
+            lines += part
+    print(*lines, f"Report: {folder / 'report.html'}", sep="\n", flush=True)
 
 
-def _plain(block: Block) -> str:
-    """Empty for what only a page can show."""
-    if isinstance(block, Decision):
-        text = _wrapped(f"{block.headline} {block.detail}")
-        return f"{text}\n\n    {block.command}" if block.command else text
-    if isinstance(block, Verdict):
-        lines = (f"{each.question} {each.answer}. {each.detail}" for each in block.findings)
-        return "\n".join(_wrapped(line, "  ") for line in lines)
-    if isinstance(block, Heading):
-        return _wrapped(f"== {block.text} ==")
-    if isinstance(block, Paragraph):
-        return _wrapped(block.text)
-    if isinstance(block, Code):
-        return f"    {block.text}"
-    if isinstance(block, Table):
-        return as_plain_text(block)
-    return ""
+def _parts(block: Block) -> Iterator[list[str]]:
+    """Lines that are printed together or not at all."""
+    match block:
+        case Decision(headline, detail, command):
+            yield _wrapped(f"{headline} {detail}") + ([f"    {command}"] if command else [])
+        case Verdict(findings):
+            yield from (_wrapped(str(finding)) for finding in findings)
+        case Heading(text) | Paragraph(text):
+            yield _wrapped(text)
+        case Table():
+            yield textwrap.indent(as_plain_text(block), "  ").splitlines()
 
 
-def _wrapped(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        text, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, max_lines=_LINES_A_PARAGRAPH, break_long_words=False, break_on_hyphens=False
     )

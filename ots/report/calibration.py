@@ -5,72 +5,154 @@ from pathlib import Path
 from ots.report import calibration_plots as plots
 from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
-from ots.report.decision import decide
-from ots.report.document import Block, Document, Heading, Paragraph, Plots, Table, Verdict
-from ots.report.raters import raters_section
+from ots.report.decision import decide, scope
+from ots.report.document import Block, Document, Paragraph, Plots, Table, Verdict, section
+from ots.report.judges import raters_section, systems_section
 from ots.report.readings import readings_section
-from ots.report.scope import predicted_columns, scope
-from ots.report.systems import systems_section
 from ots.report.tables import (
-    brier_table,
-    class_table,
-    csv_rows,
-    differences,
-    main_table,
-    other_classes,
-    scores_table,
-    tag_table,
+    CLASSES_AT_FIRST,
+    PAIRED,
+    Row,
+    class_row,
+    cost_cells,
+    cost_table,
+    metric_cells,
+    table_of,
 )
 from ots.report.verdict import best_without_head, calibration_findings
 from ots.report.words import class_name, interval, method_name, percent, rate, shorten
 from ots.report.writing import as_csv, as_latex
-from ots.results.calibration import CalibrationResults
+from ots.results.calibration import CalibrationResults, MethodScores
 
 _CONFUSIONS_LISTED = 12
-_DIAGONAL = "On the diagonal, answers with a probability of 0.8 come true 80% of the time."
+_KEY_COLUMNS = ("Method", "Accuracy", "ECE", "Log loss")
 
 
 def build(results: CalibrationResults, folder: Path | None) -> Document:
     table = main_table(results)
     blocks: list[Block] = [
         decide(results, folder),
-        *scope(results),
-        *_section("What automating costs each class", class_table(results)),
-        *(predicted_columns(results) if results.threshold.exported else []),
-        *readings_section(results),
+        *consequences(results),
+        *readings_section(results.readings),
         *systems_section(results),
         *raters_section(results),
-        Heading("The evidence"),
-        Verdict(calibration_findings(results)),
-        Heading("Every method, on the same rows"),
-        table,
-        Heading("Paired differences between the methods"),
-        differences(results),
-        *_section("Precision and recall of each class", scores_table(results)),
-        *other_classes(results),
+        *section("The evidence", Verdict(calibration_findings(results))),
+        *section("Every method, on the same rows", table),
+        *section("Paired differences between the methods", _differences(results)),
+        *section("Each class", _class_table(results)),
         *_shortlist(results),
-        *tag_table(results),
+        *_tags(results),
         *_reliability(results),
         *_signal(results),
-        *_decision(results),
-        *_classes(results),
-        *_errors(results),
-        *_to_relabel(results),
+        *_curves(results),
+        *_confusions(results),
+        *_rows_to_check(results),
     ]
-    files = {"table.tex": as_latex(table), "table.csv": as_csv(csv_rows(results))}
-    return study_document("Calibration", results, blocks, files)
+    figures = table_of({name: row[name] for name in _KEY_COLUMNS} for row in key_rows(results))
+    document = study_document("Calibration", results, blocks, figures)
+    document.files = {"table.tex": as_latex(table), "table.csv": as_csv(_csv_rows(results))}
+    return document
 
 
-def _section(heading: str, blocks: list[Block]) -> list[Block]:
-    return [Heading(heading), *blocks] if blocks else []
+def key_rows(results: CalibrationResults) -> list[Row]:
+    """The raw answers, if there are any, and the saved method."""
+    return [
+        {"Method": method_name(name), **metric_cells(results.methods[name].metrics)}
+        for name in dict.fromkeys(["raw", results.chosen])
+        if name in results.methods
+    ]
 
 
-def _no_and_yes(results: CalibrationResults) -> tuple[str, str] | tuple[None, None]:
-    """As a plot shows the two labels of a question that is answered yes or no."""
-    if results.task.type != "noul":
-        return None, None
-    no, yes = (repr(shorten(class_name(results, option), 24)) for option in ("no", "yes"))
-    return no, yes
+def consequences(results: CalibrationResults) -> list[Block]:
+    """Which rows the promise covers, what it costs each class, and what ots-predict writes."""
+    threshold, name, blocks = results.threshold, results.task.label, scope(results)
+    if threshold.min_probability is not None and threshold.by_class and results.task.has_classes:
+        counts = {_explained(results, option): each for option, each in threshold.by_class.items()}
+        caption = f"The promise was tested on {sum(each.rows for each in counts.values()):,} rows."
+        if not threshold.miss:
+            caption += (
+                " It covers all automated answers together, so one class can fare worse. The "
+                "setting miss adds a promise for each class."
+            )
+        blocks.append(cost_table(counts, caption))
+    has_shortlist = results.shortlist is not None and results.shortlist.exported
+    if name and (threshold.exported or has_shortlist):
+        shortlist = f" {name}_shortlist lists the likely answers." if has_shortlist else ""
+        text = (
+            f"ots-predict copies your file, and adds {name}_answer and {name}_probability. Where "
+            f"the answer is not automated, {name}_needs_person is true and {name}_reason says why."
+            f"{shortlist} If the file has the column {name}, then {name}_final holds the person's "
+            "label, or else the automated answer."
+        )
+        blocks.append(Paragraph(text))
+    return blocks
+
+
+def _explained(results: CalibrationResults, option: str) -> str:
+    """A label that is only a code, such as 3, is followed by what it stands for."""
+    name, labels = class_name(results, option), results.task.labels
+    if labels and (meaning := labels[option].meaning):
+        return f"{name} ({shorten(meaning, 40)})"
+    return name
+
+
+def _methods(results: CalibrationResults) -> dict[str, MethodScores]:
+    """A head with one source is the same as that source alone, which then needs no row."""
+    sources = results.head.sources if results.head and "head" in results.methods else []
+    return {name: row for name, row in results.methods.items() if [name] != sources}
+
+
+def main_table(results: CalibrationResults) -> Table:
+    rows = [
+        {"Method": method_name(name), **metric_cells(row.metrics), "ECE floor": row.ece_floor.mean}
+        for name, row in _methods(results).items()
+    ]
+    caption = (
+        f"The saved method is the row {method_name(results.chosen)}. The figures are of all the "
+        "answers, automated or not, and each method is scored on rows that it was not fitted on."
+    )
+    if any("_from_" in name for name in results.methods):
+        caption += " A method that is from another task or model was fitted on that one's answers."
+    return table_of(rows, caption, highlight=list(_methods(results)).index(results.chosen))
+
+
+def _csv_rows(results: CalibrationResults) -> list[dict[str, object]]:
+    rows = []
+    for name, row in results.methods.items():
+        cells: dict[str, object] = {"method": name}
+        for suffix, estimates in (("", row.metrics), ("_minus_raw", row.minus_raw)):
+            for metric, each in estimates.items():
+                stem = metric + suffix
+                cells |= {stem: each.value, f"{stem}_low": each.low, f"{stem}_high": each.high}
+        cells |= {"ece_floor": row.ece_floor.mean, "ece_debiased": row.ece_debiased}
+        rows.append(cells | {f"brier_{part}": value for part, value in row.brier_parts.items()})
+    return rows
+
+
+def _differences(results: CalibrationResults) -> Table:
+    base = "raw" if "raw" in results.methods else results.chosen
+    rows = [
+        {f"Minus {method_name(base)}": method_name(name)}
+        | metric_cells(row.minus_raw or row.minus_recommended, paired=True)
+        for name, row in _methods(results).items()
+        if name != base
+    ]
+    return table_of(rows, PAIRED)
+
+
+def _class_table(results: CalibrationResults) -> Table:
+    threshold, rows = results.threshold, []
+    errors = {each.answer: each for each in threshold.by_answer}
+    for option, count in threshold.by_class.items() if results.task.has_classes else ():
+        rows.append(class_row(_explained(results, option), count))
+        if errors and len(threshold.by_class) > CLASSES_AT_FIRST:  # The opening has only some.
+            rows[-1] |= cost_cells(count)
+        if own := errors.get(class_name(results, option)):
+            rows[-1] |= {"Automated as this": own.rows, "Of those, wrong": percent(own)}
+    caption = "Precision, recall and F1 are of all the answers, automated or not."
+    if errors and results.task.groups < results.task.rows:
+        caption += " The last two columns count one row from each group."
+    return table_of(rows, caption)
 
 
 def _shortlist(results: CalibrationResults) -> list[Block]:
@@ -86,156 +168,118 @@ def _shortlist(results: CalibrationResults) -> list[Block]:
     )
     if not shortlist.exported:
         text += " The rows ask different questions, so it is not saved."
-    # Where there is a threshold too, the first screen has named the columns.
-    columns = [] if results.threshold.exported else predicted_columns(results)
-    return [Heading("Shortlists"), Paragraph(text), *columns]
+    return section("Shortlists", Paragraph(text))
+
+
+def _tags(results: CalibrationResults) -> list[Block]:
+    rows: list[Row] = [
+        {"Tag": tag, "Rows": each.rows, "Accuracy": each.accuracy, "Log loss": each.log_loss}
+        for tag, each in results.by_tag.items()
+    ]
+    caption = "The saved method. A promise covers all the tags together, and not each one."
+    return section("By tag", table_of(rows, caption))
+
+
+def _quoted(results: CalibrationResults, option: str) -> str | None:
+    """As a plot shows a label, where the question is answered yes or no."""
+    return repr(shorten(class_name(results, option), 24)) if results.task.type == "noul" else None
 
 
 def _reliability(results: CalibrationResults) -> list[Block]:
-    (_, yes), shipped, figures = _no_and_yes(results), results.shipped, []
+    shipped, figures = results.shipped, []
     for name, curve in results.reliability.items():
-        stage, ece = "before" if name == "raw" else "after", results.estimate(name, "ece")
-        caption = f"After fitting, with each row answered by a fit that did not see it. {_DIAGONAL}"
+        stage, colour, ece = "after", BLUE, results.estimate(name, "ece")
+        caption = "After fitting, with each row answered by a fit that did not see it."
         if name == "raw":
-            caption = (
-                "Before any fitting. The band is a 95% interval for each bin, and the bars "
-                "underneath count the rows."
-            )
+            stage, colour = "before", ORANGE
+            caption = "Before any fitting. Below the diagonal, the probabilities are too high."
         elif shipped and results.chosen == name and shipped.scored_on == "certifying rows":
             curve, ece = shipped.reliability, shipped.ece
-            caption = (
-                f"The rule in calibration.json, on the {shipped.rows:,} held-out rows. {_DIAGONAL}"
-            )
+            caption = f"The rule in calibration.json, on the {shipped.rows:,} held-out rows."
         title = f"{method_name(name)} (ECE {ece.point:.3f})"
-        if len(results.reliability) > 1:
-            title = f"{stage.capitalize()}: {title}"
-        axes = plots.reliability(curve, title, ORANGE if name == "raw" else BLUE, yes)
+        axes = plots.reliability(curve, title, colour, _quoted(results, "yes"))
         figures.append(plot(axes, f"reliability_{stage}", caption))
-    return [
-        Heading("Do the probabilities mean what they say?"),
-        Plots(figures),
-        Heading("The parts of the Brier score"),
-        brier_table(results),
+    rows: list[Row] = [
+        {"Method": method_name(name), "Debiased ECE": row.ece_debiased}
+        | {part.capitalize(): value for part, value in row.brier_parts.items()}
+        for name, row in _methods(results).items()
     ]
+    caption = (
+        "The Brier score is miscalibration, minus discrimination, plus uncertainty. Recalibration "
+        "removes the first, but only a trained classifier or a better model adds to the second."
+    )
+    heading = "Do the probabilities mean what they say?"
+    return section(heading, Plots(figures), table_of(rows, caption))
 
 
 def _signal(results: CalibrationResults) -> list[Block]:
-    is_noul, method = results.task.type == "noul", results.first_method
-    title = (
-        f"ROC (AUC {interval(results.estimate(method, 'auc'))})"
-        if is_noul
-        else "ROC, all options pooled"
-    )
-    whose = "the scores before any fitting" if method == "raw" else "the held-out scores"
+    method, no, yes = results.first_method, _quoted(results, "no"), _quoted(results, "yes")
+    auc = f"AUC {interval(results.estimate(method, 'auc'))}" if yes else "all options pooled"
     figures = [
-        plot(
-            plots.roc(results.separation, title),
-            "roc",
-            "The diagonal is chance, and the top left corner is perfect.",
-        ),
-        plot(
-            plots.scores(results.separation, *_no_and_yes(results)),
-            "scores",
-            "The less the two distributions overlap, the better the scores separate the classes.",
-        ),
+        plot(plots.roc(results.separation, f"ROC, {auc}"), "roc", "The diagonal is chance."),
+        plot(plots.scores(results.separation, no, yes), "scores", "Less overlap is better."),
     ]
-    return [Heading(f"How well do {whose} separate the classes?"), Plots(figures)]
+    whose = "the raw scores" if method == "raw" else "the held-out scores"
+    return section(f"How well do {whose} pick out the right option?", Plots(figures))
 
 
-def _decision(results: CalibrationResults) -> list[Block]:
-    threshold, curve = results.threshold, results.learning_curve
+def _curves(results: CalibrationResults) -> list[Block]:
     caption = (
-        "The error on held-out rows if only the most confident answers are automated, with a 95% "
-        "band. The curve describes these rows, and only a certified threshold carries a promise."
+        "The error on held-out rows if only the most confident answers are automated. The curve "
+        "describes these rows, and only a certified threshold carries a promise."
     )
-    figures = [
-        plot(plots.risk_coverage(results.risk_coverage, threshold), "risk_coverage", caption)
-    ]
+    axes = plots.risk_coverage(results.risk_coverage, results.threshold)
+    figures = [plot(axes, "risk_coverage", caption)]
     if results.head and results.head.curve:
         others = {
             method_name(name): results.estimate(name, "accuracy").point
             for name in (best_without_head(results), "tfidf")
             if name in results.methods
         }
-        caption = (
-            "The head was fitted again on a part of the labels. The dashed lines are other "
-            "methods, fitted on all of them."
-        )
+        caption = "The dashed lines are other methods, fitted on all the labels."
         figures.append(plot(plots.head_curve(results.head.curve, others), "head_curve", caption))
-    if curve.points and results.recommended != "head":
+    if results.learning_curve.points and results.recommended != "head":
         caption = "Below 0, recalibration helps. The band holds 80% of random draws of the labels."
         figures.append(
-            plot(
-                plots.learning_curve(curve.points, method_name(curve.method)),
-                "learning_curve",
-                caption,
-            )
+            plot(plots.learning_curve(results.learning_curve), "learning_curve", caption)
         )
-    return [Heading("What would another threshold, or more labels, change?"), Plots(figures)]
+    return section("What would another threshold, or more labels, change?", Plots(figures))
 
 
-def _classes(results: CalibrationResults) -> list[Block]:
+def _confusions(results: CalibrationResults) -> list[Block]:
     if not (classes := results.classes):
         return []
-    names, caption = (
-        classes.names,
-        "Calibration of each class against the rest, for the saved method under cross-validation.",
-    )
+    names, caption = classes.names, "Each class against the rest, for the saved method."
     if len(names) > plots.CLASS_PANELS:
         caption += f" These are the {plots.CLASS_PANELS} worst calibrated of {len(names)}."
     shading = "All the answers, automated or not. Darker cells hold more of a label's rows."
     blocks: list[Block] = [
-        Heading("Calibration and confusions by class"),
         Plots([plot(plots.class_reliability(classes), "class_reliability", caption)]),
         Plots([plot(plots.confusion(classes), "confusion", shading)]),
     ]
-    mistakes = sorted(
-        (cell for cell in classes.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2]
-    )
-    rows = [
-        [names[truth], names[answer], str(count)]
-        for truth, answer, count in mistakes[:_CONFUSIONS_LISTED]
+    mistakes: list[Row] = [
+        {"Label": names[truth], "Answer": names[answer], "Rows": count}
+        for truth, answer, count in sorted(classes.confusion, key=lambda cell: -cell[2])
+        if truth != answer
     ]
-    if rows and len(names) > plots.ANNOTATED_CLASSES:  # Otherwise the matrix shows these counts.
-        blocks.append(
-            Table(["Label", "Answer", "Rows"], rows, "The commonest confusions.", wrap=True)
+    if mistakes and len(names) > plots.ANNOTATED_CLASSES:  # Otherwise the matrix has the counts.
+        blocks.append(table_of(mistakes[:_CONFUSIONS_LISTED], "The commonest ones.", wrap=True))
+    return section("Calibration and confusions by class", *blocks)
+
+
+def _rows_to_check(results: CalibrationResults) -> list[Block]:
+    heading = "The most confident errors"
+    text = "Where a good model is this sure, it is often the label that is wrong."
+    if results.to_relabel:
+        heading = "Rows to label again"
+        text = (
+            "About half of these are the most confident errors, and the others are drawn at "
+            "random. To check your labels, have somebody label them all afresh, without seeing the "
+            "old labels or the answers. Changing labels to agree with the answers would make a "
+            "promise false."
         )
-    return blocks
-
-
-def _errors(results: CalibrationResults) -> list[Block]:
-    if not (errors := results.confident_errors):
-        return []
-    rows = [[row.place, row.label, row.answer, f"{row.probability:.3f}"] for row in errors]
-    return [
-        Heading("The most confident errors"),
-        Paragraph("Where a good model is this sure, it is often the label that is wrong."),
-        _with_texts(
-            ["Where", "Label", "Answer", "Probability"], rows, [row.text for row in errors]
-        ),
+    rows = [
+        {"Where" if key == "place" else key.capitalize(): cell for key, cell in row}
+        for row in results.to_relabel or results.confident_errors
     ]
-
-
-def _to_relabel(results: CalibrationResults) -> list[Block]:
-    if not (rows := results.to_relabel):
-        return []
-    places, texts = [row.place for row in rows], [row.text for row in rows]
-    return [
-        Heading("Rows to label again"),
-        Paragraph(
-            "About half of these are the rows whose answer most confidently differs from the "
-            "label, and the others are drawn at random. To check your labels, have somebody label "
-            "them all afresh, without seeing the old labels or the answers. Changing "
-            "labels to agree with the answers would make a promise false."
-        ),
-        Paragraph(f"They are {', '.join(places)}.")
-        if texts[0] is None
-        else _with_texts(["Where"], [[place] for place in places], texts),
-    ]
-
-
-def _with_texts(header: list[str], rows: list[list[str]], texts: list[str | None]) -> Table:
-    if texts[0] is None:
-        return Table(header, rows, wrap=True)
-    rows = [[*row, text or ""] for row, text in zip(rows, texts, strict=True)]
-    return Table([*header, "Text"], rows, wrap=True)
+    return section(heading, Paragraph(text), table_of(rows, wrap=True))

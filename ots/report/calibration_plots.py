@@ -8,13 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ots.certify.curves import Bin, Reliability, RiskPoint, Separation
-from ots.learn.learning import CurvePoint, HeadCurve
-from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, band, guide, new_axes, whiskers
-from ots.report.words import shorten
-from ots.results.calibration import Classes, ThresholdResult
+from ots.learn.learning import HeadCurve
+from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, band, guide, log_axes, new_axes, whiskers
+from ots.report.words import method_name, shorten
+from ots.results.calibration import Classes, LearningCurve, ThresholdResult
 
 CLASS_PANELS = 12
 ANNOTATED_CLASSES = 14
+_LABELS = "Labelled rows used to fit"
 
 
 def _diagonal(axes: Axes) -> None:
@@ -36,28 +37,17 @@ def reliability(curve: Reliability, title: str, colour: str, yes: str | None) ->
     axes, density = panels
     _reliability_bins(axes, curve.bins, colour)
     axes.set(title=title, ylabel=f"Share labelled {yes}" if yes else "Share that is right")
-    density.stairs(
-        curve.density,
-        np.linspace(0, 1, len(curve.density) + 1),
-        fill=True,
-        color=colour,
-        alpha=0.6,
-    )
-    density.set(
-        xlabel=f"Probability of {yes}" if yes else "Probability of the answer", ylabel="Rows"
-    )
+    edges = np.linspace(0, 1, len(curve.density) + 1)
+    density.stairs(curve.density, edges, fill=True, color=colour, alpha=0.6)
+    density.set(xlabel=f"Probability of {yes or 'the answer'}", ylabel="Rows")
     return axes
 
 
 def roc(separation: Separation, title: str) -> Axes:
     axes = new_axes(title, "False positive rate", "True positive rate")
     _diagonal(axes)
-    axes.plot(
-        separation.false_positive_rate,
-        separation.true_positive_rate,
-        color=BLUE,
-        clip_on=False,
-    )
+    rates = separation.false_positive_rate, separation.true_positive_rate
+    axes.plot(*rates, color=BLUE, clip_on=False)
     return axes
 
 
@@ -65,49 +55,36 @@ def scores(separation: Separation, no: str | None, yes: str | None) -> Axes:
     """`no` and `yes` are the labels, where the question is answered yes or no."""
     axes = new_axes("Distribution of scores", f"Log-odds of {yes or 'the option'}", "Share")
     names = (f"Labelled {no}", f"Labelled {yes}") if yes else ("Wrong options", "Right options")
-    for side, name, colour in zip(
-        (separation.negatives, separation.positives), names, (ORANGE, BLUE), strict=True
-    ):
+    sides = separation.negatives, separation.positives
+    for side, name, colour in zip(sides, names, (ORANGE, BLUE), strict=True):
         shares = np.array(side) / sum(side)
         axes.stairs(shares, separation.edges, fill=True, alpha=0.5, color=colour, label=name)
     axes.legend()
     return axes
 
 
-def learning_curve(points: list[CurvePoint], method: str) -> Axes:
-    axes = new_axes(
-        f"{method}, with fewer labels", "Labelled rows used to fit", "Held-out log loss minus raw"
-    )
-    sizes = [point.labels for point in points]
+def learning_curve(curve: LearningCurve) -> Axes:
+    sizes = [point.labels for point in curve.points]
+    title = f"{method_name(curve.method)}, with fewer labels"
+    axes = log_axes(title, _LABELS, "Held-out log loss minus raw", sizes)
     guide(axes, 0)
-    band(axes, sizes, points, BLUE)
-    return _by_labels(axes, sizes)
+    band(axes, sizes, curve.points, BLUE)
+    return axes
 
 
 def head_curve(curve: HeadCurve, others: dict[str, float]) -> Axes:
     """`others` are the accuracies of other methods, with all the labels."""
-    axes = new_axes(
-        "The head's accuracy with fewer labels", "Labelled rows used to fit", "Held-out accuracy"
-    )
     sizes = [point.labels for point in curve.points]
+    axes = log_axes("The head's accuracy with fewer labels", _LABELS, "Held-out accuracy", sizes)
     band(axes, sizes, [point.accuracy for point in curve.points], BLUE, label="Head")
     for (name, accuracy), colour in zip(others.items(), (ORANGE, GREEN), strict=False):
-        axes.axhline(accuracy, color=colour, linestyle="--", linewidth=1, label=name)
+        guide(axes, accuracy, name, colour)
     axes.figure.legend(loc="outside lower center", ncols=3)
-    return _by_labels(axes, sizes)
-
-
-def _by_labels(axes: Axes, sizes: list[int]) -> Axes:
-    axes.set_xscale("log")
-    axes.set_xticks(sizes, map(str, sizes))
-    axes.minorticks_off()
     return axes
 
 
 def risk_coverage(points: list[RiskPoint], threshold: ThresholdResult) -> Axes:
-    axes = new_axes(
-        "Error against coverage", "Coverage (share of rows automated)", "Error among them"
-    )
+    axes = new_axes("Error against coverage", "Coverage (share of rows kept)", "Error among them")
     band(axes, [point.coverage for point in points], points, BLUE, markersize=2)
     if threshold.risk < 1:
         guide(axes, threshold.risk, "Allowed error")
@@ -121,13 +98,13 @@ def risk_coverage(points: list[RiskPoint], threshold: ThresholdResult) -> Axes:
     return axes
 
 
-def class_error(bins: list[Bin]) -> float:
-    rows = sum(entry.rows for entry in bins)
-    return float(sum(entry.rows * abs(entry.predicted - entry.point) for entry in bins) / rows)
-
-
 def class_reliability(classes: Classes) -> Axes:
-    errors = [class_error(bins) for bins in classes.reliability]
+    errors = [
+        np.average(
+            [abs(each.predicted - each.point) for each in bins], weights=[b.rows for b in bins]
+        )
+        for bins in classes.reliability
+    ]
     shown = sorted(np.argsort(errors, kind="stable")[::-1][:CLASS_PANELS])
     columns = len(shown) if len(shown) <= 5 else 4
     rows = -(-len(shown) // columns)

@@ -1,8 +1,8 @@
-"""The look of the plots, and saving each as a picture and as vector files."""
+"""The look of the plots, the kinds that reports share, and saving each in several formats."""
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ots.report.document import Plot
+from ots.report.words import shorten
 from ots.stats.bootstrap import Estimate
 
 BLUE, ORANGE, GREEN, GREY = "#0b6fb8", "#d2600a", "#14855a", "#7b8594"
@@ -51,6 +52,14 @@ def new_axes(title: str, x: str, y: str, size: tuple[float, float] = (5, 3.8)) -
     return axes
 
 
+def log_axes(title: str, x: str, y: str, ticks: Sequence[int]) -> Axes:
+    axes = new_axes(title, x, y)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.minorticks_off()
+    return axes
+
+
 def values_of(estimates: Sequence[Estimate]) -> np.ndarray:
     """Rows of value, low and high, with NaN for what is not defined."""
     return np.array([[each.value, each.low, each.high] for each in estimates], dtype=float).T
@@ -61,8 +70,7 @@ def band(
 ) -> None:
     value, low, high = values_of(estimates)
     axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
-    line = {"marker": "o", "markersize": 4, "clip_on": False, **line}
-    axes.plot(x, value, color=colour, **line)
+    axes.plot(x, value, color=colour, **{"marker": "o", "markersize": 4, "clip_on": False, **line})
 
 
 def whiskers(axes: Axes, x: Any, estimates: Sequence[Estimate], colour: str, **line: Any) -> None:
@@ -71,8 +79,28 @@ def whiskers(axes: Axes, x: Any, estimates: Sequence[Estimate], colour: str, **l
     axes.errorbar(x, value, [value - low, high - value], color=colour, **line)
 
 
-def guide(axes: Axes, height: float, label: str | None = None) -> None:
-    axes.axhline(height, color=GREY, linestyle="--", linewidth=1, label=label)
+def forest(
+    title: str, names: Sequence[str], series: Mapping[str, Sequence[Estimate]], x: str = ""
+) -> Axes:
+    """A line for each name, with each series' estimate and interval side by side."""
+    axes = new_axes(title, x, "", (5, 1.4 + len(names) * (0.08 + 0.14 * len(series))))
+    marks = zip(series.items(), (BLUE, ORANGE, GREY), "oxs", strict=False)
+    for at, ((label, estimates), colour, marker) in enumerate(marks):
+        value, low, high = values_of(estimates)
+        heights = np.arange(len(names)) + 0.22 * (at - (len(series) - 1) / 2)
+        margins = np.maximum([value - low, high - value], 0)
+        axes.errorbar(value, heights, xerr=margins, fmt=marker, color=colour, ms=4, label=label)
+    axes.set_yticks(range(len(names)), [shorten(name, 32) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(axis="x", alpha=0.25)
+    axes.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    if len(series) > 1:
+        axes.figure.legend(loc="outside lower center", ncols=len(series))
+    return axes
+
+
+def guide(axes: Axes, height: float, label: str | None = None, colour: str = GREY) -> None:
+    axes.axhline(height, color=colour, linestyle="--", linewidth=1, label=label)
 
 
 def plot(axes: Axes, name: str, caption: str) -> Plot:

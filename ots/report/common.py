@@ -1,66 +1,59 @@
-"""The opening and the closing of every study's report."""
+"""What every report has around its own blocks: a title, notes, terms and provenance."""
 
-from ots.report.document import Block, Code, Document, Heading, Paragraph, Table
-from ots.report.glossary import glossary
+import tomllib
+from importlib.resources import files
+
+from ots.report.document import Block, Code, Document, Paragraph, Table, section
 from ots.report.next_step import rerun
-from ots.report.words import BRACKETS, in_words, question_title, whose_answers
+from ots.report.words import in_words, question_title, whose_answers
 from ots.results.common import Results, TaskSummary
 from ots.sources.source import COLUMNS, kind_of
 from ots.tables.task import describe_left_out
 
+_TERMS = tomllib.loads(files("ots.report").joinpath("templates/terms.toml").read_text("utf-8"))
+
+
+def document_of(title: str, subtitle: str, blocks: list[Block], summary: list[Block]) -> Document:
+    """It ends with the terms that stand in its tables of figures."""
+    tables = [block for block in blocks if isinstance(block, Table) and not block.wrap]
+    used = {cell for table in tables for row in [table.header, *table.rows] for cell in row}
+    rows = [[term, meaning] for term, meaning in _TERMS.items() if term in used]
+    terms = section("What the terms mean", Table(["Term", "Meaning"], rows, wrap=True))
+    subtitle += " Brackets hold 95% confidence intervals."
+    return Document(title, subtitle, [*blocks, *terms], summary=summary)
+
 
 def study_document(
-    what: str,
-    results: Results,
-    blocks: list[Block],
-    files: dict[str, str] | None = None,
-    *,
-    title: str | None = None,
+    what: str, results: Results, blocks: list[Block], figures: Table, title: str | None = None
 ) -> Document:
-    """`what` names the study. The title is the task's question, unless another is given."""
-    # A terminal shows all up to the main table: the last with a highlight, or else the first.
-    tables = {at: block for at, block in enumerate(blocks) if isinstance(block, Table)}
-    highlighted = [at for at, table in tables.items() if table.highlight is not None]
-    printed = (highlighted[-1] if highlighted else min(tables)) + 1
-    if notes := [*results.notes, *_caveats(results)]:
-        while printed < len(blocks) and not isinstance(blocks[printed], Heading):
-            printed += 1
-        blocks[printed:printed] = [Heading("Notes on this run"), *map(Paragraph, notes)]
-        printed += 1 + len(notes)
-    if results.prompt and _was_prompted(results):
-        blocks += [Heading("The prompt for the first row"), Code(results.prompt)]
-    title = title or task_title(results.task)
-    blocks += [*glossary(blocks), Heading("How this run was made"), _provenance(results, title)]
-    return Document(title, _subtitle(what, results, title), blocks, files or {}, printed)
+    """`what` names the study. A terminal shows the first block, and then `figures`."""
+    task, title = results.task, title or task_title(results.task)
+    notes = list(map(Paragraph, [*results.notes, *_caveats(results)]))
+    told = [
+        f"{what} report on {whose_answers(results.model)}, for {task.rows:,} rows of {task.source}."
+    ]
+    if task.raters:
+        told.append(f"The labels are the raters' majority in {in_words(task.raters)}.")
+    elif task.label and task.question:
+        told.append(f"The labels are in the column {task.label!r}.")
+    if task.groups < task.rows:
+        told.append(f"Related rows are kept together, in {task.groups:,} independent groups.")
+    summary = [blocks[0], figures, *notes]
+    if task.left_out:
+        told.append(f"Rows left out: {describe_left_out(task.left_out)}.")
+        summary.insert(1, Paragraph(told[-1]))
+    blocks = blocks + section("Notes on this run", *notes)
+    document = document_of(title, " ".join(told), blocks, summary)
+    if results.prompt and kind_of(results.model) in ("local", "server"):
+        document.blocks += section("The prompt for the first row", Code(results.prompt))
+    document.blocks += section("How this run was made", _provenance(results, title))
+    return document
 
 
 def task_title(task: TaskSummary) -> str:
-    if task.question is None:
-        # The first files record no question, and no label column either.
-        return f"{task.name}, where each row asks its own question" if task.label else task.name
+    if task.question is None:  # Each row asks its own.
+        return task.name
     return question_title(task.question, f"The column {task.label!r} of {task.name}")
-
-
-def _subtitle(what: str, results: Results, title: str) -> str:
-    task = results.task
-    sentences = [
-        f"{what} report on {whose_answers(results.model)}, for {task.rows:,} rows of {task.source}."
-    ]
-    if title == task_title(task) and task.raters:
-        sentences.append(f"The labels are the raters' majority in {in_words(task.raters)}.")
-    elif title == task_title(task) and task.label:
-        sentences.append(f"The labels are in the column {task.label!r}.")
-    elif task.question:
-        sentences.append(f"Each row was asked: {question_title(task.question, '')}")
-    if task.groups < task.rows:
-        sentences.append(f"Related rows are kept together, in {task.groups:,} independent groups.")
-    if task.left_out:
-        sentences.append(f"Rows left out: {describe_left_out(task.left_out)}.")
-    return " ".join([*sentences, BRACKETS])
-
-
-def _was_prompted(results: Results) -> bool:
-    return kind_of(results.model) in ("local", "server")
 
 
 def _caveats(results: Results) -> list[str]:
@@ -81,8 +74,8 @@ def _caveats(results: Results) -> list[str]:
 
 def _provenance(results: Results, title: str) -> Table:
     model, task, run, origin = results.model, results.task, results.run, results.provenance
-    local = model.is_local
-    source = {"columns": "Answers from", "encoder": "Sentence encoder"}.get(kind_of(model), "Model")
+    local, kind = model.is_local, kind_of(model)
+    source = {"columns": "Answers from", "encoder": "Sentence encoder"}.get(kind, "Model")
     yes = task.labels["yes"].name if task.labels and task.type == "noul" else "yes"
     rows = {
         "Question": task.question != title and task.question,
@@ -94,10 +87,10 @@ def _provenance(results: Results, title: str) -> Table:
         and f"{model.quantisation or 'unquantised'}, fingerprint {model.weights[:16]}",
         "Backend": local and f"{model.backend}, {model.dtype}, {model.device}",
         "Prompt": local and f"version {origin.prompt_version}",
-        "Option orders": _was_prompted(results) and origin.orders,
+        "Option orders": kind in ("local", "server") and origin.orders,
         "Data": f"{task.source}, fingerprint {task.data_sha256[:16]}",
         "Credit": task.credit,
-        "Readings": kind_of(model) != "columns"
+        "Readouts": kind != "columns"
         and f"{run.rows_computed:,} computed in {run.readout_seconds:.1f} s, and "
         f"{run.rows_cached:,} taken from the store of earlier ones",
         "Command": origin.overrides is not None and rerun(results),
@@ -106,6 +99,4 @@ def _provenance(results: Results, title: str) -> Table:
         "Versions": ", ".join(f"{name} {number}" for name, number in origin.versions.items()),
         "Date": origin.date,
     }
-    return Table(
-        ["Item", "Value"], [[name, value] for name, value in rows.items() if value], wrap=True
-    )
+    return Table(["Item", "Value"], [[*row] for row in rows.items() if row[1]], wrap=True)

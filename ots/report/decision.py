@@ -3,70 +3,73 @@
 from pathlib import Path
 
 from ots.certify.counting import fewest_rows
-from ots.report.document import Decision, Tone
+from ots.report.document import Block, Decision, Finding, Tone, Verdict
 from ots.report.next_step import costly_class, next_step, shortlist_helps
-from ots.report.tables import has_classes, worst_first
-from ots.report.words import class_name, in_words, levels_of, rate, rows_of, sentence_case, share
+from ots.report.tables import Row, worst_first
+from ots.report.words import class_name, counted, in_words, rate, sentence_case, share, shorten
 from ots.results.calibration import CalibrationResults, ThresholdResult
-from ots.rules.promises import ClassCount
+from ots.rules.promises import CONFIDENCE, ClassCount
 
+AUTOMATION_CAPTION = (
+    f"Each line has its own promise: with {CONFIDENCE:.0%} confidence, the error among its "
+    "automated answers is within what is allowed. The other rows go to a person."
+)
 _CLASSES_TOLD = 2
 _CLOSE = 1.5  # Times the risk.
 
 
 def decide(results: CalibrationResults, folder: Path | None = None) -> Decision:
     """`folder` is where the run's calibration.json is, if it has been saved."""
-    decision, (step, command) = outcome(results), next_step(results, folder)
-    return decision._replace(detail=f"{decision.detail} {step}".lstrip(), command=command)
+    return outcome(results).then(*next_step(results, folder))
 
 
 def outcome(results: CalibrationResults) -> Decision:
     """The decision without its next step."""
-    threshold, tone = results.threshold, _tone(results)
-    if threshold.min_probability is None:
-        headline = f"Nothing can be automated at {rate(threshold.risk)} error."
-        if threshold.risk == 1:
-            headline = f"Nothing can be automated so that {_class_promise(results)}."
-        sentences = [
-            threshold.reason or refusal_reason(threshold, results.task.groups),
-            _shortlist(results),
-        ]
-    else:
-        headline = _promise(results)
-        sentences = [_cost(results), _held_back(results), _unprotected(results)]
-    return Decision(headline, " ".join(filter(None, sentences)), "", tone)
-
-
-def decision_text(results: CalibrationResults) -> str:
-    headline, detail, command, _ = decide(results)
-    return f"{headline} {detail}\n  {command}".rstrip()
-
-
-def _tone(results: CalibrationResults) -> Tone:
     threshold = results.threshold
     if threshold.min_probability is None:
-        return "warn" if shortlist_helps(results) else "bad"
-    reversed_ = results.shipped is not None and results.shipped.scale < 0
-    doubtful = reversed_ or threshold.error_by_row > threshold.risk or costly_class(results)
-    return "warn" if doubtful or _unprotected(results) or not threshold.exported else "good"
-
-
-def _promise(results: CalibrationResults) -> str:
-    threshold, promises = results.threshold, []
+        return _refusal(results)
+    promises = [_class_promise(results)] if threshold.miss else []
     if threshold.risk < 1:
-        promises.append(f"at most {rate(threshold.risk)} of those are wrong")
-        if threshold.tolerance:
-            promises[0] += f" by more than {levels_of(threshold.tolerance)}"
-    if threshold.miss:
-        promises.append(_class_promise(results))
+        off = (
+            f" by more than {counted(threshold.tolerance, 'level')}" if threshold.tolerance else ""
+        )
+        promises.insert(0, f"at most {rate(threshold.risk)} of those are wrong{off}")
     headline = (
         f"{share(threshold.coverage)} of answers {'can' if threshold.exported else 'could'} be "
-        f"automated: with {threshold.confidence:.0%} confidence, {', and '.join(promises)}"
+        f"automated: with {threshold.confidence:.0%} confidence, {', and '.join(promises)}."
     )
-    # Earlier releases did not test the error by row.
-    if "certify" not in threshold.model_fields_set and results.task.rows > results.task.groups:
-        headline += ", counting each group of rows once"
-    return f"{headline}."
+    counts = _counts(results)
+    told = [_cost({name: each for name, each in counts.items() if each.rows})]
+    if held := [class_name(results, option) for option in threshold.held_back]:
+        told.append(
+            f"The answer {in_words(held, 'or')} is often given to rows of another class, so it is "
+            "automated less readily."
+        )
+    if unprotected := [name for name, each in counts.items() if not each.rows]:
+        told.append(
+            f"No tested row has the label {in_words(unprotected, 'or')}, so such rows are "
+            "unprotected: they may all be automated wrongly."
+        )
+    is_reversed = results.shipped is not None and results.shipped.scale < 0
+    doubtful = is_reversed or threshold.error_by_row > threshold.risk or costly_class(results)
+    tone: Tone = "warn" if doubtful or unprotected or not threshold.exported else "good"
+    return Decision(headline, " ".join(filter(None, told)), tone=tone)
+
+
+def _refusal(results: CalibrationResults) -> Decision:
+    threshold, shortlist = results.threshold, results.shortlist
+    headline = f"Nothing can be automated at {rate(threshold.risk)} error."
+    if threshold.risk == 1:
+        headline = f"Nothing can be automated so that {_class_promise(results)}."
+    if not (shortlist and shortlist_helps(results)):
+        return Decision(headline, threshold.reason or "", tone="bad")
+    detail = (
+        f"{threshold.reason} A shortlist can still help a person: with on average "
+        f"{shortlist.size.point:.1f} of the {shortlist.options} "
+        f"{'levels' if results.task.type == 'score' else 'options'}, it holds the right answer at "
+        f"least {rate(1 - threshold.risk)} of the time."
+    )
+    return Decision(headline, detail, tone="warn")
 
 
 def _class_promise(results: CalibrationResults) -> str:
@@ -80,98 +83,106 @@ def _class_promise(results: CalibrationResults) -> str:
     )
 
 
-def _held_back(results: CalibrationResults) -> str:
-    names = [class_name(results, option) for option in results.threshold.held_back]
-    if not names:
-        return ""
-    if len(names) == 1:
+def _counts(results: CalibrationResults) -> dict[str, ClassCount]:
+    counts = results.threshold.by_class if results.task.has_classes else {}
+    return {class_name(results, option): each for option, each in counts.items()}
+
+
+def _cost(counts: dict[str, ClassCount]) -> str:
+    def fate(count: ClassCount) -> str:
         return (
-            f"The answer {names[0]!r} is often given to rows of another class, so it is automated "
-            "less readily."
+            f"{count.automated - count.missed:,} were automated rightly, {count.missed:,} wrongly, "
+            f"and {count.rows - count.automated:,} went to a person"
         )
-    return (
-        f"The answers {in_words(names)} are often given to rows of other classes, so they are "
-        "automated less readily."
+
+    if len(counts) > _CLASSES_TOLD:
+        count = counts[worst := worst_first(counts)[0]]
+        return (
+            f"The class that fares worst is {worst!r}: of its {counted(count.rows)}, {fate(count)}."
+        )
+    parts = [
+        f"of the {counted(count.rows)} labelled {name!r}, {fate(count)}"
+        for name, count in sorted(counts.items(), key=lambda pair: pair[1].rows)
+    ]
+    return f"{sentence_case('; '.join(parts))}." if parts else ""
+
+
+def automation_cells(results: CalibrationResults) -> Row:
+    """Where a page has a line for each question or run."""
+    threshold, counts = results.threshold, _counts(results)
+    allowed = rate(threshold.risk) if threshold.risk < 1 else "no limit"
+    if threshold.tolerance:
+        allowed += f" (over {counted(threshold.tolerance, 'level')} off)"
+    row: Row = {"Automated": "none", "Error allowed": allowed}
+    if threshold.min_probability is not None:
+        row["Automated"] = share(threshold.coverage)
+        for worst in worst_first(counts)[:1]:
+            missed = share(counts[worst].missed / (counts[worst].rows or 1))
+            row["Automated wrongly, in the worst class"] = f"{missed} of {shorten(worst, 24)!r}"
+    return row
+
+
+def scope(results: CalibrationResults) -> list[Block]:
+    """Which rows the promise covers or, after a refusal, which promise could be made."""
+    threshold = results.threshold
+    if threshold.exported:
+        covered = Finding(
+            "Which rows does the promise cover?",
+            "New rows like the labelled ones",
+            "It assumes that those are a random sample of the rows to come, and that their labels "
+            "are right. To check it later, label a random sample of new rows and run ots-audit.",
+        )
+        return [Verdict([covered, _unlike(results)])]
+    if not (offered := offer(threshold)):
+        return []
+    detail = (
+        f"A run with risk={threshold.attainable_risk:g} certifies that on these rows. Choosing the "
+        "error rate after seeing the results makes the promise a little weaker."
     )
+    return [Verdict([Finding("What could be promised instead?", offered, detail)])]
 
 
-def _unprotected(results: CalibrationResults) -> str:
-    counts = results.threshold.by_class
-    names = [class_name(results, option) for option, each in counts.items() if not each.rows]
-    if not names:
+def offer(threshold: ThresholdResult) -> str:
+    """With no signal, a low error rate is an empty offer."""
+    if (risk := threshold.attainable_risk) is None or threshold.cause == "no_signal":
         return ""
-    return (
-        f"No tested row has the label {in_words(names, 'or')}, so such rows are "
-        "unprotected: they may all be automated wrongly."
-    )
+    automated = share(threshold.attainable_coverage or 0)
+    return f"At most {rate(risk)} error, with {automated} of answers automated"
 
 
-def _cost(results: CalibrationResults) -> str:
-    counts = {
-        class_name(results, option): each
-        for option, each in results.threshold.by_class.items()
-        if each.rows
-    }
-    if not counts or not has_classes(results):
-        return ""
-    if len(counts) <= _CLASSES_TOLD:
-        parts = [
-            f"of the {rows_of(counts[name].rows)} labelled {name!r}, {_fates(counts[name])}"
-            for name in sorted(counts, key=lambda name: counts[name].rows)
-        ]
-        return sentence_case("; ".join(parts)) + "."
-    worst = worst_first(counts)[0]
-    return (
-        f"The class that fares worst is {worst!r}: of its {rows_of(counts[worst].rows)}, "
-        f"{_fates(counts[worst])}."
-    )
-
-
-def _fates(count: ClassCount) -> str:
-    return (
-        f"{count.automated - count.missed:,} were automated rightly, {count.missed:,} wrongly, and "
-        f"{count.rows - count.automated:,} went to a person"
-    )
-
-
-def _shortlist(results: CalibrationResults) -> str:
-    if not (shortlist := results.shortlist) or not shortlist_helps(results):
-        return ""
-    return (
-        f"A shortlist can still help a person: with on average {shortlist.size.point:.1f} of the "
-        f"{shortlist.options} "
-        f"{'levels' if results.task.type == 'score' else 'options'}, it holds the right answer at "
-        f"least {rate(1 - results.threshold.risk)} of the time."
-    )
+def _unlike(results: CalibrationResults) -> Finding:
+    question = "What happens to rows unlike these?"
+    if stopped := results.threshold.unfamiliar:
+        detail = (
+            "A check, called the gate, stops rows on other subjects, junk, and documents of very "
+            f"different lengths. It also stops about {rate(stopped)} of ordinary rows, and some "
+            "unusual rows get past it."
+        )
+        return Finding(question, "Most go to a person", detail, "good")
+    detail = "They are answered like any other row, and the promise does not cover them."
+    if not (results.head and results.head.sources):
+        detail += " To detect them, a run needs the rows' text and a sentence encoder."
+    return Finding(question, "They may be automated wrongly", detail, "warn")
 
 
 def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = False) -> str:
     rows = f"{groups:,} {'random' if picked else 'independent'} rows"
     limits = threshold.miss.values() if isinstance(threshold.miss, dict) else [threshold.miss or 0]
     needed, miss = threshold.labels_needed, rate(min(limits))
-    # The first files name no cause.
     fewest = fewest_rows(threshold.risk, threshold.certify)
-    match threshold.cause or (
-        "too_few_rows" if needed and needed <= 10 * groups else "too_many_errors"
-    ):
+    match threshold.cause:
         case "no_signal":
             return "On these rows, the answers say no more about the labels than chance would."
         case "too_few_of_class":
-            wanted = ", ".join(
-                f"{count:,} more labelled {name!r}"
-                for name, count in list(threshold.more_of_class.items())[:4]
-            )
-            if len(threshold.more_of_class) > 4:
-                wanted += ", and more of other classes"
+            more = [f"{n:,} more labelled {name!r}" for name, n in threshold.more_of_class.items()]
+            wanted = ", ".join([*more[:4], "and more of other classes"] if more[4:] else more)
             total = f", which is about {needed:,} rows in all at today's rate" if needed else ""
             return (
                 f"A rare class has too few rows to promise that at most {miss} of them are "
                 f"automated wrongly: that needs {'about' if needed else 'at least'} "
                 f"{wanted}{total}."
             )
-        case "too_few_rows" if (threshold.tested_groups or 0) < fewest_rows(
-            threshold.risk, threshold.certify
-        ):
+        case "too_few_rows" if (threshold.tested_groups or 0) < fewest:
             return (
                 f"{rows} are too few to promise that, however good the answers are: the test "
                 f"needs at least {fewest:,} automated answers, which takes "
@@ -183,10 +194,7 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
                 f"about {needed:,} probably would be enough."
             )
         case "risk_too_low":
-            return (
-                f"To promise so low an error rate takes {fewest:,} answers "
-                "in a row without one error."
-            )
+            return f"To promise so low a rate takes {fewest:,} answers in a row without one error."
         case "errors_by_row":
             return (
                 "Counting every row, too many would be wrong: some document that is often "
@@ -194,10 +202,9 @@ def refusal_reason(threshold: ThresholdResult, groups: int, *, picked: bool = Fa
             )
         case "large_groups":
             return (
-                "The test would pass if each group of rows counted once, but a few large groups "
-                "hold many of the rows, and so few groups cannot show that the error over all "
-                "rows is low enough. If your new rows come from these very groups, leave the "
-                "group column out."
+                "The test would pass if each group counted once, but a few large groups hold many "
+                "of the rows, and so few cannot show that the error over all rows is low enough. "
+                "If your new rows come from these very groups, leave the group column out."
             )
         case "too_many_misses":
             return (

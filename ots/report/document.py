@@ -27,8 +27,11 @@ class Code:
 class Decision(NamedTuple):
     headline: str
     detail: str
-    command: str  # Empty where the next step is work for a person.
-    tone: Tone
+    command: str = ""  # Empty where the next step is work for a person.
+    tone: Tone = "plain"
+
+    def then(self, advice: str, command: str) -> "Decision":
+        return self._replace(detail=f"{self.detail} {advice}".lstrip(), command=command)
 
 
 @dataclass
@@ -56,8 +59,7 @@ class Table:
     wrap: bool = False  # For cells of prose rather than figures.
 
 
-@dataclass
-class Plot:
+class Plot(NamedTuple):
     name: str  # Its files are plots/NAME.png, .pdf and .svg.
     caption: str
     figure: "Figure"
@@ -82,4 +84,12 @@ class Document:
     subtitle: str
     blocks: list[Block] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # Written beside it, by name.
-    printed: int | None = None  # How many of the blocks a terminal shows, if not all.
+    summary: list[Block] = field(default_factory=list)  # For a terminal, the most needed first.
+    questions: int = 1  # Or runs. Each adds to the lines that a terminal may show.
+
+
+def section(heading: str, *blocks: Block) -> list[Block]:
+    """Nothing, if it has no blocks or a table without rows."""
+    if not blocks or any(isinstance(each, Table) and not each.rows for each in blocks):
+        return []
+    return [Heading(heading), *blocks]

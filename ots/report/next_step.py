@@ -10,8 +10,7 @@ from scipy.special import bdtrc
 
 from ots.certify.counting import AUTO_MISS, fewest_rows
 from ots.learn.learning import HeadCurve
-from ots.report.raters import RELIABLE_ALPHA
-from ots.report.tables import has_classes
+from ots.report.judges import RELIABLE_ALPHA
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.comparison import overrides_of
@@ -50,7 +49,7 @@ def may_still_learn(curve: HeadCurve) -> bool:
 def costly_class(results: CalibrationResults) -> bool:
     """Whether some class loses more than its limit, or than the usual one if it has none."""
     threshold = results.threshold
-    if threshold.risk == 1 or not has_classes(results):
+    if threshold.risk == 1 or not results.task.has_classes:
         return False
     limits = threshold.miss_limits(list(threshold.by_class))
     limits[limits == 1] = AUTO_MISS
@@ -68,21 +67,15 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
     """A sentence and its command. Where the step is work for a person, there is no command."""
     threshold = results.threshold
     if results.shipped and results.shipped.scale < 0:
-        advice = (
-            "Next, check the labels: they are the reverse of the answers, so calibration.json "
-            "turns the answers round to match them."
-        )
-        return advice, ""
+        why = "they are the reverse of the answers, which calibration.json turns round to match"
+        return f"Next, check the labels: {why}.", ""
     if threshold.min_probability is None:
         return _after_refusal(results, folder)
-    if not threshold.exported and results.systems:
-        return "No threshold is saved, because each row asks its own question.", ""
     if not threshold.exported:
-        return (
-            "No threshold is saved, because each row asks its own question. Next, put the "
-            "recalibrated probabilities to use.",
-            _serve(results, folder),
-        )
+        unsaved = "No threshold is saved, because each row asks its own question."
+        if results.systems:
+            return unsaved, ""
+        return f"{unsaved} Next, put the recalibrated probabilities to use.", serve(results, folder)
     if costly_class(results) and not threshold.miss:
         advice = "If that is too many errors for one class, add a promise for every class next."
         return advice, rerun(results, miss=AUTO_MISS)
@@ -95,56 +88,37 @@ def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
         return "Next, allow a higher error rate.", rerun(results, risk=_MODEST_RISK)
     if threshold.cause in ("errors_by_row", "large_groups"):
         return "Next, check the labels and answers of the largest groups of rows.", ""
-    can_learn = head is not None and task.question is not None and task.has_documents
+    head = head if task.question is not None and task.has_documents else None  # If one can learn.
     # A head costs no labelling, so it comes first unless no model could pass on so few rows.
-    too_few = (threshold.tested_groups or 0) < 2 * fewest_rows(
-        threshold.risk
-    ) or results.thin_classes
-    if (
-        can_learn
-        and head
-        and results.model.is_local
-        and "states" not in head.sources
-        and head.setting not in ("always", "only")  # Then this model does not show its states.
-        and not too_few
-    ):
-        return "Next, train a head: a small classifier on the model's hidden states.", rerun(
-            results, head="always"
-        )
-    if threshold.cause in ("too_few_rows", "too_few_of_class") or (
-        not threshold.cause and threshold.labels_needed
-    ):
+    is_few = (threshold.tested_groups or 0) < 2 * fewest_rows(threshold.risk)
+    # A run that asked for states and got none has a model that does not show them.
+    untried = head and "states" not in head.sources and head.setting not in ("always", "only")
+    if untried and results.model.is_local and not (is_few or results.thin_classes):
+        advice = "Next, train a head: a small classifier on the model's hidden states."
+        return advice, rerun(results, head="always")
+    if threshold.cause in ("too_few_rows", "too_few_of_class"):
         return _more_rows(results, folder, threshold.labels_needed)
     words_tell = "tfidf" in results.methods and results.estimate("tfidf", "auc").side(0.5) > 0
     promising = threshold.cause != "no_signal" or words_tell
-    near = threshold.within_one_level or 0
-    # Of three levels, the middle one is never further off than that.
-    if (
-        promising
-        and not threshold.tolerance
-        and near >= _MOSTLY_NEAR
-        and len(threshold.by_class) > 3
-    ):
-        advice = (
-            f"Since {near:.0%} of answers are within one level of the label, the next step is to "
-            "count those as right."
-        )
+    # Of three levels, the middle one is never further off than one.
+    near = (threshold.within_one_level or 0) if len(threshold.by_class) > 3 else 0
+    if promising and not threshold.tolerance and near >= _MOSTLY_NEAR:
+        advice = f"Since {near:.0%} of answers are within one level, count those as right next."
         return advice, rerun(results, tolerance=1)
-    if can_learn and head and promising and not head.encoder:
-        return (
-            "Next, train a small classifier on a sentence encoder's embeddings of the text.",
-            rerun(results, encoder=ENCODER, head="auto" if head.setting == "never" else None),
-        )
-    if promising and head and head.curve and may_still_learn(head.curve):
+    if head and promising and not head.encoder:
+        setting = "auto" if head.setting == "never" else None
+        advice = "Next, train a small classifier on a sentence encoder's embeddings of the text."
+        return advice, rerun(results, encoder=ENCODER, head=setting)
+    if promising and results.head and results.head.curve and may_still_learn(results.head.curve):
         advice, command = _more_rows(results, folder, None)
         return f"More labels may still improve the answers. {advice}", command
     if shortlist_helps(results):
-        return "Next, write the shortlists for your unlabelled rows.", predict_command(
-            results, folder
-        )
-    larger = _larger_model(results)
+        advice = "Next, write the shortlists for your unlabelled rows."
+        return advice, predict_command(results, folder)
+    repo = results.model.repo.casefold() if results.model.is_local else ""
+    larger = next((larger for name, larger in _STRONGER_THAN.items() if name in repo), None)
     # Where neither a head nor the words find anything, a larger model is unlikely to.
-    if larger and (promising or not (head and head.sources and can_learn)):
+    if larger and (promising or not (head and head.sources)):
         return "Next, try a stronger model.", rerun(results, model=larger)
     if results.raters and results.raters.alpha.side(RELIABLE_ALPHA) > 0:
         return "The raters agree well, so the labels are sound. This needs a better model.", ""
@@ -169,33 +143,24 @@ def _more_rows(results: CalibrationResults, folder: Path | None, total: int | No
     return advice, "" if task.question is None else predict_command(results, folder, pick=more)
 
 
-def _larger_model(results: CalibrationResults) -> str | None:
-    repo = results.model.repo.casefold()
-    if not results.model.is_local:
-        return None
-    return next((larger for name, larger in _STRONGER_THAN.items() if name in repo), None)
-
-
 def rerun(results: Results, **changes: object) -> str:
     """The run's own command, or its call in Python, with these settings changed."""
     changes = {key: value for key, value in changes.items() if value is not None}
-    flags, overrides = results.provenance.flags, results.provenance.overrides
-    if overrides is None and results.task.label:  # The first files record neither.
-        values = {
-            key.removeprefix("task."): _LARGER.get(str(value), value)
-            for key, value in changes.items()
-        }
-        keywords = "".join(f", {key}={value!r}" for key, value in values.items())
-        return f"evaluate(...{keywords})"
+    if (overrides := results.provenance.overrides) is None:
+        named = {key.removeprefix("task."): _LARGER.get(str(it), it) for key, it in changes.items()}
+        return _call("evaluate", "...", **named)
     kept = [
         each
-        for each in overrides or []
+        for each in overrides
         if (key := each.partition("=")[0].lstrip("+")) not in changes
         and key.partition(".")[0] not in changes
     ]
-    words = [*kept, *(f"{key}={value}" for key, value in changes.items()), *(flags or [])]
-    start = "ots-run ..." if overrides is None else "ots-run"
-    return " ".join([start, *map(_typed, words)])
+    words = [*kept, *(f"{key}={value}" for key, value in changes.items())]
+    return " ".join(map(_typed, ["ots-run", *words, *(results.provenance.flags or [])]))
+
+
+def _call(function: str, arguments: str, **keywords: object) -> str:
+    return f"{function}({arguments}{''.join(f', {key}={it!r}' for key, it in keywords.items())})"
 
 
 def _typed(word: str) -> str:
@@ -206,9 +171,9 @@ def _typed(word: str) -> str:
 
 
 def _calibration(folder: Path | None) -> str:
-    if folder and folder.is_absolute():  # Relative to where the command was run, if it can be.
-        folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    return str((folder or Path()) / CALIBRATION_FILE)
+    """Relative to where the command was run, if it can be."""
+    path = (folder or Path()) / CALIBRATION_FILE
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _model_place(results: Results) -> dict[str, str]:
@@ -221,36 +186,27 @@ def _model_place(results: Results) -> dict[str, str]:
     return {"model": overrides_of(results).get("model.repo", f"PATH/TO/{Path(model.repo).name}")}
 
 
-def _with_flags(*words: str, **flags: str) -> str:
+def _command(*words: str, **flags: object) -> str:
     return shlex.join(
-        [*words, *(word for flag, value in flags.items() for word in (f"--{flag}", value))]
+        [*words, *(each for key, it in flags.items() for each in (f"--{key}", str(it)))]
     )
 
 
 def predict_command(results: Results, folder: Path | None, pick: int | None = None) -> str:
-    place = _model_place(results)
+    picking, place = {"pick": pick} if pick else {}, _model_place(results)
     if folder is None:
-        keywords = "".join(f", {key}={value!r}" for key, value in place.items())
-        if pick:
-            keywords += f", pick={pick}"
-        return f"predict(backlog, result.calibration{keywords})"
-    labelled = Path(results.task.source).name.casefold()
-    flags = {"calibration": _calibration(folder)}
-    if pick:
-        flags["pick"] = str(pick)
-    flags["output"] = _unused_name("to-label" if pick else "answers", labelled)
-    backlog = "unlabelled.csv" if labelled == "backlog.csv" else "backlog.csv"
-    return _with_flags("ots-predict", backlog, **flags, **place)
-
-
-def _unused_name(stem: str, labelled: str) -> str:
-    """For a new CSV file in the current folder. The labelled one may be in any folder."""
+        return _call("predict", "backlog, result.calibration", **place, **picking)
+    # The labelled file may be in any folder, and no suggestion may replace it or another file.
+    labelled, stem = Path(results.task.source).name.casefold(), "to-label" if pick else "answers"
     names = (f"{stem}.csv" if number == 1 else f"{stem}-{number}.csv" for number in count(1))
-    return next(name for name in names if name != labelled and not os.path.lexists(name))
+    output = next(name for name in names if name != labelled and not os.path.lexists(name))
+    flags = {"calibration": _calibration(folder), **picking, "output": output, **place}
+    backlog = "unlabelled.csv" if labelled == "backlog.csv" else "backlog.csv"
+    return _command("ots-predict", backlog, **flags)
 
 
-def _serve(results: CalibrationResults, folder: Path | None) -> str:
+def serve(results: CalibrationResults, folder: Path | None) -> str:
     if not results.model.is_local:
         return f"Calibration.load({_calibration(folder)!r}).apply(probabilities)"
     place = _model_place(results) or {"model": results.model.repo}
-    return _with_flags("ots-server", **place, calibration=_calibration(folder))
+    return _command("ots-server", **place, calibration=_calibration(folder))

@@ -1,137 +1,97 @@
-"""The report of a run, or of a run's several questions. A new study is one line here."""
+"""The report of a run, or of a run's several questions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ots.report import calibration, length, multi, order, shares
 from ots.report.canvas import plot_style
-from ots.report.common import task_title
-from ots.report.decision import outcome
-from ots.report.document import Block, Code, Document, Heading, Links, Paragraph, Table
-from ots.report.glossary import glossary
+from ots.report.common import document_of, task_title
+from ots.report.decision import AUTOMATION_CAPTION, automation_cells, outcome
+from ots.report.document import Block, Decision, Document, Heading, Links, Paragraph, Table
 from ots.report.next_step import Step, next_step
-from ots.report.scope import column_meanings, scope
-from ots.report.tables import (
-    AUTOMATION,
-    AUTOMATION_CAPTION,
-    automation,
-    class_table,
-)
-from ots.report.words import BRACKETS, in_words, interval, method_name, whose_answers
+from ots.report.tables import table_of
+from ots.report.words import in_words, method_name, whose_answers
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.multi import MultiResults, QuestionResults
-from ots.results.tidy import tidy_rows
 
-_BUILDERS: dict[str, Callable[[Any, Path | None], Document]] = {
-    "calibration": calibration.build,
-    "multi": multi.build,
-    "shares": lambda results, _: shares.build(results),
-    "order": lambda results, _: order.build(results),
-    "length": lambda results, _: length.build(results),
+# Each has `build`, and `key_rows`: the figures that a comparison shows. A new study is one more.
+STUDY_PAGES = {
+    "calibration": calibration,
+    "multi": multi,
+    "shares": shares,
+    "order": order,
+    "length": length,
 }
 
 
 def run_page(results: Results, folder: Path | None) -> Document:
     """`folder` holds the calibration.json that the page's commands should name."""
     with plot_style():
-        return _BUILDERS[results.study](results, folder)
+        document: Document = STUDY_PAGES[results.study].build(results, folder)
+    return document
+
+
+def _opening(results: QuestionResults, folder: Path | None) -> tuple[Decision, Step]:
+    if isinstance(results, MultiResults):
+        return multi.outcome(results), multi.next_step(results, folder)
+    return outcome(results), next_step(results, folder)
+
+
+def verdict_text(results: QuestionResults) -> str:
+    decision, step = _opening(results, None)
+    return "{} {}\n  {}".format(*decision.then(*step)).rstrip()
 
 
 def overview_page(questions: Mapping[Path, QuestionResults], folder: Path) -> Document:
     """`questions` are by their folders, relative to this page's."""
-    named = {each.task.label or place.name: each for place, each in questions.items()}
-    first = next(iter(named.values()))
-    single = {name: each for name, each in named.items() if isinstance(each, CalibrationResults)}
-    blocks: list[Block] = []
-    scopes = [scope(each) for each in single.values()]
-    is_shared = all(each == scopes[0] for each in scopes)
-    if single:
-        summary = [[task_title(each.task), *automation(each)] for each in single.values()]
-        blocks.append(Table(["Question", *AUTOMATION], summary, AUTOMATION_CAPTION))
-        if is_shared:
-            blocks += scopes[0]
-    blocks += _next_steps(named, folder)
-    for place, (name, each) in zip(questions, named.items(), strict=True):
-        blocks.append(Heading(f"{name}: {task_title(each.task)}"))
+    steps: dict[Step, list[str]] = {}  # One calibration.json serves all, so they often share one.
+    details: list[Block] = []
+    summary: list[Block] = []
+    for place, each in questions.items():
+        name = each.task.label or place.name
+        decision, step = _opening(each, folder)
         if isinstance(each, MultiResults):
-            blocks += [multi.outcome(each), multi.label_table(each)]
+            own: list[Block] = [multi.label_table(each)]
         else:
-            blocks += _question(each, with_scope=not is_shared)
-        blocks += map(Paragraph, each.notes)
-        blocks.append(Links({f"The full report on {name}": place.as_posix()}))
-    if single:
-        blocks += [Heading("Accuracy of all the answers, automated or not"), _accuracies(single)]
-
-    title = task_title(first.task)
-    if len(named) > 1:
-        title = f"{len(named)} questions about {first.task.name}"
-    sources = " and ".join(dict.fromkeys(whose_answers(each.model) for each in named.values()))
-    subtitle = [f"Calibration report on {sources}, for the rows of {first.task.source}.", BRACKETS]
-    if first.task.credit:
-        subtitle.append(f"About the data: {first.task.credit}")
-    tidy = [
-        {"question": each.task.label} | row for each in named.values() for row in tidy_rows(each)
-    ]
-    return Document(
-        title,
-        " ".join(subtitle),
-        [*blocks, *glossary(blocks)],
-        {"table.csv": as_csv(tidy)},
-        printed=len(blocks),
-    )
-
-
-def _question(results: CalibrationResults, *, with_scope: bool) -> list[Block]:
-    blocks: list[Block] = [outcome(results)]
-    if with_scope:
-        blocks += scope(results)
-    blocks += class_table(results, explained=False)
-    if columns := column_meanings(results):
-        blocks.append(Paragraph(f"ots-predict adds the columns {', '.join(columns)}."))
-    return [*blocks, *map(Paragraph, results.shipped.notes if results.shipped else [])]
-
-
-def _next_steps(named: Mapping[str, QuestionResults], folder: Path) -> list[Block]:
-    """One calibration.json serves every question, so they often share a step."""
-    steps: dict[Step, list[str]] = {}
-    for name, each in named.items():
-        if isinstance(each, MultiResults):
-            step = multi.next_step(each, folder)
-        else:
-            step = next_step(each, folder)
+            own = calibration.consequences(each)
+            own += map(Paragraph, each.shipped.notes if each.shipped else [])
         steps.setdefault(step, []).append(name)
-    blocks: list[Block] = []
-    for (advice, command), names in steps.items():
-        whose = f" That step is for {in_words(names)}." if len(steps) > 1 else ""
-        blocks.append(Paragraph(advice + whose))
-        if command:
-            blocks.append(Code(command))
-    return blocks
-
-
-def _accuracies(named: Mapping[str, CalibrationResults]) -> Table:
-    baselines = [
-        method
-        for method in ("raw", "tfidf", "majority")
-        if any(method in each.methods for each in named.values())
+        summary.append(decision._replace(headline=f"{name}: {decision.headline}"))
+        own = [block for block in [*own, *map(Paragraph, each.notes)] if block not in details]
+        details += [Heading(f"{name}: {task_title(each.task)}"), decision, *own]
+        details.append(Links({f"The full report on {name}": place.as_posix()}))
+    advice: list[Block] = [
+        Decision(text, f"That step is for {in_words(names)}." if len(steps) > 1 else "", command)
+        for (text, command), names in steps.items()
     ]
+    single = [each for each in questions.values() if isinstance(each, CalibrationResults)]
+    opening: list[Block] = [_automation(single)] if single else []
+
+    task = next(iter(questions.values())).task
+    sources = " and ".join(dict.fromkeys(whose_answers(each.model) for each in questions.values()))
+    subtitle = f"Calibration report on {sources}, for the rows of {task.source}."
+    if task.credit:
+        subtitle += f" About the data: {task.credit}"
+    tidy = [{"question": q.task.label} | row for q in questions.values() for row in q.tidy_rows()]
+    title = (
+        f"{len(questions)} questions about {task.name}" if len(questions) > 1 else task_title(task)
+    )
+    document = document_of(title, subtitle, [*opening, *advice, *details], [*summary, *advice])
+    return replace(document, files={"table.csv": as_csv(tidy)}, questions=len(questions))
+
+
+def _automation(questions: list[CalibrationResults]) -> Table:
     rows = [
-        [
-            name,
-            f"{each.task.rows:,}",
-            method_name(each.chosen),
-            interval(each.estimate(each.chosen, "accuracy")),
-            *(
-                f"{each.estimate(method, 'accuracy').point:.3f}"
-                if method in each.methods
-                else "n/a"
-                for method in baselines
-            ),
-        ]
-        for name, each in named.items()
+        {
+            "Question": task_title(each.task),
+            **automation_cells(each),
+            "Saved method": method_name(each.chosen),
+            "Its accuracy": each.estimate(each.chosen, "accuracy"),
+            "Majority": each.estimate("majority", "accuracy").point,
+        }
+        for each in questions
     ]
-    header = ["Question", "Rows", "Saved method", "Its accuracy", *map(method_name, baselines)]
-    return Table(header, rows, "Each method is scored on rows that it was not fitted on.")
+    return table_of(rows, f"{AUTOMATION_CAPTION} Accuracy is of all answers, automated or not.")

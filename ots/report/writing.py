@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context, select_autoescape
-from jinja2.runtime import Context
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from ots.report.document import Document, Plot, Plots, Table
+from ots.report.document import Document, Plots, Table
 from ots.tables.cells import escape_formula
+
+_BEFORE_INTERVAL = re.compile(r" (?=\[[-+\d][\d.%]*, [-+\d][\d.%]*\])")
 
 
 def markdown_text(text: str) -> str:
@@ -41,9 +42,7 @@ def _fenced(text: str) -> str:
 def write_document(document: Document, folder: Path, *, pdf: bool = False) -> None:
     """Embedding the font makes a PDF slower than both other kinds, so it has to be asked for."""
     pictures = _draw(document, ("png", "svg", "pdf") if pdf else ("png", "svg"))
-    folder.mkdir(parents=True, exist_ok=True)
-    if pictures:
-        (folder / "plots").mkdir(exist_ok=True)
+    (folder / "plots" if pictures else folder).mkdir(parents=True, exist_ok=True)
     for name, content in pictures.items():
         (folder / "plots" / name).write_bytes(content)
     pages = {name: _render(document, name, pictures) for name in ("report.html", "report.md")}
@@ -56,9 +55,7 @@ def as_html(document: Document) -> str:
 
 
 def _draw(document: Document, kinds: Sequence[str]) -> dict[str, bytes]:
-    plots: list[Plot] = [
-        plot for block in document.blocks if isinstance(block, Plots) for plot in block.plots
-    ]
+    plots = [plot for block in document.blocks if isinstance(block, Plots) for plot in block.plots]
     if not plots:
         return {}
     from ots.report.canvas import drawn
@@ -68,12 +65,6 @@ def _draw(document: Document, kinds: Sequence[str]) -> dict[str, bytes]:
 
 def _render(document: Document, page: str, pictures: Mapping[str, bytes]) -> str:
     return _templates().get_template(f"{page}.j2").render(document=document, pictures=pictures)
-
-
-@pass_context
-def _embedded(context: Context, name: str) -> str:
-    picture = context["pictures"][f"{name}.png"]
-    return f"data:image/png;base64,{base64.b64encode(picture).decode()}"
 
 
 @cache
@@ -90,10 +81,8 @@ def _templates() -> Environment:
         "kind": lambda block: type(block).__name__,
         "md": markdown_text,
         "fenced": _fenced,
-        "embedded": _embedded,
-        "split_interval": lambda cell: re.split(
-            r" (?=\[[-+\d][\d.%]*, [-+\d][\d.%]*\])", cell, maxsplit=1
-        ),
+        "base64": lambda picture: base64.b64encode(picture).decode(),
+        "split_interval": lambda cell: _BEFORE_INTERVAL.split(cell, maxsplit=1),
     }
     return environment
 
@@ -105,15 +94,11 @@ def as_plain_text(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    header, *rows = (
-        " & ".join(map(latex_text, row)) + r" \\" for row in [table.header, *table.rows]
-    )
+    lines = [" & ".join(map(latex_text, row)) + r" \\" for row in [table.header, *table.rows]]
     # After a line break, LaTeX would read a bracket or a star as that command's argument.
-    rows = ["{}" + row if row.startswith(("[", "*")) else row for row in rows]
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-    ]
+    header, *rows = ["{}" + line if line.startswith(("[", "*")) else line for line in lines]
+    columns = "l" + "r" * (len(table.header) - 1)
+    lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}"]
     lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""]
     return "\n".join(lines)
 
@@ -123,9 +108,5 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
     header = list(dict.fromkeys(key for row in rows for key in row))
     lines: list[Sequence[object]] = [header, *([row.get(key) for key in header] for row in rows)]
     for cells in lines:
-        csv.writer(text).writerow(map(_no_formula, cells))
+        csv.writer(text).writerow(escape_formula(it) if isinstance(it, str) else it for it in cells)
     return text.getvalue()
-
-
-def _no_formula(cell: object) -> object:
-    return escape_formula(cell) if isinstance(cell, str) else cell

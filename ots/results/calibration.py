@@ -77,9 +77,7 @@ class RatersResult(Record):
     overall: AgainstOthers | None  # A row counts once for each of its raters.
 
 
-CHEAPER_HEAD = (
-    "cheaper_head"  # The saved rule's row of the table, unless it takes the full reading.
-)
+CHEAPER_HEAD = "cheaper_head"  # The saved rule's row of the table, if its reading is not full.
 
 Cause = Literal[
     "too_few_rows",
@@ -260,9 +258,8 @@ class CalibrationResults(Results):
         """The row of the table that is nearest to the source as it came."""
         return next(name for name in ("raw", "answers", "head") if name in self.methods)
 
-    @property
-    def metric_names(self) -> list[str]:
-        return list(self.methods["majority"].metrics)
+    def figures(self) -> dict[str, MethodScores]:
+        return self.methods
 
     def estimate(self, method: str, metric: str) -> Estimate:
         return self.methods[method].metrics[metric]

@@ -2,7 +2,9 @@
 
 import platform
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 from pydantic import Field
@@ -12,8 +14,10 @@ from ots.questions import QuestionType
 from ots.records import Record, added
 from ots.settings import Orders
 from ots.sources.source import kind_of
+from ots.stats.bootstrap import Estimate
 
 FORMAT_VERSION = 1
+COLUMNS = ["method", "metric", "value", "low", "high"]  # Of `Results.tidy_rows`.
 
 
 class Label(Record):
@@ -36,9 +40,12 @@ class TaskSummary(Record):
     has_documents: bool = True
     near_duplicates: int = 0
     raters: list[str] | None = added()  # The columns whose majority is the label.
-    data_sha256_with_examples: str | None = (
-        None  # Before the rows that the prompt shows were dropped.
-    )
+    data_sha256_with_examples: str | None = None  # With the rows that the prompt shows.
+
+    @property
+    def has_classes(self) -> bool:
+        """Where each row has its own options, they are no classes."""
+        return self.question is not None or self.type != "choice"
 
 
 class ModelSummary(ModelIdentity):
@@ -48,6 +55,10 @@ class ModelSummary(ModelIdentity):
     @property
     def is_local(self) -> bool:
         return kind_of(self) == "local"
+
+    @property
+    def citation(self) -> str:
+        return f"{self.repo} (revision {self.revision[:12]})" if self.revision else self.repo
 
 
 class RunSummary(Record):
@@ -85,6 +96,19 @@ class Results(Record):
     prompt: str | None
     provenance: Provenance
     notes: list[str] = Field(default_factory=list)
+
+    def tidy_rows(self) -> list[dict[str, Any]]:
+        """The figures with one on each row, for data frames and sweeps."""
+        return [row for name, record in self.figures().items() for row in tidy(name, record)]
+
+    def figures(self) -> Mapping[str, Record]:
+        """By the name that they have in the column `method`."""
+        return {}
+
+
+def tidy(method: str, figures: Record) -> list[dict[str, Any]]:
+    estimates = [(metric, each) for metric, each in figures if isinstance(each, Estimate)]
+    return [{"method": method, "metric": metric, **dict(each)} for metric, each in estimates]
 
 
 def hardware() -> str:

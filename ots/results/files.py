@@ -49,12 +49,35 @@ def load_results(folder: Path) -> Results:
         content = json.loads(path.read_bytes())
         if content["format_version"] > FORMAT_VERSION:
             raise OtsError(f"{path} was written by a newer ots than this one. Upgrade ots.")
-        return STUDIES[content["study"]].model_validate(content)
+        return STUDIES[content["study"]].model_validate(_migrated(content))
     except ValidationError as error:
         first = error.errors()[0]
         raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise damaged(path, first_line(error)) from None
+
+
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """What an earlier release wrote, as today's would have. Nothing else knows of those."""
+    task, origin, threshold = content["task"], content["provenance"], content.get("threshold")
+    if "overrides" not in origin:  # It came from the command, whose words were not recorded.
+        origin |= {"overrides": [], "flags": ["..."]}
+    if threshold is None or "certify" in threshold:
+        return content
+    notes = content.setdefault("notes", [])
+    if task["type"] == "score" and task.get("question") and content["classes"]:
+        names = content["classes"]["names"]
+        task["labels"] = {str(level): {"name": name} for level, name in enumerate(names)}
+    if threshold["min_probability"] is not None and task["rows"] > task["groups"]:
+        notes.append("This run's promise counts each group of rows once, and not every row.")
+    if threshold["min_probability"] is None and "cause" not in threshold:
+        is_few = 0 < (threshold.get("labels_needed") or 0) <= 10 * task["groups"]
+        threshold["cause"] = "too_few_rows" if is_few else "too_many_errors"
+        threshold["reason"] = f"There are too {'few rows' if is_few else 'many errors'} for that."
+    if risk := threshold.get("attainable_risk"):
+        threshold["attainable_risk"] = None
+        notes.append(f"This run estimated, without trying it, that risk={risk:g} would certify.")
+    return content
 
 
 def predictions_table(

@@ -1,10 +1,12 @@
 """The results for a column that holds several labels a row."""
 
+from typing import Any
+
 from pydantic import Field
 
 from ots.records import Record
 from ots.results.calibration import CalibrationResults, ReadingResult, ThresholdResult
-from ots.results.common import Results
+from ots.results.common import Results, tidy
 from ots.stats.bootstrap import Estimate
 
 
@@ -44,6 +46,11 @@ class MultiResults(Results):
     @property
     def uncertified(self) -> list[str]:
         return [name for name, each in self.labels.items() if not each.threshold.exported]
+
+    def tidy_rows(self) -> list[dict[str, Any]]:
+        """With a column `label`, which is None in the figures of all the labels together."""
+        labels = [*self.labels.items(), (None, self.all_labels)]
+        return [{"label": label} | row for label, each in labels for row in tidy("shipped", each)]
 
 
 QuestionResults = CalibrationResults | MultiResults  # For one label column.

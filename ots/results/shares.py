@@ -10,7 +10,6 @@ from ots.records import Record
 from ots.results.common import Results
 from ots.stats.bootstrap import Estimate
 
-METHODS = ("labels", "answers", "corrected")
 MEAN_LEVEL = "mean level"  # It follows a score's options, as if it were one more.
 SHARE_COLUMNS = ["question", "tag", "option", "method", "value", "low", "high"]
 DIFFERENCE_COLUMNS = ["question", "tag", "minus", *SHARE_COLUMNS[2:]]
@@ -55,12 +54,17 @@ class QuestionShares(Shares):
     by_tag: dict[str, Shares]
     differences: list[Difference]
 
+    @property
+    def shown_options(self) -> list[str]:
+        """A yes/no question's second share says all that its first does."""
+        return list(self.options)[1:] if self.type == "noul" else list(self.options)
+
 
 class SharesResults(Results):
     tag: str | None  # Its column.
     questions: dict[str, QuestionShares] = Field(min_length=1)
 
-    def share_rows(self) -> list[dict[str, Any]]:
+    def tidy_rows(self) -> list[dict[str, Any]]:
         return [
             {"question": name, "tag": tag} | row
             for name, each in self.questions.items()
@@ -79,5 +83,5 @@ class SharesResults(Results):
 
 def _rows(options: Mapping[str, ThreeWays]) -> Iterator[dict[str, Any]]:
     for option, ways in options.items():
-        for method in METHODS:
+        for method in ThreeWays.model_fields:
             yield {"option": option, "method": method} | dict(getattr(ways, method))

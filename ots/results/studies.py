@@ -4,7 +4,7 @@ from pydantic import Field
 
 from ots.records import Record
 from ots.results.common import Results
-from ots.stats.bootstrap import Estimate, NoiseFloor
+from ots.stats.bootstrap import UNDEFINED, Estimate, NoiseFloor
 
 CONFIDENT = 0.9
 
@@ -17,7 +17,7 @@ class Stability(Record):
     accuracy: Estimate
     log_loss: Estimate
     confident_flip_rate: Estimate
-    unsure_flip_rate: Estimate | None = None
+    unsure_flip_rate: Estimate = UNDEFINED
 
 
 class OrderPart(Record):
@@ -25,10 +25,6 @@ class OrderPart(Record):
     written: Stability
     balanced: Stability
     balanced_minus_written: dict[str, Estimate]
-
-    @property
-    def modes(self) -> dict[str, Stability]:
-        return {"written": self.written, "balanced": self.balanced}
 
 
 class Positions(Record):
@@ -50,6 +46,9 @@ class OrderResults(OrderPart, Results):
     positions: Positions
     worst_cases: list[WorstCase] = Field(min_length=1)
 
+    def figures(self) -> dict[str, Stability]:
+        return {"written": self.written, "balanced": self.balanced}
+
 
 class Signal(Record):
     separation: Estimate
@@ -66,3 +65,6 @@ class Length(Signal):
 
 class LengthResults(Results):
     lengths: list[Length] = Field(min_length=1)
+
+    def figures(self) -> dict[str, Length]:
+        return {f"{row.tokens} tokens": row for row in self.lengths}

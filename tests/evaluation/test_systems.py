@@ -11,7 +11,7 @@ from ots import Calibration, Choice, Noul, OtsError, Score
 from ots.batch import Said, as_judgements
 from ots.evaluation import audit, evaluate, predict
 from ots.learn.judges import fit_combination
-from ots.report.systems import systems_section
+from ots.report.judges import systems_section
 from ots.rules.judges import BLANK, UNPARSEABLE
 from ots.tables.columns import Fields
 from ots.tables.load import load_tasks

@@ -10,9 +10,8 @@ import pytest
 from experiments.run import main
 from ots import Choice, Noul
 from ots.evaluation import evaluate
-from ots.report.decision import decide
+from ots.report.decision import decide, scope
 from ots.report.next_step import rerun
-from ots.report.scope import scope
 from ots.report.verdict import calibration_findings
 from ots.results.files import load_results
 from tests.evaluation.made_up import COLUMNS, choices, evaluated, nouls, scores

@@ -44,7 +44,7 @@ class Estimation(Returned):
     @cached_property
     def table(self) -> "pd.DataFrame":
         """A row for each question, tag, option and method. The tag is null for all the rows."""
-        return as_frame(self.results.share_rows(), SHARE_COLUMNS)
+        return as_frame(self.results.tidy_rows(), SHARE_COLUMNS)
 
     @cached_property
     def differences(self) -> "pd.DataFrame":

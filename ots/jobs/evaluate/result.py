@@ -12,10 +12,10 @@ from ots.jobs.evaluate.study import Finished
 from ots.jobs.returned import Returned, as_frame, framed_page, write_run
 from ots.report.document import Document
 from ots.report.writing import write_document
+from ots.results.common import COLUMNS
 from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER
 from ots.results.folders import folder_names, replacing_run
-from ots.results.multi import MultiResults, QuestionResults
-from ots.results.tidy import COLUMNS, tidy_rows
+from ots.results.multi import QuestionResults
 from ots.rules.file import Calibration
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Evaluation(Returned):
         rows = [
             {"question": name} | row
             for name, each in self.results.items()
-            for row in tidy_rows(each)
+            for row in each.tidy_rows()
         ]
         keys = ["question", "label"] if any("label" in row for row in rows) else ["question"]
         return as_frame(rows, [*keys, *COLUMNS])
@@ -67,13 +67,9 @@ class Evaluation(Returned):
     @property
     def verdict(self) -> str:
         """The decision, in the words that the report opens with."""
-        from ots.report.decision import decision_text
-        from ots.report.multi import summary_text
+        from ots.report.pages import verdict_text
 
-        texts = {
-            name: summary_text(each) if isinstance(each, MultiResults) else decision_text(each)
-            for name, each in self.results.items()
-        }
+        texts = {name: verdict_text(each) for name, each in self.results.items()}
         if len(texts) == 1:
             return next(iter(texts.values()))
         return "\n\n".join(f"{name}: {text}" for name, text in texts.items())

@@ -21,7 +21,7 @@ from experiments.resources import DATA_DIR
 from ots.cli.console import command
 from ots.evaluation import Evaluation, evaluate
 from ots.report.document import Table
-from ots.report.readings import readings_table
+from ots.report.tables import reading_row, table_of
 from ots.report.writing import as_plain_text
 from ots.results.calibration import CalibrationResults, ReadingResult
 from ots.results.common import hardware
@@ -97,7 +97,7 @@ def options(given: argparse.Namespace) -> None:
             dtype="float32",
             cache_dir=given.cache_dir,
         )
-        table = readings_table(_readings(result, "intent"))
+        table = table_of(map(reading_row, _readings(result, "intent")))
         print(f"{title}, {given.labels} labels\n{as_plain_text(table)}", flush=True)
 
 

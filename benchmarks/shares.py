@@ -199,7 +199,7 @@ def trial(draw: Draw, labels: int, random: np.random.Generator, cache_dir: str) 
     ]
     return [
         row | {"key": key, "truth": draw.truth[key], "worth": results.questions["label"].worth}
-        for row in [*results.share_rows(), *pairs]
+        for row in [*results.tidy_rows(), *pairs]
         if (key := (row["tag"] or "", row["option"])) in draw.truth
     ]
 

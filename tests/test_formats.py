@@ -104,7 +104,25 @@ def test_the_store_answers_with_no_server_running(run, frozen, tmp_path):
 )
 def test_results_open_whole(run):
     stored = json.loads((run / "results.json").read_text())
-    assert load_results(run).model_dump(mode="json", exclude_unset=True) == stored
+    loaded = load_results(run).model_dump(mode="json", exclude_unset=True)
+    if "overrides" not in stored["provenance"]:
+        stored["provenance"] |= {"overrides": [], "flags": ["..."]}
+    if (threshold := stored.get("threshold")) and "certify" not in threshold:  # It is migrated.
+        notes, task = " ".join(loaded.pop("notes")), stored["task"]
+        assert not stored.pop("notes", [])
+        is_certified = threshold["min_probability"] is not None
+        assert ("each group of rows once" in notes) == (
+            is_certified and task["rows"] > task["groups"]
+        )
+        if risk := threshold.get("attainable_risk"):  # That release never tried it.
+            assert f"risk={risk:g}" in notes
+            threshold["attainable_risk"] = None
+        if task["type"] == "score":
+            names = [each["name"] for each in loaded["task"].pop("labels").values()]
+            assert names == stored["classes"]["names"]
+        if not is_certified and "cause" not in threshold:
+            assert loaded["threshold"].pop("cause") and loaded["threshold"].pop("reason")
+    assert loaded == stored
 
 
 def test_version_2_opens_whole_and_its_head_decides_as_it_did_on_its_stored_states():

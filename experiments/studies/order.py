@@ -18,7 +18,7 @@ from ots.results.studies import CONFIDENT, OrderPart, Positions, Stability, Wors
 from ots.settings import Orders
 from ots.sources.collect import Collector
 from ots.sources.collected import Collected
-from ots.stats.bootstrap import Bootstrap, Estimate, Statistic, as_share, estimate
+from ots.stats.bootstrap import Bootstrap, as_share, estimate
 from ots.tables.task import Task
 
 EXHAUSTIVE_OPTIONS = 5
@@ -64,16 +64,14 @@ def run(
     collected = collector.collect(items, task.name)
     shown_logprobs = iter(normalise(collected.logprobs()))
 
-    answers: dict[Orders, list[Floats]] = {mode: [] for mode in _MODES}  # Orders x options each.
-    for orders in tried:
-        block = np.array(
-            [[next(shown_logprobs)[np.argsort(order)] for _ in _MODES] for order in orders]
-        )
-        for index, mode in enumerate(_MODES):
-            answers[mode].append(block[:, index])
+    blocks = [  # For each row: orders x modes x options.
+        np.array([[next(shown_logprobs)[np.argsort(order)] for _ in _MODES] for order in orders])
+        for orders in tried
+    ]
+    answers = {mode: [block[:, at] for block in blocks] for at, mode in enumerate(_MODES)}
     measures = {mode: _measure(task.examples, answers[mode]) for mode in _MODES}
 
-    bootstrap = Bootstrap(task.groups, seed)
+    bootstrap, spreads = Bootstrap(task.groups, seed), measures["written"]["spread"][:, 0]
     tags = np.array([example.tag or "" for example in task.examples])
     return collected, dict(_summarise(measures, bootstrap, np.ones(len(tags), dtype=bool))) | {
         "by_tag": {
@@ -82,67 +80,54 @@ def run(
         "positions": _positions(answers["written"], tried, bootstrap),
         "worst_cases": [
             _case(task.examples[row], answers["written"][row], tried[row], with_text)
-            for row in np.argsort(-measures["written"]["spread"], kind="stable")[:_WORST_CASES]
+            for row in np.argsort(-spreads, kind="stable")[:_WORST_CASES]
         ],
     }
 
 
 def _measure(examples: list[Example], answers: list[Floats]) -> dict[str, Floats]:
-    """One value an item, so that intervals resample items. NaN where it is not defined."""
+    """Rows x 2: what each row adds to a measure's numerator, and to its denominator."""
     measures = defaultdict(list)
     for example, logprobs in zip(examples, answers, strict=True):
         shares, winners = np.exp(logprobs), top_options(logprobs, canonical_order(example.question))
-        counts = np.bincount(winners)
+        counts, label = np.bincount(winners), example.label
         confident = np.array([choice_confidence(row) >= CONFIDENT for row in shares])
         others_differ = (len(winners) - counts[winners]) / (len(winners) - 1)
-        labelled = example.label is not None
-        for name, value in {
-            "flip_rate": counts.max() < len(winners),
-            "spread": np.ptp(shares, axis=0).max(),
-            "winner_stability": counts.max() / len(winners),
-            "confident_share": confident.mean(),
-            "confident_flips": (confident * others_differ).mean(),
-            "unsure_flips": (~confident * others_differ).mean(),
-            "accuracy": np.mean(winners == example.label) if labelled else np.nan,
-            "log_loss": -logprobs[:, example.label].mean() if labelled else np.nan,
+        for name, parts in {
+            "flip_rate": (counts.max() < len(winners), 1),
+            "spread": (np.ptp(shares, axis=0).max(), 1),
+            "winner_stability": (counts.max() / len(winners), 1),
+            "confident_share": (confident.mean(), 1),
+            "confident_flip_rate": ((confident * others_differ).mean(), confident.mean()),
+            "unsure_flip_rate": ((~confident * others_differ).mean(), (~confident).mean()),
+            "accuracy": (0, 0) if label is None else (np.mean(winners == label), 1),
+            "log_loss": (0, 0) if label is None else (-logprobs[:, label].mean(), 1),
         }.items():
-            measures[name].append(value)
-    return {name: np.array(values, dtype=float) for name, values in measures.items()}
+            measures[name].append(parts)
+    return {name: np.array(parts, dtype=float) for name, parts in measures.items()}
 
 
 def _summarise(
     measures: dict[Orders, dict[str, Floats]], bootstrap: Bootstrap, rows: np.ndarray
 ) -> OrderPart:
-    draws = {}
-    for mode, own in measures.items():
-        statistics: dict[str, Statistic] = {
-            name: bootstrap.mean(values, rows & np.isfinite(values))
-            for name, values in own.items()
-            if not name.endswith("_flips")
-        }
-        statistics["confident_flip_rate"] = bootstrap.ratio(
-            own["confident_flips"] * rows, own["confident_share"] * rows
-        )
-        statistics["unsure_flip_rate"] = bootstrap.ratio(
-            own["unsure_flips"] * rows, (1 - own["confident_share"]) * rows
-        )
-        draws[mode] = bootstrap.draw(statistics)
-
-    def figure(name: str, drawn: Floats) -> Estimate:
-        found = estimate(drawn)
-        is_certain = found.value in (0, 1) and name not in ("spread", "log_loss")
-        return as_share(found, bootstrap.groups[rows]) if is_certain else found
-
     written, balanced = (
-        Stability(**{name: figure(name, each) for name, each in draws[mode].items()})
-        for mode in _MODES
+        bootstrap.draw({name: bootstrap.ratio(*(parts.T * rows)) for name, parts in own.items()})
+        for own in measures.values()
     )
-    gains = {
-        name: estimate(draws["balanced"][name] - draws["written"][name])
-        for name in ("accuracy", "log_loss")
-    }
+
+    def stability(draws: dict[str, Floats]) -> Stability:
+        found = {name: estimate(each) for name, each in draws.items()}
+        for name in found.keys() - {"spread", "log_loss"}:
+            if found[name].value in (0, 1):
+                found[name] = as_share(found[name], bootstrap.groups[rows])
+        return Stability(**found)
+
+    gains = {name: estimate(balanced[name] - written[name]) for name in ("accuracy", "log_loss")}
     return OrderPart(
-        items=int(rows.sum()), written=written, balanced=balanced, balanced_minus_written=gains
+        items=int(rows.sum()),
+        written=stability(written),
+        balanced=stability(balanced),
+        balanced_minus_written=gains,
     )
 
 

@@ -9,14 +9,13 @@ from ots.errors import OtsError
 
 def rebuild(run: Path, output: Path, *, force: bool = False, pdf: bool = False) -> None:
     from ots.cli.printing import print_report
-    from ots.drafts import draft_in
     from ots.report.pages import overview_page, run_page
     from ots.report.writing import write_document
     from ots.results.files import RESULTS_FILE, load_results
-    from ots.results.folders import question_folders, run_outputs
+    from ots.results.folders import question_folders, replacing_run
     from ots.results.multi import QuestionResults
 
-    with draft_in(output) as draft:
+    with replacing_run(output, force=force, displacing=False) as draft:
         if (run / RESULTS_FILE).is_file():
             document = run_page(load_results(run), run)
         else:
@@ -28,7 +27,6 @@ def rebuild(run: Path, output: Path, *, force: bool = False, pdf: bool = False) 
                 run,
             )
         write_document(document, draft, pdf=pdf)
-        run_outputs(output, force=force).publish(draft)
     print_report(document, output)
 
 
@@ -41,22 +39,18 @@ def compare(
     displacing: bool = True,
     pdf: bool = False,
 ) -> None:
-    """`displacing` removes what else an earlier run or comparison left in the folder."""
     from ots.cli.printing import print_report
-    from ots.drafts import draft_in
     from ots.report import comparison
     from ots.report.writing import write_document
     from ots.results.comparison import compare_runs
     from ots.results.files import load_results
-    from ots.results.folders import replacing_run, run_outputs
+    from ots.results.folders import replacing_run
 
     document = comparison.build(
         compare_runs({run: load_results(run) for run in runs}), failures, folder
     )
-    with replacing_run(folder, force=force) if displacing else draft_in(folder) as draft:
+    with replacing_run(folder, force=force, displacing=displacing) as draft:
         write_document(document, draft, pdf=pdf)
-        if not displacing:
-            run_outputs(folder, force=force).publish(draft)
     print_report(document, folder)
 
 

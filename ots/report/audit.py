@@ -6,7 +6,7 @@ from ots.certify.audits import FALSE_ALARMS, FALSE_ALARMS_ON_SEEN_ROWS
 from ots.certify.counting import fewest_rows
 from ots.report.common import document_of
 from ots.report.document import Block, Decision, Document, Finding, Paragraph, Table, Tone, section
-from ots.report.tables import Row, class_row, cost_table, table_of
+from ots.report.tables import class_row, cost_table, table_of
 from ots.report.words import (
     OWN_COLUMNS,
     counted,
@@ -46,7 +46,7 @@ def build(results: AuditResults) -> Document:
     blocks: list[Block] = []
     summary: list[Block] = []
     if len(audits) > 1:
-        rows: list[Row] = [
+        rows = [
             {"Question": question_title(each.question, name)}
             | {"Result": _in_brief(each.verdict, bool(each.lost_classes))}
             | {"Automated": share(each.automated.value or 0) if each.automated else "none"}

@@ -5,10 +5,10 @@ from pathlib import Path
 from ots.report import calibration_plots as plots
 from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
-from ots.report.decision import decide, scope
+from ots.report.decision import outcome, scope
 from ots.report.document import Block, Document, Paragraph, Plots, Table, Verdict, section
 from ots.report.judges import raters_section, systems_section
-from ots.report.readings import readings_section
+from ots.report.next_step import next_step
 from ots.report.tables import (
     CLASSES_AT_FIRST,
     PAIRED,
@@ -17,6 +17,7 @@ from ots.report.tables import (
     cost_cells,
     cost_table,
     metric_cells,
+    readings_section,
     table_of,
 )
 from ots.report.verdict import best_without_head, calibration_findings
@@ -31,9 +32,9 @@ _KEY_COLUMNS = ("Method", "Accuracy", "ECE", "Log loss")
 def build(results: CalibrationResults, folder: Path | None) -> Document:
     table = main_table(results)
     blocks: list[Block] = [
-        decide(results, folder),
-        *consequences(results),
-        *readings_section(results.readings),
+        outcome(results).then(*next_step(results, folder)),
+        *_consequences(results),
+        *readings_section({None: results.readings}),
         *systems_section(results),
         *raters_section(results),
         *section("The evidence", Verdict(calibration_findings(results))),
@@ -58,12 +59,16 @@ def key_rows(results: CalibrationResults) -> list[Row]:
     """The raw answers, if there are any, and the saved method."""
     return [
         {"Method": method_name(name), **metric_cells(results.methods[name].metrics)}
-        for name in dict.fromkeys(["raw", results.chosen])
-        if name in results.methods
+        for name in dict.fromkeys(results.stages.values())
     ]
 
 
-def consequences(results: CalibrationResults) -> list[Block]:
+def overview(results: CalibrationResults) -> list[Block]:
+    notes = results.shipped.notes if results.shipped else []
+    return [*_consequences(results), *map(Paragraph, notes)]
+
+
+def _consequences(results: CalibrationResults) -> list[Block]:
     """Which rows the promise covers, what it costs each class, and what ots-predict writes."""
     threshold, name, blocks = results.threshold, results.task.label, scope(results)
     if threshold.min_probability is not None and threshold.by_class and results.task.has_classes:
@@ -172,7 +177,7 @@ def _shortlist(results: CalibrationResults) -> list[Block]:
 
 
 def _tags(results: CalibrationResults) -> list[Block]:
-    rows: list[Row] = [
+    rows = [
         {"Tag": tag, "Rows": each.rows, "Accuracy": each.accuracy, "Log loss": each.log_loss}
         for tag, each in results.by_tag.items()
     ]
@@ -199,7 +204,7 @@ def _reliability(results: CalibrationResults) -> list[Block]:
         title = f"{method_name(name)} (ECE {ece.point:.3f})"
         axes = plots.reliability(curve, title, colour, _quoted(results, "yes"))
         figures.append(plot(axes, f"reliability_{stage}", caption))
-    rows: list[Row] = [
+    rows = [
         {"Method": method_name(name), "Debiased ECE": row.ece_debiased}
         | {part.capitalize(): value for part, value in row.brier_parts.items()}
         for name, row in _methods(results).items()
@@ -257,7 +262,7 @@ def _confusions(results: CalibrationResults) -> list[Block]:
         Plots([plot(plots.class_reliability(classes), "class_reliability", caption)]),
         Plots([plot(plots.confusion(classes), "confusion", shading)]),
     ]
-    mistakes: list[Row] = [
+    mistakes = [
         {"Label": names[truth], "Answer": names[answer], "Rows": count}
         for truth, answer, count in sorted(classes.confusion, key=lambda cell: -cell[2])
         if truth != answer

@@ -132,7 +132,7 @@ def confusion(classes: Classes) -> Axes:
     side = 2.6 + 0.42 * count if few else min(3 + 0.105 * count, 11)
     axes = new_axes("Confusion matrix", "Answer", "Label", (side + 1, side))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     names = [shorten(name, 22 if few else 40) for name in classes.names]
     if few:
         axes.set_yticks(range(count), names)

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -18,20 +19,9 @@ from ots.stats.bootstrap import Estimate
 BLUE, ORANGE, GREEN, GREY = "#0b6fb8", "#d2600a", "#14855a", "#7b8594"
 
 _DPI = 130
-_STYLE: Any = {
-    "font.size": 10,
-    "axes.titlesize": 12,  # Not bold: embedding a second font doubles the time that a PDF takes.
-    "axes.titlelocation": "left",
-    "axes.titley": 1.0,  # Searching for its height measures every tick again, at each drawing.
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "legend.frameon": False,
-    "text.parse_math": False,  # A label with dollar signs is text.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "ots",
-    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
-}
+_STYLE = matplotlib.rc_params_from_file(
+    Path(__file__).parent / "templates/plots.mplstyle", use_default_template=False
+)
 _SAVING: dict[str, Any] = {
     "png": {"dpi": _DPI, "pil_kwargs": {"compress_level": 3}},
     "pdf": {"metadata": {"CreationDate": None}},

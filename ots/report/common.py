@@ -1,23 +1,18 @@
 """What every report has around its own blocks: a title, notes, terms and provenance."""
 
-import tomllib
-from importlib.resources import files
-
 from ots.report.document import Block, Code, Document, Paragraph, Table, section
 from ots.report.next_step import rerun
-from ots.report.words import in_words, question_title, whose_answers
+from ots.report.words import MEANINGS, in_words, question_title, whose_answers
 from ots.results.common import Results, TaskSummary
 from ots.sources.source import COLUMNS, kind_of
 from ots.tables.task import describe_left_out
-
-_TERMS = tomllib.loads(files("ots.report").joinpath("templates/terms.toml").read_text("utf-8"))
 
 
 def document_of(title: str, subtitle: str, blocks: list[Block], summary: list[Block]) -> Document:
     """It ends with the terms that stand in its tables of figures."""
     tables = [block for block in blocks if isinstance(block, Table) and not block.wrap]
     used = {cell for table in tables for row in [table.header, *table.rows] for cell in row}
-    rows = [[term, meaning] for term, meaning in _TERMS.items() if term in used]
+    rows = [[term, meaning] for term, meaning in MEANINGS.items() if term in used]
     terms = section("What the terms mean", Table(["Term", "Meaning"], rows, wrap=True))
     subtitle += " Brackets hold 95% confidence intervals."
     return Document(title, subtitle, [*blocks, *terms], summary=summary)
@@ -99,4 +94,5 @@ def _provenance(results: Results, title: str) -> Table:
         "Versions": ", ".join(f"{name} {number}" for name, number in origin.versions.items()),
         "Date": origin.date,
     }
-    return Table(["Item", "Value"], [[*row] for row in rows.items() if row[1]], wrap=True)
+    known = [[item, text] for item, text in rows.items() if text]
+    return Table(["Item", "Value"], known, wrap=True)

@@ -9,7 +9,7 @@ from ots.report.decision import AUTOMATION_CAPTION, automation_cells
 from ots.report.document import Block, Document, Finding, Heading, Links, Paragraph, Plots, Verdict
 from ots.report.pages import STUDY_PAGES
 from ots.report.tables import PAIRED, metric_cells, table_of
-from ots.report.words import METRICS, change, counted
+from ots.report.words import change, counted, metric_name
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
 from ots.results.comparison import Difference, Run, Section, overrides_of
@@ -61,13 +61,12 @@ def _calibration(
     automated = [{"Run": name, **automation_cells(each)} for name, each in named.items()]
     blocks: list[Block] = [table_of(automated, AUTOMATION_CAPTION)]
     if differences:
-        stages = {"raw": "raw", "recommended": "saved method"}
+        first = runs[0].name
         rows = [
-            {f"Minus {row.minus}": f"{row.run}, {stages[row.stage]}"}
-            | metric_cells(row.metrics, paired=True)
-            for row in differences
+            {f"Minus {first}": f"{name}, {stage}", **metric_cells(metrics, paired=True)}
+            for name, stage, metrics in differences
         ]
-        findings = [_finding(row) for row in differences if row.stage == "recommended"]
+        findings = [_finding(row, first) for row in differences if row.stage != "raw"]
         blocks += [Verdict(findings), figures, table_of(rows, f"Paired differences. {PAIRED}")]
     else:
         blocks.append(figures)
@@ -80,18 +79,18 @@ def _calibration(
             q.estimate("raw", metric) if "raw" in q.methods else UNDEFINED for q in named.values()
         ]
         with plot_style():
-            axes = forest(METRICS[metric], list(named), {"Saved method": saved, "Raw": raw})
+            axes = forest(metric_name(metric), list(named), {"Saved method": saved, "Raw": raw})
         plots.append(plot(axes, f"{metric}_{number}", better))
     return [*blocks, Plots(plots)]
 
 
-def _finding(row: Difference) -> Finding:
+def _finding(row: Difference, first: str) -> Finding:
     loss, accuracy = row.metrics["log_loss"], row.metrics["accuracy"]
     detail = (
         f"With each run's saved method, the first minus the second is {change(loss)} in log loss, "
         f"where lower is better, and {change(accuracy)} in accuracy."
     )
-    question = f"Which gives better probabilities, {row.run} or {row.minus}?"
+    question = f"Which gives better probabilities, {row.run} or {first}?"
     if not loss.side():
         return Finding(question, "Neither is clearly better", detail)
-    return Finding(question, f"{row.run if loss.side() < 0 else row.minus} does", detail, "good")
+    return Finding(question, f"{row.run if loss.side() < 0 else first} does", detail, "good")

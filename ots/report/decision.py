@@ -1,10 +1,8 @@
 """A report's opening: what can be automated, what that costs each class, and what to do next."""
 
-from pathlib import Path
-
 from ots.certify.counting import fewest_rows
 from ots.report.document import Block, Decision, Finding, Tone, Verdict
-from ots.report.next_step import costly_class, next_step, shortlist_helps
+from ots.report.next_step import costly_class, shortlist_helps
 from ots.report.tables import Row, worst_first
 from ots.report.words import class_name, counted, in_words, rate, sentence_case, share, shorten
 from ots.results.calibration import CalibrationResults, ThresholdResult
@@ -16,11 +14,6 @@ AUTOMATION_CAPTION = (
 )
 _CLASSES_TOLD = 2
 _CLOSE = 1.5  # Times the risk.
-
-
-def decide(results: CalibrationResults, folder: Path | None = None) -> Decision:
-    """`folder` is where the run's calibration.json is, if it has been saved."""
-    return outcome(results).then(*next_step(results, folder))
 
 
 def outcome(results: CalibrationResults) -> Decision:
@@ -128,7 +121,7 @@ def scope(results: CalibrationResults) -> list[Block]:
     if threshold.exported:
         covered = Finding(
             "Which rows does the promise cover?",
-            "New rows like the labelled ones",
+            f"New rows like the {results.task.rows:,} labelled ones",
             "It assumes that those are a random sample of the rows to come, and that their labels "
             "are right. To check it later, label a random sample of new rows and run ots-audit.",
         )

@@ -33,6 +33,9 @@ class Decision(NamedTuple):
     def then(self, advice: str, command: str) -> "Decision":
         return self._replace(detail=f"{self.detail} {advice}".lstrip(), command=command)
 
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}\n  {self.command}".rstrip()
+
 
 @dataclass
 class Finding:

@@ -15,7 +15,7 @@ def systems_section(results: CalibrationResults) -> list[Block]:
     if not (found := results.systems):
         return []
     names, risk, rows = list(found.systems), results.threshold.risk, results.task.rows
-    systems: list[Row] = [
+    systems = [
         {
             "System": name,
             "Right, of all rows": percent(each.accuracy),
@@ -28,14 +28,14 @@ def systems_section(results: CalibrationResults) -> list[Block]:
     ]
     systems.append({"System": "Combination", "Right, of all rows": percent(found.combined)})
     agreements: list[Row] = [{"Agreement": _agreement(each, names)} for each in found.by_agreement]
-    answers: list[Row] = [
+    answers = [
         {
             f"{name} says": own or "(no answer)"
             for name, own in zip(names, each.answers, strict=True)
         }
         for each in found.by_answers
     ]
-    bands: list[Row] = [
+    bands = [
         {"Confidence": f"{each.system}: {' to '.join(dict.fromkeys(ends))}"}
         for each in found.by_confidence
         for ends in [(f"{each.lowest:.4g}", f"{each.highest:.4g}")]
@@ -127,7 +127,7 @@ def raters_section(results: CalibrationResults) -> list[Block]:
         f"which is the ceiling for a model. The {model.lower()} does so {overall.model.point:.1%} "
         f"of the time, which is {_COMPARED[overall.model_minus_rater.side()]} a rater."
     )
-    rows: list[Row] = [
+    rows = [
         {"Rater": name, "Rows": each.rows, "The rater": percent(each.rater)}
         | {f"{system} alone": percent(own) for system, own in each.systems.items()}
         | {

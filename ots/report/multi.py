@@ -9,8 +9,7 @@ from ots.report.common import study_document
 from ots.report.decision import offer
 from ots.report.document import Block, Decision, Document, Paragraph, Plots, Table, section
 from ots.report.next_step import Step, predict_command
-from ots.report.readings import readings_by_label
-from ots.report.tables import Row, table_of
+from ots.report.tables import Row, readings_section, table_of
 from ots.report.words import in_words, interval, method_name, percent, rate, share
 from ots.report.writing import as_csv, as_latex
 from ots.results.calibration import ThresholdResult
@@ -36,7 +35,7 @@ def build(results: MultiResults, folder: Path | None) -> Document:
         *_refusals(labels),
         *section("Each label's promise", _promises(labels)),
         *section("By tag", table_of(tags, "Micro averages.")),
-        *readings_by_label({label: each.readings for label, each in labels.items()}),
+        *readings_section({label: each.readings for label, each in labels.items()}),
     ]
     columns = (
         f"{name}_answer is the list of labels that apply. {name}_unsure lists the labels that "
@@ -57,6 +56,10 @@ def key_rows(results: MultiResults) -> list[Row]:
     row["Macro F1"] = interval(whole.macro_f1, ".2f")
     row["Labels certified"] = f"{count - len(results.uncertified)} of {count}"
     return [row | {"Answers automated": share(_answers_automated(results))}]
+
+
+def overview(results: MultiResults) -> list[Block]:
+    return [label_table(results)]
 
 
 def outcome(results: MultiResults) -> Decision:
@@ -107,7 +110,7 @@ def next_step(results: MultiResults, folder: Path | None) -> Step:
 
 def label_table(results: MultiResults) -> Table:
     whole = results.all_labels
-    rows: list[Row] = [
+    rows = [
         {"Label": name, "Rows": each.rows, **_found(each), "Automated": "none"}
         | (_automated(each) if each.threshold.exported else {})
         for name, each in _commonest_first(results).items()
@@ -160,7 +163,7 @@ def _refusals(labels: dict[str, LabelResult]) -> list[Block]:
         "always saying no would keep its error low, so it must also be shown that few of its rows "
         "are missed. If you can afford to miss a label, give it the value 1 in the setting miss."
     )
-    rows: list[Row] = [
+    rows = [
         {"Label": name, "Why": _why(each), "Instead": offer(each.threshold) or None}
         for name, each in labels.items()
         if not each.threshold.exported

@@ -21,11 +21,11 @@ _TITLE = "Does the order of the options change the answer?"
 
 def build(results: OrderResults, folder: Path | None) -> Document:
     parts: dict[str, OrderPart] = {"All": results, **results.by_tag}
-    written: list[Row] = [
+    written = [
         {"Tag": name, "Rows": part.items, **_stability(part.written)}
         for name, part in parts.items()
     ]
-    gains: list[Row] = [
+    gains = [
         {"Tag": name, "Accuracy, as written": part.written.accuracy}
         | {"Log loss, as written": part.written.log_loss}
         | metric_cells(part.balanced_minus_written, paired=True)
@@ -47,9 +47,9 @@ def build(results: OrderResults, folder: Path | None) -> Document:
         for number, case in enumerate(results.worst_cases, 1)
     ]
     how = Paragraph("Each column of a plot is one order of the options, read as written.")
-    flips = _flips("With the options as written, does their order matter?", results.written)
+    findings = [_flips(results.written), _gain(results), _confident(results.written)]
     blocks: list[Block] = [
-        Verdict([flips, _gain(results), _confident(results.written), format_landed(results)]),
+        Verdict([*findings, format_landed(results)]),
         *section("How much the answers move, with the options as written", table_of(written)),
         *section("What averaging over the orders gains", table_of(gains, gained)),
         *section("Does the model favour a position in the list?", by_position),
@@ -61,12 +61,8 @@ def build(results: OrderResults, folder: Path | None) -> Document:
 def key_rows(results: OrderResults) -> list[Row]:
     flips = {"written": percent(results.written.flip_rate), "balanced": "0, by construction"}
     return [
-        {
-            "Orders": mode,
-            "Flip rate": flips[mode],
-            "Accuracy": own.accuracy,
-            "Log loss": own.log_loss,
-        }
+        {"Orders": mode, "Flip rate": flips[mode]}
+        | metric_cells({"accuracy": own.accuracy, "log_loss": own.log_loss})
         for mode, own in results.figures().items()
     ]
 
@@ -80,16 +76,15 @@ def _stability(written: Stability) -> Row:
     }
 
 
-def _flips(question: str, written: Stability) -> Finding:
+def _flips(written: Stability) -> Finding:
+    question = "With the options as written, does their order matter?"
     detail = f"Another order changed the answer for {percent(written.flip_rate)} of the rows."
     return _how_often(question, written.flip_rate, detail)
 
 
 def _confident(written: Stability) -> Finding:
-    question, rate = (
-        "Does the order change even the confident answers?",
-        written.confident_flip_rate,
-    )
+    question = "Does the order change even the confident answers?"
+    rate = written.confident_flip_rate
     if rate.value is None:
         return Finding(question, "No answer was confident", f"None reached {CONFIDENT}.")
     detail = (

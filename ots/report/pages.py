@@ -7,17 +7,18 @@ from pathlib import Path
 from ots.report import calibration, length, multi, order, shares
 from ots.report.canvas import plot_style
 from ots.report.common import document_of, task_title
-from ots.report.decision import AUTOMATION_CAPTION, automation_cells, outcome
+from ots.report.decision import AUTOMATION_CAPTION, automation_cells
 from ots.report.document import Block, Decision, Document, Heading, Links, Paragraph, Table
-from ots.report.next_step import Step, next_step
+from ots.report.next_step import Step
 from ots.report.tables import table_of
 from ots.report.words import in_words, method_name, whose_answers
 from ots.report.writing import as_csv
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
-from ots.results.multi import MultiResults, QuestionResults
+from ots.results.multi import QuestionResults
 
 # Each has `build`, and `key_rows`: the figures that a comparison shows. A new study is one more.
+# Those of one label column also have `outcome`, `next_step` and `overview`.
 STUDY_PAGES = {
     "calibration": calibration,
     "multi": multi,
@@ -34,15 +35,10 @@ def run_page(results: Results, folder: Path | None) -> Document:
     return document
 
 
-def _opening(results: QuestionResults, folder: Path | None) -> tuple[Decision, Step]:
-    if isinstance(results, MultiResults):
-        return multi.outcome(results), multi.next_step(results, folder)
-    return outcome(results), next_step(results, folder)
-
-
-def verdict_text(results: QuestionResults) -> str:
-    decision, step = _opening(results, None)
-    return "{} {}\n  {}".format(*decision.then(*step)).rstrip()
+def decide(results: QuestionResults, folder: Path | None = None) -> Decision:
+    page = STUDY_PAGES[results.study]
+    decision: Decision = page.outcome(results).then(*page.next_step(results, folder))
+    return decision
 
 
 def overview_page(questions: Mapping[Path, QuestionResults], folder: Path) -> Document:
@@ -51,14 +47,9 @@ def overview_page(questions: Mapping[Path, QuestionResults], folder: Path) -> Do
     details: list[Block] = []
     summary: list[Block] = []
     for place, each in questions.items():
-        name = each.task.label or place.name
-        decision, step = _opening(each, folder)
-        if isinstance(each, MultiResults):
-            own: list[Block] = [multi.label_table(each)]
-        else:
-            own = calibration.consequences(each)
-            own += map(Paragraph, each.shipped.notes if each.shipped else [])
-        steps.setdefault(step, []).append(name)
+        name, page = each.task.label or place.name, STUDY_PAGES[each.study]
+        decision, own = page.outcome(each), page.overview(each)
+        steps.setdefault(page.next_step(each, folder), []).append(name)
         summary.append(decision._replace(headline=f"{name}: {decision.headline}"))
         own = [block for block in [*own, *map(Paragraph, each.notes)] if block not in details]
         details += [Heading(f"{name}: {task_title(each.task)}"), decision, *own]

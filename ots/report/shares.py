@@ -43,7 +43,7 @@ def build(results: SharesResults, folder: Path | None) -> Document:
     ]
     files = {"table.csv": as_csv(results.tidy_rows()), "table.tex": as_latex(overall)}
     if count > 1:
-        rows: list[Row] = [
+        rows = [
             {"Question": name, "Random labels": each.labelled, "Worth": each.worth}
             | {"More to halve the intervals": more_to_halve(each)}
             for name, each in results.questions.items()
@@ -82,7 +82,7 @@ def _cells(options: Mapping[str, ThreeWays], option: str, sign: str = "") -> Row
 
 
 def _by_tag(lines: list[_Line]) -> Table:
-    rows: list[Row] = [
+    rows = [
         {"Option": title, "Tag": tag, "Rows": own.rows, "Labelled": own.labelled}
         | _cells(own.options, option)
         for title, each, option in lines
@@ -96,7 +96,7 @@ def _by_tag(lines: list[_Line]) -> Table:
 
 
 def _differences(lines: list[_Line]) -> Table:
-    rows: list[Row] = [
+    rows = [
         {"Option": title, "Tags": f"{pair.tag} minus {pair.minus}"}
         | _cells(pair.options, option, "+z")
         | {"Clear": "yes" if pair.options[option].corrected.side() else "no"}

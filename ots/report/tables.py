@@ -1,19 +1,29 @@
 """How a table is made, and the tables that several kinds of report share."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-from ots.report.document import Table
-from ots.report.words import METRICS, difference, interval, share
+from ots.report.document import Block, Paragraph, Table, section
+from ots.report.words import difference, interval, metric_name, share
+from ots.results.calibration import ReadingResult
 from ots.rules.promises import ClassCount
+from ots.sources.progress import duration
 from ots.stats.bootstrap import Estimate
 
-Cell = str | int | float | Estimate | None
-Row = dict[str, Cell]  # By column.
+Row = dict[str, Any]  # By column: a text, a number, an estimate or None.
 
 CLASSES_AT_FIRST = 10
 PAIRED = (
     "Both sides are scored on the same bootstrap samples. Tied means that the interval holds 0."
 )
+_READINGS = {
+    "encoder": "Sentence encoder alone",
+    "document": "Document, {}/8 of the layers",
+    "partial": "Question, {}/8 of the layers",
+    "full": "The whole model",
+}
+_ROWS_TIMED = 10_000
+_NOTABLE_LOSS = 0.05
 
 
 def table_of(
@@ -27,7 +37,7 @@ def table_of(
     return Table(header, cells, caption, highlight, wrap)
 
 
-def _text(cell: Cell) -> str:
+def _text(cell: str | float | Estimate | None) -> str:
     match cell:
         case Estimate():
             return interval(cell)
@@ -40,7 +50,7 @@ def _text(cell: Cell) -> str:
 
 def metric_cells(estimates: Mapping[str, Estimate], *, paired: bool = False) -> Row:
     return {
-        METRICS.get(metric, metric): difference(each, metric) if paired else each
+        metric_name(metric): difference(each, metric) if paired else each
         for metric, each in estimates.items()
     }
 
@@ -86,3 +96,35 @@ def class_row(name: str, count: ClassCount) -> Row:
     mean = (count.answered + count.rows) / 2
     wholes = {"Precision": count.answered, "Recall": count.rows, "F1": mean}
     return row | {score: count.right / whole if whole else "n/a" for score, whole in wholes.items()}
+
+
+def readings_section(by_label: Mapping[str | None, list[ReadingResult]]) -> list[Block]:
+    """What each reading costs and automates: all of one question's, or each label's saved one."""
+    text = (
+        "A reading is how much of the model is run on a row. A rule takes the cheapest one that is "
+        "expected to automate within about three points of the best, and is about as accurate."
+    )
+    rows: list[Row] = []
+    for label, readings in by_label.items():
+        for each in (each for each in readings if each.shipped or label is None):
+            lost = readings[-1].automated - each.automated if each.shipped else 0
+            saved = "yes" if each.shipped else ""
+            if lost > _NOTABLE_LOSS:  # A split chooses without the rows that test.
+                saved += f" (readout.effort=full automates {readings[-1].automated:.0%})"
+            rows.append({"Label": label, **reading_row(each), "Saved": saved})
+    caption = (
+        "A time follows from the pace at which the labelled rows were read, and is for that "
+        "question alone: questions that are answered together share the document."
+    )
+    return section("What answering new rows costs", Paragraph(text), table_of(rows, caption))
+
+
+def reading_row(reading: ReadingResult) -> Row:
+    pace = reading.seconds_a_row
+    return {
+        "Reading": _READINGS[reading.reading].format(reading.eighths),
+        "Accuracy": reading.accuracy,
+        "Model's work": f"{reading.model_work:.0%}",
+        f"Time for {_ROWS_TIMED:,} rows": duration(pace * _ROWS_TIMED) if pace else "not timed",
+        "Automated": f"{reading.automated:.0%}",
+    }

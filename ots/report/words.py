@@ -1,38 +1,19 @@
 """Numbers and names as a report prints them."""
 
+import tomllib
+from importlib.resources import files
+
 from ots.backends.models import ModelIdentity
 from ots.results.common import Results
 from ots.sources.source import COLUMNS, kind_of
 from ots.stats.bootstrap import Estimate
 
-METRICS = {
-    "accuracy": "Accuracy",
-    "auc": "AUC",
-    "ece": "ECE",
-    "log_loss": "Log loss",
-    "brier": "Brier",
-    "mae": "MAE",
-    "rps": "RPS",
-}
-_HIGHER_IS_BETTER = ("accuracy", "auc", "separation")
-
-# As the name of a table's row, and as a phrase in a sentence.
-_METHODS = {
-    "majority": ("Majority", "always giving the commonest label"),
-    "raw": ("Raw", "the probabilities as they came"),
-    "none": ("No correction", "the probabilities as they came"),
-    "content_free": ("Content-free", "content-free calibration"),
-    "temperature": ("Temperature", "temperature scaling"),
-    "platt": ("Platt", "Platt scaling"),
-    "bias": ("Temperature and bias", "temperature scaling with a bias for each option"),
-    "isotonic": ("Isotonic", "isotonic regression"),
-    "states": ("Hidden states alone", "the model's hidden states"),
-    "encoder": ("Encoder alone", "a sentence encoder's embeddings"),
-    "answers": ("Combination", "a combination of the answers that was learnt from the labels"),
-    "head": ("Head", "a classifier trained on the labels (the head)"),
-    "cheaper_head": ("Head, cheaper reading", "a head on a cheaper reading"),
-    "tfidf": ("TF-IDF", "logistic regression on TF-IDF features"),
-}
+_TERMS = tomllib.loads(files("ots.report").joinpath("templates/terms.toml").read_text("utf-8"))
+METHODS: dict[str, dict[str, str]] = _TERMS["methods"]
+METRICS: dict[str, dict[str, str]] = _TERMS["metrics"]
+MEANINGS = {
+    each["name"]: each["meaning"] for each in (METRICS | METHODS).values() if "meaning" in each
+} | _TERMS["others"]
 CANNOT_TELL = "These rows cannot tell"
 SMALL_ECE = 0.05  # Probabilities count as calibrated once their ECE is clearly below this.
 OWN_COLUMNS = "the answers in the file's own columns"
@@ -42,11 +23,17 @@ _TITLE_CHARACTERS = 200
 def method_name(method: str) -> str:
     """A user's own method keeps its name."""
     base, _, origin = method.partition("_from_")
-    return _METHODS[base][0] + (f" from {origin}" if origin else "") if base in _METHODS else method
+    if base not in METHODS:
+        return method
+    return METHODS[base]["name"] + (f" from {origin}" if origin else "")
 
 
 def method_phrase(method: str) -> str:
-    return _METHODS[method][1] if method in _METHODS else method
+    return METHODS[method]["phrase"] if method in METHODS else method
+
+
+def metric_name(metric: str) -> str:
+    return METRICS[metric]["name"] if metric in METRICS else metric
 
 
 def sentence_case(text: str) -> str:
@@ -93,10 +80,9 @@ def difference(estimate: Estimate, metric: str) -> str:
     """A paired difference, and which way it points."""
     if estimate.low is None or estimate.high is None:
         return change(estimate)
-    words = ["better", "tied", "worse"] if metric in METRICS else ["lower", "tied", "higher"]
-    if metric in _HIGHER_IS_BETTER:
-        words = ["worse", "tied", "better"]
-    word = words[estimate.side() + 1]
+    word = ["lower", "tied", "higher"][estimate.side() + 1]
+    if estimate.side() and metric in METRICS:
+        word = "better" if word == METRICS[metric]["better"] else "worse"
     if estimate.side() and 0 in (round(estimate.low, 3), round(estimate.high, 3)):
         word = f"barely {word}"  # As printed, the interval seems to include 0.
     return f"{change(estimate)} {word}"

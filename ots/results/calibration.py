@@ -254,6 +254,12 @@ class CalibrationResults(Results):
         return CHEAPER_HEAD if CHEAPER_HEAD in self.methods else row_name(self.recommended)
 
     @property
+    def stages(self) -> dict[str, str]:
+        """The table's rows that runs are compared by."""
+        named = {"raw": "raw", "saved method": self.chosen}
+        return {stage: method for stage, method in named.items() if method in self.methods}
+
+    @property
     def first_method(self) -> str:
         """The row of the table that is nearest to the source as it came."""
         return next(name for name in ("raw", "answers", "head") if name in self.methods)

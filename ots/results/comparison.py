@@ -1,6 +1,6 @@
 """Compare saved runs. Those that scored the same rows get paired differences."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,12 @@ from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
 from ots.results.files import PREDICTIONS_FILE, load_predictions
 from ots.stats.bootstrap import Bootstrap, Estimate, estimate
-from ots.stats.metrics import Sample, table_statistics
+from ots.stats.metrics import table_statistics
 
-# These say where a run's files are, and change none of its figures.
-_PLACES = ("cache.dir", "task.path")
+# A run's name says these in its own words, or they only say where its files are.
+_IMPLIED = {"model", "model.name", "task", "task.name", "task.label", "task.question"}
+_IMPLIED |= {"cache.dir", "task.path"}
+_MODEL_KEYS = {"model.repo", "model.url", "task.probability"}
 
 
 class Run(NamedTuple):
@@ -24,8 +26,7 @@ class Run(NamedTuple):
 
 
 class Difference(NamedTuple):
-    run: str
-    minus: str
+    run: str  # Minus the first of its section.
     stage: str
     metrics: dict[str, Estimate]
 
@@ -58,93 +59,61 @@ def _unquoted(value: str) -> str:
 def _names(runs: dict[Path, Results]) -> list[str]:
     """Each run by what sets it apart: its model, its question, and any other override."""
     facts = [
-        {
-            "model": each.model.name,
-            "task": each.task.name,
-            "task.label": each.task.label,
-            "task.question": each.task.question,
-        }
+        {"model": each.model.name, "task": each.task.name}
+        | {"label": each.task.label or "", "question": each.task.question or ""}
         for each in runs.values()
     ]
+    told = [key for key in _varying(facts) if all(one[key] for one in facts)]
+    labels, questions = ({one[key] for one in facts} for key in ("label", "question"))
+    if "question" in told and len(labels) == len(questions):
+        told.remove("question")  # Its column's name is shorter, and says as much.
+    implied = _IMPLIED | (_MODEL_KEYS if "model" in told else set())
     overrides = [overrides_of(each) for each in runs.values()]
-
-    def varying(each: list[dict[str, str | None]] | list[dict[str, str]]) -> list[str]:
-        keys = dict.fromkeys(key for one in each for key in one)
-        return [key for key in keys if len({one.get(key) for one in each}) > 1]
-
-    told = [key for key in varying(facts) if all(one[key] for one in facts)]
-    if "task.question" in told and len({one["task.label"] for one in facts}) == len(
-        {one["task.question"] for one in facts}
-    ):
-        told.remove("task.question")  # Its column's name is shorter, and says as much.
-    implied = {"model", "task", "task.label", "task.question", "task.name", "model.name", *_PLACES}
-    if "model" in told:
-        implied |= {"model.repo", "model.url", "task.probability"}
-    others = [key for key in varying(overrides) if key not in implied]
-    names = [
-        ", ".join(
-            [
-                *(str(fact[key]) for key in told),
-                *(f"{key}={own[key]}" for key in others if key in own),
-            ]
-        )
-        or str(fact["model"])
-        for fact, own in zip(facts, overrides, strict=True)
-    ]
-    uses = Counter(names)
-    short = len({folder.name for folder in runs}) == len(runs)
+    others = [key for key in _varying(overrides) if key not in implied]
+    names = []
+    for fact, own in zip(facts, overrides, strict=True):
+        words = [fact[key] for key in told] + [f"{key}={own[key]}" for key in others if key in own]
+        names.append(", ".join(words) or fact["model"])
+    is_short = len({folder.name for folder in runs}) == len(runs)
     return [
-        name if uses[name] == 1 else f"{name} ({folder.name if short else folder})"
+        name if names.count(name) == 1 else f"{name} ({folder.name if is_short else folder})"
         for name, folder in zip(names, runs, strict=True)
     ]
 
 
+def _varying(runs: list[dict[str, str]]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run)
+    return [key for key in keys if len({run.get(key) for run in runs}) > 1]
+
+
 def _differences(runs: list[Run]) -> list[Difference]:
-    """Each run minus the first, raw and with each run's own recommended method."""
-    loaded, stages = [], []
-    for _, folder, results in runs:
-        if len(runs) < 2 or not (
-            isinstance(results, CalibrationResults) and (folder / PREDICTIONS_FILE).is_file()
-        ):
-            return []
-        named = ("raw", "raw"), ("recommended", results.chosen)
-        stages.append({stage: name for stage, name in named if name in results.methods})
-        loaded.append(load_predictions(folder, list(stages[-1].values()), results.task.rows))
-    if len({run.results.task.data_sha256 for run in runs}) > 1:  # Each left its examples out.
-        shared = reduce(np.intersect1d, (each.rows for each in loaded))
-        if not len(shared) or len({len(each.only(shared).rows) for each in loaded}) > 1:
-            return []
-        loaded = [each.only(shared) for each in loaded]
-    kind, bootstrap = (
-        runs[0].results.task.type,
-        Bootstrap(loaded[0].groups, runs[0].results.provenance.seed),
-    )
-    draws = [
-        {
-            stage: bootstrap.draw(
-                table_statistics(
-                    bootstrap,
-                    Sample(each.logprobs[name], each.labels, each.groups, kind, precedence),
-                )
-            )
-            for stage, name in own.items()
-        }
-        for each, own, precedence in zip(loaded, stages, map(_precedence, runs), strict=True)
+    """Each run minus the first, at each stage that both have."""
+    loaded = [
+        load_predictions(folder, results)
+        for _, folder, results in runs
+        if runs[1:] and isinstance(results, CalibrationResults)
+        if (folder / PREDICTIONS_FILE).is_file()
     ]
+    if len(loaded) < len(runs):
+        return []
+    kept = [np.ones(len(places), bool) for _, places in loaded]
+    if len({run.results.task.data_sha256 for run in runs}) > 1:  # Each left its examples out.
+        shared = reduce(np.intersect1d, (places for _, places in loaded))
+        kept = [np.isin(places, shared) for _, places in loaded]
+        if not len(shared) or len({rows.sum() for rows in kept}) > 1:
+            return []
+    groups = loaded[0][0]["saved method"].groups[kept[0]]
+    bootstrap = Bootstrap(groups, runs[0].results.provenance.seed)
+    first, *others = (
+        {
+            stage: bootstrap.draw(table_statistics(bootstrap, sample.take(rows)))
+            for stage, sample in samples.items()
+        }
+        for (samples, _), rows in zip(loaded, kept, strict=True)
+    )
     return [
-        Difference(
-            run.name,
-            runs[0].name,
-            stage,
-            {metric: estimate(own[stage][metric] - first[metric]) for metric in first},
-        )
-        for run, own in zip(runs[1:], draws[1:], strict=True)
-        for stage, first in draws[0].items()
+        Difference(run.name, stage, {key: estimate(own[stage][key] - base[key]) for key in base})
+        for run, own in zip(runs[1:], others, strict=True)
+        for stage, base in first.items()
         if stage in own
     ]
-
-
-def _precedence(run: Run) -> list[int] | None:
-    """A choice's ties go to the first of its options by name."""
-    options = list(run.results.task.labels or ()) if run.results.task.type == "choice" else []
-    return sorted(range(len(options)), key=options.__getitem__) or None

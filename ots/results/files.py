@@ -1,22 +1,24 @@
 """Read and write results.json and predictions.parquet."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from ots.arrays import Floats, Indices
+from ots.arrays import Floats, Indices, padded
 from ots.errors import OtsError, first_line
 from ots.results.calibration import CalibrationResults
 from ots.results.common import FORMAT_VERSION, Results
 from ots.results.multi import MultiResults
 from ots.results.shares import SharesResults
 from ots.results.studies import LengthResults, OrderResults
+from ots.stats.metrics import Sample
 from ots.tables.task import Task
 
 RESULTS_FILE = "results.json"
@@ -32,6 +34,7 @@ STUDIES: dict[str, type[Results]] = {
     "order": OrderResults,
     "length": LengthResults,
 }
+_DAMAGE = ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError
 
 
 def write_json(content: Any, path: Path) -> None:
@@ -45,16 +48,11 @@ def save_results(results: Results, folder: Path) -> None:
 
 def load_results(folder: Path) -> Results:
     path = folder / RESULTS_FILE
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
-            raise OtsError(f"{path} was written by a newer ots than this one. Upgrade ots.")
+    text = path.read_bytes()
+    with _reading(path):
+        content = json.loads(text)
+        _check_version(content["format_version"], path)
         return STUDIES[content["study"]].model_validate(_migrated(content))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise damaged(path, first_line(error)) from None
 
 
 def _migrated(content: dict[str, Any]) -> dict[str, Any]:
@@ -103,46 +101,45 @@ def predictions_table(
     )
 
 
-class Predictions(NamedTuple):
-    logprobs: dict[str, Floats]
-    labels: Indices
-    groups: Indices
-    rows: Indices  # Positions in the input.
-
-    def only(self, rows: Indices) -> "Predictions":
-        kept = np.isin(self.rows, rows)
-        logprobs = {name: each[kept] for name, each in self.logprobs.items()}
-        return Predictions(logprobs, self.labels[kept], self.groups[kept], self.rows[kept])
-
-
-def load_predictions(folder: Path, methods: list[str], rows: int) -> Predictions:
-    """`rows` is what the results beside them say that there are."""
-    path = folder / PREDICTIONS_FILE
-    try:
+def load_predictions(
+    folder: Path, results: CalibrationResults
+) -> tuple[dict[str, Sample], Indices]:
+    """The answers at each of the stages, and each row's position in the input."""
+    path, task, samples = folder / PREDICTIONS_FILE, results.task, {}
+    # A choice's ties go to the first of its options by name.
+    options = list(task.labels or ()) if task.type == "choice" else []
+    precedence = sorted(range(len(options)), key=options.__getitem__) or None
+    with _reading(path):
         table = pq.ParquetFile(path).read()
-        if int((table.schema.metadata or {})[b"format_version"]) > FORMAT_VERSION:
-            raise OtsError(f"{path} was written by a newer ots than this one. Upgrade ots.")
-        if len(table) != rows:
-            raise damaged(path, f"it has {len(table):,} rows, and its run had {rows:,}")
+        _check_version(int((table.schema.metadata or {})[b"format_version"]), path)
+        if len(table) != task.rows:
+            raise ValueError(f"it has {len(table):,} rows, and its run had {task.rows:,}")
         widths = table["options"].combine_chunks().value_lengths().to_numpy()
-        offered, matrices = np.arange(widths.max()) < widths[:, None], {}
-        for method in methods:
-            shares = table[f"p_{method}"].combine_chunks().flatten().to_numpy()
-            matrices[method] = np.full(offered.shape, -np.inf)
-            matrices[method][offered] = np.log(np.maximum(shares, np.finfo(float).tiny))
         labels, groups = (table[name].cast(pa.int64()).to_numpy() for name in ("label", "group"))
-        places = table["row"].to_numpy() if "row" in table.column_names else np.arange(rows)
         if not ((labels >= 0) & (labels < widths)).all():
-            raise damaged(path, "a label is none of its row's options")
-    except KeyError as error:
-        raise damaged(path, f"it lacks {first_line(error)}") from None
-    except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
-        raise damaged(path, first_line(error)) from None
-    return Predictions(matrices, labels, groups, places)
+            raise ValueError("a label is none of its row's options")
+        for stage, method in results.stages.items():
+            shares = table[f"p_{method}"].to_pylist()
+            logprobs = padded([np.log(np.maximum(each, np.finfo(float).tiny)) for each in shares])
+            samples[stage] = Sample(logprobs, labels, groups, task.type, precedence)
+    return samples, table["row"].to_numpy() if "row" in table.column_names else np.arange(task.rows)
 
 
-def damaged(path: Path, why: str) -> OtsError:
-    return OtsError(
-        f"{path} is damaged, or was not written by ots ({why}). Repeat that run: its readouts are "
-        "stored, so it is quick."
-    )
+def _check_version(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise OtsError(f"{path} was written by a newer ots than this one. Upgrade ots.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, pa.ArrowException) as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise OtsError(
+            f"{path} is damaged, or was not written by ots ({why}). Repeat that run: its readouts "
+            "are stored, so it is quick."
+        ) from None

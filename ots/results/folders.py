@@ -16,23 +16,20 @@ from ots.results.files import (
 
 _WRITER = "run"  # Its report is the same, whether ots-run, ots-report or `save` builds it.
 PAGES = ("report.html", "report.md")
-_PLOTS = {
-    "calibration": (
-        "class_reliability",
-        "confusion",
-        "head_curve",
-        "label_f1",
-        "learning_curve",
-        "reliability_after",
-        "reliability_before",
-        "risk_coverage",
-        "roc",
-        "scores",
-    ),
-    "shares": ("shares", "shares_by_tag*"),
-    "order": ("positions", "worst_case_*"),
-    "length": ("auc", "ece", "position", "separation"),
-    "comparison": ("accuracy_*", "log_loss_*"),
+_TABLES = ("table.csv", "table.tex")
+_SHARE_FILES = ("methods.txt", "by_tag.tex", "differences.csv", "differences.tex")
+_FILES = {
+    "calibration": (RESULTS_FILE, CALIBRATION_FILE, PREDICTIONS_FILE, *_TABLES),
+    "shares": (RESULTS_FILE, *_TABLES, *_SHARE_FILES),
+    "comparison": ("table.csv",),
+}
+_PLOTS = {  # Their names, as patterns.
+    "calibration": "class_reliability|confusion|(head|learning)_curve|label_f1|risk_coverage|roc"
+    "|reliability_(before|after)|scores",
+    "shares": "shares(_by_tag.*)?",
+    "order": "positions|worst_case_.*",
+    "length": "auc|ece|position|separation",
+    "comparison": "(accuracy|log_loss)_.*",
 }
 
 
@@ -48,47 +45,34 @@ def planned_files(folder: Path, study: str, questions: Iterable[str] = ()) -> li
     if parts := [Path(QUESTIONS_FOLDER, name) for name in folder_names(questions).values()]:
         files = [part / file for part in parts for file in planned_files(folder / part, study)]
         return [*map(Path, [*PAGES, CALIBRATION_FILE, "table.csv"]), *files]
-    if study == "comparison":
-        names = ["table.csv"]
-    elif study == "calibration":
-        names = [RESULTS_FILE, CALIBRATION_FILE, PREDICTIONS_FILE, "table.csv", "table.tex"]
-    elif study == "shares":
-        names = [RESULTS_FILE, "table.csv", "table.tex", "methods.txt"]
-        names += ["by_tag.tex", "differences.csv", "differences.tex"]
-    else:
-        names = [RESULTS_FILE]
     plots = [
         path.relative_to(folder)
-        for plot in _PLOTS[study]
-        for kind in ("png", "pdf", "svg")
-        for path in folder.glob(f"plots/{plot}.{kind}")
+        for path in sorted(folder.glob("plots/*"))
+        if re.fullmatch(rf"({_PLOTS[study]})\.(png|pdf|svg)", path.name)
     ]
-    return [*map(Path, [*PAGES, *names]), *plots]
+    return [*map(Path, [*PAGES, *_FILES.get(study, [RESULTS_FILE])]), *plots]
 
 
 @contextmanager
 def replacing_run(
-    folder: Path, *, force: bool = False, inputs: Collection[Path] = ()
+    folder: Path, *, force: bool = False, inputs: Collection[Path] = (), displacing: bool = True
 ) -> Iterator[Path]:
     """A folder to write a run into. Only when that is done does it displace the run in `folder`.
 
     The old run's results.json goes first and the new one's comes last, so a folder that has one
-    holds that run's files. Files that the user added or changed are never removed.
+    holds that run's files. Files that the user added or changed are never removed, and without
+    `displacing` nor is anything else that the old run left.
     """
     with draft_in(folder) as draft:
         yield draft
         outputs = run_outputs(folder, force=force, inputs=inputs)
-        outputs.publish(draft, _recorded_files(folder), index=RESULTS_FILE)
-
-
-def _parts(folder: Path) -> list[Path]:
-    return [folder, *filter(Path.is_dir, folder.glob(f"{QUESTIONS_FOLDER}/*"))]
+        outputs.publish(draft, _recorded_files(folder) if displacing else (), index=RESULTS_FILE)
 
 
 def _recorded_files(folder: Path) -> set[Path]:
     return {
         place / entry.name
-        for part in _parts(folder)
+        for part in [folder, *filter(Path.is_dir, folder.glob(f"{QUESTIONS_FOLDER}/*"))]
         for place in (part, part / "plots")
         for entry in recorded(place)
         # A record may come from elsewhere, and must name nothing outside its folder.

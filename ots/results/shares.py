@@ -21,6 +21,9 @@ class ThreeWays(Record):
     corrected: Estimate
 
 
+WAYS = tuple(ThreeWays.model_fields)
+
+
 class OptionShare(ThreeWays):
     weight: float  # Of the model in `corrected`, from 0 to 1.
 
@@ -83,5 +86,5 @@ class SharesResults(Results):
 
 def _rows(options: Mapping[str, ThreeWays]) -> Iterator[dict[str, Any]]:
     for option, ways in options.items():
-        for method in ThreeWays.model_fields:
+        for method in WAYS:
             yield {"option": option, "method": method} | dict(getattr(ways, method))

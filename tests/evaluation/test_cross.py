@@ -10,7 +10,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from ots import Calibration
 from ots.evaluation import evaluate, predict
-from ots.report.decision import decide
+from ots.report.pages import decide
 from tests.evaluation.made_up import TEAMS, choices, evaluated, nouls
 from tests.evaluation.test_encoder_alone import ASKED, weather
 

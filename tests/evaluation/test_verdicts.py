@@ -10,8 +10,9 @@ import pytest
 from experiments.run import main
 from ots import Choice, Noul
 from ots.evaluation import evaluate
-from ots.report.decision import decide, scope
+from ots.report.decision import scope
 from ots.report.next_step import rerun
+from ots.report.pages import decide
 from ots.report.verdict import calibration_findings
 from ots.results.files import load_results
 from tests.evaluation.made_up import COLUMNS, choices, evaluated, nouls, scores
@@ -187,11 +188,7 @@ def test_the_terminal_says_what_the_page_says_and_its_command_works(cli, tmp_pat
     cli(main, "model=columns", *task, "task.probability=p_refund", "miss=1", "hydra.run.dir=out")
     printed, page = capsys.readouterr().out, (tmp_path / "out/report.md").read_text()
     opening, command = re.search(r"\*\*(100%.*)\n\n```text\n(.*)\n", page).groups()
-    for words in (
-        opening,
-        *re.findall(r"^- (.*)", page.partition("\n## Every method")[0], re.MULTILINE),
-    ):
-        assert words.replace("**", "").replace("\\", "") in " ".join(printed.split())
+    assert opening.replace("**", "").replace("\\", "") in " ".join(printed.split())
     assert f"    {command}\n" in printed
     assert str(tmp_path) not in page
     cli(main, *shlex.split(command)[1:])

@@ -10,12 +10,12 @@ import pytest
 
 from ots import Noul, Score
 from ots.cli.predict import main as ots_predict
+from ots.cli.printing import print_report
 from ots.cli.report import main as ots_report
 from ots.evaluation import audit, evaluate, predict
-from ots.report.decision import decide
 from ots.report.document import Decision, Heading, Plots, Table, Verdict
 from ots.report.next_step import rerun
-from ots.report.pages import overview_page, run_page
+from ots.report.pages import decide, overview_page, run_page
 from ots.report.words import difference
 from ots.results.files import load_results
 from ots.stats.bootstrap import Estimate
@@ -63,12 +63,11 @@ def test_every_card_is_headed_in_words_and_no_table_comes_twice(both):
         assert len(headers) == len(set(headers))
 
 
-def test_a_terminal_shows_the_table_of_methods_whatever_comes_before_it(both, monkeypatch):
-    costs = Table(["Reading"], [["The whole model"]], highlight=0)
+def test_a_terminal_shows_the_table_of_methods_whatever_comes_before_it(both, monkeypatch, capsys):
+    costs = Table(["Reading"], [["The whole model"]] * 20)
     monkeypatch.setattr("ots.report.calibration.readings_section", lambda _: [costs])
-    page = run_page(both.results["team"], None)
-    shown = page.blocks[: page.printed]
-    assert costs in shown and shown[-1].header[:2] == ["Method", "Accuracy"]
+    print_report(page := run_page(both.results["team"], None), Path("out"))
+    assert costs in page.blocks and re.search(r"Method +Accuracy", capsys.readouterr().out)
 
 
 def test_an_overview_gives_a_step_that_its_questions_share_once(both):
@@ -127,7 +126,7 @@ def test_the_report_names_the_columns_that_predict_writes_and_no_prompt(both):
     pages = "".join(Path("out/questions", name, "report.md").read_text() for name in both.results)
     column = r"\b(?:refund|team|x)_[a-z_]+"
     assert set(re.findall(column, pages)) == added
-    assert set(re.findall(column, overview)) == added - {"refund_final", "team_final"}
+    assert set(re.findall(column, overview)) == added
     assert "prompt" not in (overview + pages).lower()
 
 

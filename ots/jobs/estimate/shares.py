@@ -12,7 +12,7 @@ from ots.jobs.evaluate.scores import MOST_TAGS
 from ots.questions import as_text
 from ots.results.shares import (
     MEAN_LEVEL,
-    METHODS,
+    WAYS,
     Difference,
     OptionShare,
     QuestionShares,
@@ -78,7 +78,7 @@ def _part(census: Census, rows: Indices) -> _Part:
     means, labelled = _means(census, rows), rows[census.is_random[rows]]
     options = {
         name: OptionShare(
-            **{each: means[each][at].estimate if each in means else UNDEFINED for each in METHODS},
+            **{each: means[each][at].estimate if each in means else UNDEFINED for each in WAYS},
             weight=means["corrected"][at].weight if "corrected" in means else 0.0,
         )
         for at, name in enumerate(_names(census))
@@ -123,7 +123,7 @@ def _minus(census: Census, one: _Means, other: _Means) -> dict[str, ThreeWays]:
                 method: stats.difference(one[method][at], other[method][at])
                 if method in one and method in other
                 else UNDEFINED
-                for method in METHODS
+                for method in WAYS
             }
         )
         for at, name in enumerate(_names(census))

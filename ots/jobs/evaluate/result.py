@@ -67,9 +67,9 @@ class Evaluation(Returned):
     @property
     def verdict(self) -> str:
         """The decision, in the words that the report opens with."""
-        from ots.report.pages import verdict_text
+        from ots.report.pages import decide
 
-        texts = {name: verdict_text(each) for name, each in self.results.items()}
+        texts = {name: str(decide(each)) for name, each in self.results.items()}
         if len(texts) == 1:
             return next(iter(texts.values()))
         return "\n\n".join(f"{name}: {text}" for name, text in texts.items())

@@ -109,7 +109,7 @@ def test_results_open_whole(run):
         stored["provenance"] |= {"overrides": [], "flags": ["..."]}
     if (threshold := stored.get("threshold")) and "certify" not in threshold:  # It is migrated.
         notes, task = " ".join(loaded.pop("notes")), stored["task"]
-        assert not stored.pop("notes", [])
+        assert notes.startswith(" ".join(stored.pop("notes", [])))
         is_certified = threshold["min_probability"] is not None
         assert ("each group of rows once" in notes) == (
             is_certified and task["rows"] > task["groups"]

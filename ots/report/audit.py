@@ -183,7 +183,7 @@ def _rows(audit: QuestionAudit) -> str:
         then = _share(audit.automated_at_certification)
         text += f" The rule automated {percent(audit.automated)} (when certified: {then})."
     if (size := audit.shortlist_size) and (before := audit.shortlist_size_at_certification):
-        text += f" A shortlist holds {size:.1f} options (when certified: {before:.1f})."
+        text += f" A shortlist has {size:.1f} options (when certified: {before:.1f})."
     if audit.unfamiliar_rows is not None:
         text += f" The gate stopped {counted(audit.unfamiliar_rows)} unlike the labelled ones."
     if audit.left_out:

@@ -14,7 +14,7 @@ Row = dict[str, Any]  # By column: a text, a number, an estimate or None.
 
 CLASSES_AT_FIRST = 10
 PAIRED = (
-    "Both sides are scored on the same bootstrap samples. Tied means that the interval holds 0."
+    "Both sides are scored on the same bootstrap samples. Tied means that 0 is in the interval."
 )
 _READINGS = {
     "encoder": "Sentence encoder alone",

@@ -46,7 +46,7 @@ def test_the_question_is_the_title_and_the_decision_comes_before_any_statistics(
     page = run_page(both.results["team"], None)
     assert page.title == "Which team?"
     first_screen = page.blocks[: page.blocks.index(Heading("The evidence"))]
-    decision, scope, _, costs = first_screen[:4]
+    decision, scope, costs = first_screen[:3]
     assert re.match(r"\d+% of answers can be automated: .* at most 5%", decision.headline)
     assert scope.findings[0].answer == "New rows like the 300 labelled ones"
     assert costs.header[2:] == ["Automated rightly", "Automated wrongly", "Sent to a person"]

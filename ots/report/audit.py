@@ -185,7 +185,7 @@ def _rows(audit: QuestionAudit) -> str:
     if (size := audit.shortlist_size) and (before := audit.shortlist_size_at_certification):
         text += f" A shortlist has {size:.1f} options (when certified: {before:.1f})."
     if audit.unfamiliar_rows is not None:
-        text += f" The gate stopped {counted(audit.unfamiliar_rows)} unlike the labelled ones."
+        text += f" The gate found {counted(audit.unfamiliar_rows)} unlike the labelled ones."
     if audit.left_out:
         text += f" Rows left out: {describe_left_out(audit.left_out)}."
     if audit.tolerance:

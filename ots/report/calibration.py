@@ -287,4 +287,7 @@ def _rows_to_check(results: CalibrationResults) -> list[Block]:
         {"Where" if key == "place" else key.capitalize(): cell for key, cell in row}
         for row in results.to_relabel or results.confident_errors
     ]
-    return section(heading, Paragraph(text), table_of(rows, wrap=True))
+    if (table := table_of(rows, wrap=True)).header == ["Where"]:
+        text += f" They are {', '.join(row.place for row in results.to_relabel)}."
+        return section(heading, Paragraph(text))
+    return section(heading, Paragraph(text), table)

@@ -114,7 +114,7 @@ class Stack(NamedTuple):
 def fit_stack(scores: Floats, labels: Indices) -> Stack:
     """`scores` are rows x parts x options. Each part gets a scale, which is never negative."""
     _, count, width = scores.shape
-    offered, with_bias = np.isfinite(scores).all(axis=1), width <= MOST_BIASES
+    offered, with_bias = np.asarray(np.isfinite(scores).all(axis=1)), width <= MOST_BIASES
     parts = np.where(offered, scores.swapaxes(0, 1), 0.0)
     parts -= parts.mean(axis=2, keepdims=True)
     # Out of the way of the bias, and on one scale, the optimiser needs few steps.

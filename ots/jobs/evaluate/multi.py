@@ -158,7 +158,7 @@ def _all_labels(marks: _Marks, groups: Indices, seed: int) -> AllLabels:
         # A resample that lacks a rare label counts its F1 as 0, as scikit-learn does.
         "macro_f1": lambda weights: np.nan_to_num([f1(weights) for f1 in each_f1]).mean(0),
         "automated": bootstrap.mean(automated, tested),
-        "automated_wrong": bootstrap.mean(marks.wrong.any(axis=1), tested & automated),
+        "automated_wrong": bootstrap.mean(marks.wrong.sum(axis=1) > 0, tested & automated),
     }
     estimates = bootstrap.estimates(statistics)
     for name in ("macro_f1", "automated_wrong"):

@@ -25,7 +25,7 @@ model:
 # The labelled rows, and the question that is asked about each.
 task:
   name: null # The name shown in reports. The default is the file's or the dataset's name.
-  source: file # file, hub or bundled. The task presets set this.
+  source: file # file, hub, bundled or lm-eval. The task presets set this.
   path: null # A CSV, TSV, XLSX, JSON Lines, JSON or Parquet file.
   sheet: null # The sheet to read, if several in a workbook have the columns.
   encoding: null # A text file's encoding, such as cp1252. The default is UTF-8.
@@ -33,6 +33,9 @@ task:
   subset: null
   split: null
   revision: null
+  benchmark: null # A multiple-choice task or group of lm-eval, for task=lm-eval.
+  shots: null # How many examples its prompt shows. The default is the task's own number.
+  include: null # A folder of lm-eval task files of your own.
   limit: null # Use a random sample of this many rows.
   # noul (a yes/no question), choice (one of several options), score (ordered levels), or multi
   # (any number of labels a row).

@@ -10,6 +10,7 @@ from ots.cli.printing import print_report
 from ots.errors import OtsError
 from ots.jobs.estimate.api import run_shares
 from ots.jobs.evaluate.api import run
+from ots.jobs.evaluate.benchmark import run_benchmark
 from ots.jobs.evaluate.describe import Answered, Invocation, describe_run
 from ots.jobs.evaluate.job import Job
 from ots.jobs.returned import write_run
@@ -18,6 +19,7 @@ from ots.results.files import STUDIES
 from ots.results.folders import planned_files, replacing_run, run_outputs
 from ots.rules.featurizer import Recipe
 from ots.sources.collect import Collector
+from ots.tables.benchmark import LM_EVAL
 
 # Each takes a task, a collector and its own section of the settings. A new study is one line here.
 _RESEARCH = {"order": order.run, "length": length.run}
@@ -81,6 +83,10 @@ def _evaluation(
             for each in other.load(job.settings.seed).values()
         ]
         job = replace(job, transfer_tasks=others)
+    if task.source == LM_EVAL:
+        return run_benchmark(job, task.load_benchmark(job.settings.seed)).publish(
+            folder, force=force
+        )
     return run(job).publish(folder, force=force)
 
 

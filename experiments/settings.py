@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -21,8 +22,11 @@ from ots.prompting.budget import Budget
 from ots.settings import KEYS, Settings
 from ots.sources.choosing import Checkpoint, Server
 from ots.sources.cluster import Cluster
+from ots.tables.benchmark import LM_EVAL, BenchmarkTask
 from ots.tables.columns import Fields
 from ots.tables.hub import HubDataset
+from ots.tables.lm_eval_samples import load_samples
+from ots.tables.lm_eval_tasks import load_benchmark
 from ots.tables.load import load_tasks
 from ots.tables.spec import LabelsAre, QuestionSpec, column_source
 from ots.tables.task import Task
@@ -104,6 +108,17 @@ class ModelSettings(Section):
 
 
 TaskType = Literal["noul", "choice", "score", "multi"]
+_OF_A_BENCHMARK = (
+    "name",
+    "source",
+    "type",
+    "path",
+    "benchmark",
+    "shots",
+    "include",
+    "limit",
+    "credit",
+)
 _OF_EACH_QUESTION = ("question", "options", "probability", "answer", "confidence", "raters")
 
 
@@ -142,7 +157,7 @@ class QuestionSettings(Section):
 
 class TaskSettings(QuestionSettings):
     name: Text | None
-    source: Literal["file", "hub", "bundled"]
+    source: Literal["file", "hub", "bundled", "lm-eval"]
     path: Text | None
     sheet: Text | None
     encoding: Text | None
@@ -150,6 +165,9 @@ class TaskSettings(QuestionSettings):
     subset: Text | None
     split: Text | None
     revision: Text | None
+    benchmark: Text | None
+    shots: NonNegativeInt | None
+    include: Text | None
     limit: PositiveInt | None
     question_column: Text | None
     question_format: Literal["as_written", "sentence"]
@@ -164,6 +182,10 @@ class TaskSettings(QuestionSettings):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
+        if self.source == LM_EVAL:
+            return self._names_a_benchmark()
+        if self.benchmark or self.include or self.shots is not None:
+            raise ValueError("task.benchmark, task.shots and task.include go with task=lm-eval")
         if not (self.path or (self.source == "hub" and self.repo)):
             raise ValueError(
                 "set task.repo=OWNER/NAME" if self.source == "hub" else "set task.path=FILE"
@@ -183,9 +205,28 @@ class TaskSettings(QuestionSettings):
             )
         return self
 
+    def _names_a_benchmark(self) -> Self:
+        if not (self.benchmark or self.path):
+            raise ValueError("set task.benchmark=NAME, or model=columns task.path=SAMPLES")
+        defaults = yaml.safe_load((CONF_DIR / "config.yaml").read_bytes())["task"]
+        for key, value in self:
+            if key not in _OF_A_BENCHMARK and value not in (defaults[key], [defaults[key]]):
+                raise ValueError(
+                    f"lm-eval defines the rows and the prompt, so leave out task.{key}"
+                )
+        return self
+
+    def load_benchmark(self, seed: int) -> BenchmarkTask:
+        if self.path:
+            task = load_samples(Path(self.path).expanduser(), self.benchmark, self.limit, seed)
+        else:
+            include = Path(self.include).expanduser() if self.include else None
+            task = load_benchmark(str(self.benchmark), self.shots, include, self.limit, seed)
+        return dataclasses.replace(task, name=self.name or task.name, credit=self.credit)
+
     @property
     def title(self) -> str:
-        return self.name or self.repo or Path(self.path or "").stem
+        return self.name or self.benchmark or self.repo or Path(self.path or "").stem
 
     @property
     def fields(self) -> Fields:
@@ -226,6 +267,8 @@ class TaskSettings(QuestionSettings):
         }
 
     def load(self, seed: int, *, keep_unlabelled: bool = False) -> dict[str, Task]:
+        if self.source == LM_EVAL:
+            return {self.title: self.load_benchmark(seed)}
         specs = self.specs()
         return load_tasks(
             self.data(),
@@ -263,9 +306,36 @@ class RunSettings(Section):
     executor: Literal["local", "ray"]
     ray: Cluster
 
+    @model_validator(mode="after")
+    def _suits_a_benchmark(self) -> Self:
+        if any(each.source == LM_EVAL and each.path for each in self.transfer.tasks):
+            raise ValueError(
+                "A transfer task is read by the run's own model, so it cannot be a log"
+            )
+        if all(each.source != LM_EVAL for each in [self.task, *self.transfer.tasks]):
+            return self
+        if self.task.source == LM_EVAL and self.task.path:
+            if self.model.kind != "columns" or self.transfer.models:
+                raise ValueError(
+                    "task.path names samples that lm-eval has scored already. Use model=columns "
+                    "alone, or name a folder of task files in task.include"
+                )
+        elif not all(model.repo for model in [self.model, *self.transfer.models]):
+            raise ValueError(
+                "Only a local model can score an lm-eval task. For any other, run lm_eval "
+                "--log_samples, and then model=columns task=lm-eval task.path=SAMPLES"
+            )
+        if self.task.source == LM_EVAL and self.study.name != "calibration":
+            raise ValueError("An lm-eval task has a fixed prompt. Use study=calibration")
+        if self.task.source == LM_EVAL and self.settings.examples:
+            raise ValueError("lm-eval chooses the examples. Use task.shots, not readout.examples")
+        return self
+
     @property
     def resolved(self) -> Settings:
-        """With the orders that suit the model."""
+        """With the orders that suit the model and the task."""
+        if self.task.source == LM_EVAL:
+            return dataclasses.replace(self.settings, orders="written")
         model = self.model_of(self.model) if self.model.url else None
         usual = model.usual_orders if isinstance(model, Server) else "balanced"
         return dataclasses.replace(self.settings, orders=self.settings.orders or usual)

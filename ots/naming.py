@@ -46,6 +46,9 @@ def _ray(name: str) -> Names:
 SETTINGS: dict[str, Names] = {
     **{name: _when_fitting(key) for name, key in KEYS.items()},
     "path": Names("task.path"),
+    "benchmark": Names("task.benchmark"),
+    "shots": Names("task.shots"),
+    "include": Names("task.include"),
     "split": Names("task.split"),
     "subset": Names("task.subset"),
     "dataset_revision": Names("task.revision"),

@@ -31,7 +31,7 @@ class Chat:
 
         try:
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            self._tokenizer = tokenizer.backend_tokenizer
+            self.pretrained, self._tokenizer = tokenizer, tokenizer.backend_tokenizer
             self.has_template = bool(tokenizer.chat_template)
             self.head, self.tail = _frame(tokenizer) if self.has_template else _bare(tokenizer)
         except Exception as error:  # Tokenizer files and templates fail in many ways.

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 from ots.backends.states import EIGHTHS
 from ots.backends.tree import shared_length
+from ots.prompting.continuations import Continuations
 from ots.prompting.readout import STATES_VERSION, Wants
 from ots.prompting.rotations import reading_orders, reorder
-from ots.questions import Choice, Noul, Question, Score, as_text, canonical_order
+from ots.questions import Choice, Noul, Question, Score, as_text, canonical_order, option_names
 from ots.settings import Orders
 
 # Raise it for any change that moves an answer. Stored readouts and calibrations are tied to it.
@@ -41,7 +42,8 @@ class Wording(NamedTuple):
 
 
 def is_long_list(question: Question) -> bool:
-    return isinstance(question, Choice) and len(question.criteria) > len(LETTERS)
+    has_menu = isinstance(question, Choice) and not isinstance(question, Continuations)
+    return has_menu and len(option_names(question)) > len(LETTERS)
 
 
 def _spellings(*words: str) -> tuple[str, ...]:
@@ -158,6 +160,8 @@ def example_prompt(
     preface: str = "",
 ) -> str:
     """The first prompt that a question is read with, as text."""
+    if isinstance(question, Continuations):
+        return "".join(question.requests[0])
     head, _, tail = template.partition(MESSAGE_SLOT)
     head += preface
     if wants == "states":

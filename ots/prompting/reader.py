@@ -15,6 +15,7 @@ from ots.backends.process import measure_memory, release_memory, tune_allocator
 from ots.backends.tree import PrefixTree, Query, StatesQuery, Tokens
 from ots.prompting.budget import Budget
 from ots.prompting.chat import Chat
+from ots.prompting.continuations import CONTEXT_NOTE, ContinuationReader, Continuations
 from ots.prompting.long_lists import choose_finalists, final_orders, merge_rounds
 from ots.prompting.model_thread import Batchable, Cancelled, ModelThread
 from ots.prompting.planning import Plan, Planner
@@ -42,7 +43,9 @@ class Reader:
         self._memory_limit_gb, self._tune_process = memory_limit_gb, tune_process
         if tune_process:
             tune_allocator(model.identity)  # Before the tokenizer, which imports torch.
-        self._tokeniser = PromptTokeniser(Chat(model.folder))
+        chat = Chat(model.folder)
+        self._tokeniser = PromptTokeniser(chat)
+        self._continuations = ContinuationReader(chat.pretrained, model.context_tokens, budget)
         self._planner = Planner(self._tokeniser, budget, model)
         self.template = self._tokeniser.template
         self._loaded: list[Backend] = []  # The thread empties it, and must not refer to `self`.
@@ -88,6 +91,24 @@ class Reader:
         """Tokenise, and check every limit. The total is a limit on one request alone."""
         self._thread.check_open()
         return self._planner.plan(items, one_request=one_request)
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What a report needs to know of the model when its answers come from the store."""
+        return {"template": self.template, CONTEXT_NOTE: str(self._continuations.context_tokens)}
+
+    def check_rows(self, items: Sequence[Item]) -> None:
+        if isinstance(items[0].question, Continuations):
+            self._continuations.check(items)
+        else:
+            self.plan(items, one_request=False)
+
+    def read_rows(self, items: Sequence[Item]) -> list[Readout]:
+        """One batch of a table's rows, which are all of one kind."""
+        if isinstance(items[0].question, Continuations):
+            read = self._continuations.read
+            return self._thread.run(lambda cancelled: read(self.backend, items, cancelled))
+        return self.read(self.plan(items, one_request=False))[0]
 
     def read(self, plans: Sequence[Plan], cancelled: Cancelled | None = None) -> Read:
         return self._thread.run(partial(self._read_measured, plans), cancelled)

@@ -102,6 +102,7 @@ class MethodScores(Record):
     ece_floor: NoiseFloor
     ece_debiased: float
     brier_parts: dict[str, float]
+    acc_norm: Estimate | None = added()  # On a benchmark, by log-likelihood a character.
 
     @property
     def metrics(self) -> dict[str, Estimate]:

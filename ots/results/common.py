@@ -15,6 +15,7 @@ from ots.records import Record, added
 from ots.settings import Orders
 from ots.sources.source import kind_of
 from ots.stats.bootstrap import Estimate
+from ots.tables.benchmark import BenchmarkSummary
 
 FORMAT_VERSION = 1
 COLUMNS = ["method", "metric", "value", "low", "high"]  # Of `Results.tidy_rows`.
@@ -39,6 +40,7 @@ class TaskSummary(Record):
     labels: dict[str, Label] | None = added()  # By option, where every row has the same question.
     has_documents: bool = True
     near_duplicates: int = 0
+    benchmark: BenchmarkSummary | None = added()
     raters: list[str] | None = added()  # The columns whose majority is the label.
     data_sha256_with_examples: str | None = None  # With the rows that the prompt shows.
 

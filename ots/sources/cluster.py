@@ -112,7 +112,7 @@ class RaySource(LocalSource):
         self._actors: list[Any] = []
 
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
-        notes["template"] = self._reader.template
+        notes |= self._reader.notes
         ray = self._start()
         pool = ray.util.ActorPool(self._actors)
         try:

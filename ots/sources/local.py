@@ -50,12 +50,12 @@ class LocalSource(Source):
         return self._opened
 
     def check(self, batch: Items) -> None:
-        self._reader.plan(batch, one_request=False)
+        self._reader.check_rows(batch)
 
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
-        notes["template"] = self._reader.template
+        notes |= self._reader.notes
         for index, batch in enumerate(batches):
-            yield index, self._reader.read(self._reader.plan(batch, one_request=False))[0]
+            yield index, self._reader.read_rows(batch)
 
     def close(self) -> None:
         if self._opened and not self._is_lent:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ots.arrays import FeatureName
 from ots.backends.models import ModelIdentity
 from ots.errors import BudgetError
+from ots.prompting.continuations import WORDING, Continuations
 from ots.prompting.prompt import states_digest, word_states
 from ots.prompting.readout import Item, Readout
 from ots.questions import as_text, question_fingerprint
@@ -41,7 +42,9 @@ def item_keys(items: Sequence[Item]) -> list[bytes]:
     digest, keys = states_digest(), []
     for item in items:
         state, question = item.document, item.question
-        if item.wants == "states":  # Another prompt, without the options: a new label is a hit.
+        if isinstance(question, Continuations):
+            state, asked = "", json.dumps([WORDING, question.requests])
+        elif item.wants == "states":  # Another prompt, without the options: a new label is a hit.
             asked = json.dumps([digest, word_states(question).body])
         elif item.extent.reading == "document":  # Every question shares it.
             asked = digest

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple, Self
 
+from ots.prompting.continuations import Continuations
 from ots.prompting.long_lists import FINAL_ROTATIONS, FINALISTS
 from ots.prompting.prompt import is_long_list, option_lines
 from ots.prompting.readout import Item
@@ -51,6 +52,9 @@ def _tokens_after_document(item: Item) -> float:
         return 0
     if item.wants == "states":
         return _TEMPLATE
+    if isinstance(question, Continuations):  # Its document is a part of its first context.
+        contexts, options = zip(*question.endings, strict=True)
+        return _tokens("".join([*set(contexts), *options])) - _tokens(as_text(item.document))
     asking, closing = _tokens(as_text(question.instructions)), _INSTRUCTION + _TEMPLATE
     if isinstance(question, Score):
         return (
@@ -97,12 +101,15 @@ def in_batches(
     items: dict[bytes, Item], tokens: int, *, start_small: bool = False
 ) -> list[list[bytes]]:
     """Whole documents, each encoded once, in batches that do not depend on the executor."""
-    by_document: dict[str, list[bytes]] = defaultdict(list)
-    for key, item in items.items():
-        by_document[as_text(item.document)].append(key)
+    by_document: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+    for key, item in sorted(items.items(), key=lambda pair: _beginning(pair[1])):
+        by_document[_beginning(item)[0], as_text(item.document)].append(key)
     batches: list[list[bytes]] = []
     room, fractions = -1.0, iter(_FIRST_BATCHES if start_small else ())
-    for document, keys in by_document.items():
+    last_opening = ""
+    for (opening, document), keys in by_document.items():
+        if opening != last_opening:  # Only what a whole batch shares is kept for the next.
+            room, last_opening = -1.0, opening
         size = len(document) // CHARACTERS_PER_TOKEN
         # A document with very many questions is split after all, or a crash would lose too much.
         most = max(2 * max(tokens, size) // _QUESTION_TOKENS, 48)
@@ -114,6 +121,12 @@ def in_batches(
             batches[-1] += part
             room -= cost
     return batches
+
+
+def _beginning(item: Item) -> tuple[str, str]:
+    """A benchmark's rows are sorted by it, so that a batch's prompts share the most tokens."""
+    asked = item.question
+    return (asked.opening, asked.endings[0][0]) if isinstance(asked, Continuations) else ("", "")
 
 
 def _parts(keys: list[bytes], items: dict[bytes, Item], most: int) -> list[list[bytes]]:

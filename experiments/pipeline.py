@@ -101,7 +101,8 @@ def _research(settings: RunSettings, folder: Path, invocation: Invocation, force
         task = order.movable(task)
     with Collector(settings.model_of(settings.model).source(), own.cache_dir) as collector:
         collected, found = _RESEARCH[name](task, collector, settings.study, own.seed, own.text)
-    answered, recipe = Answered.by(collector, collected), Recipe(own.orders or "balanced")
+    answered = Answered.by(collector, collected)
+    recipe = Recipe(own.orders or "balanced", bare=not task.has_documents)
     common = describe_run(name, task, answered, recipe, own, invocation)
     with replacing_run(folder, force=force, inputs=_inputs(settings)) as draft:
         return write_run(STUDIES[name].model_validate(common | found), draft, folder)

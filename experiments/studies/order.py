@@ -56,7 +56,7 @@ def run(
     tried = [orders_to_try(len(names), study.samples, random) for names in task.options]
     # Balanced is really asked in every order too. Its prompts coincide, so that costs nothing.
     items = [
-        Item(example.document, question, mode, example.place)
+        Item(example.document, question, mode, example.place, bare=not task.has_documents)
         for example, orders in zip(task.examples, tried, strict=True)
         for question in (reorder(example.question, order) for order in orders)
         for mode in _MODES

@@ -70,7 +70,7 @@ class Planner:
             orders, wordings = [], [word_long_list(question)]
         else:
             orders = reading_orders(question, item.orders)
-            wordings = [word_question(reorder(question, order)) for order in orders]
+            wordings = [word_question(reorder(question, each), bare=item.bare) for each in orders]
         characters = len(item.preface + wordings[0].body) + sum(
             len(option[0]) for option in wordings[0].labels
         )
@@ -83,7 +83,8 @@ class Planner:
         state_tokens, largest = tokeniser.state_tokens(document), max(b.tokens for b in checked)
         # The examples count as question.
         shown = len(tokeniser.opening(item.preface)) - len(tokeniser.preamble)
-        document = tokeniser.document(text, item.preface) if item.preface else document
+        if item.preface or item.bare:
+            document = tokeniser.document(text, item.preface, bare=item.bare)
         deepest = len(document) + max(branch.depth for branch in checked)
         self._check(item.name, state_tokens, shown + largest, deepest)
         probe = (

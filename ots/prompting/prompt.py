@@ -1,6 +1,7 @@
 """The wording of every prompt. The harness and the server both ask through it.
 
 A prompt is the chat template's head, `OPENING`, the document, `JOINT`, and a question's `Wording`.
+A bare prompt, for a row that has no document, begins at the question.
 The reading of states alone has the question first, so that the rows of a task share it.
 """
 
@@ -15,10 +16,9 @@ from typing import NamedTuple
 from ots.backends.states import EIGHTHS
 from ots.backends.tree import shared_length
 from ots.prompting.continuations import Continuations
-from ots.prompting.readout import STATES_VERSION, Wants
+from ots.prompting.readout import STATES_VERSION, Item
 from ots.prompting.rotations import reading_orders, reorder
 from ots.questions import Choice, Noul, Question, Score, as_text, canonical_order, option_names
-from ots.settings import Orders
 
 # Raise it for any change that moves an answer. Stored readouts and calibrations are tied to it.
 PROMPT_VERSION = 1
@@ -65,10 +65,15 @@ def option_lines(question: Choice) -> list[str]:
     ]
 
 
-def word_question(question: Question) -> Wording:
+def word_document(text: str, *, bare: bool) -> tuple[str, str]:
+    """What stands before a question's `Wording`: the document, and the joint."""
+    return ("", JOINT.lstrip()) if bare else (OPENING + text, JOINT)
+
+
+def word_question(question: Question, *, bare: bool = False) -> Wording:
     """Yes or no for a noul, the levels' own words for a score, and a lettered menu for a choice."""
     if isinstance(question, Noul):
-        return _word_noul(question)
+        return _word_noul(question, "Answer" if bare else "According to the document, answer")
     if isinstance(question, Score):
         return _word_score(question)
     lines = option_lines(question)
@@ -104,10 +109,10 @@ def _seen_to_end(text: str) -> tuple[str, ...]:
     return tuple(text + closing for closing in ('"', '".', '."'))
 
 
-def _word_noul(question: Noul) -> Wording:
+def _word_noul(question: Noul, order: str) -> Wording:
     # The instruction comes first, where all the nouls of a request share its tokens.
     asked = as_text(question.instructions) or "Is this true?"
-    body = f": According to the document, answer Yes or No: {asked}"
+    body = f": {order} Yes or No: {asked}"
     if criteria := question.criteria:
         sides = {"Yes": as_text(criteria.true), "No": as_text(criteria.false)}
         body += "".join(f"\n{side} means: {text}" for side, text in sides.items() if text)
@@ -136,6 +141,8 @@ def word_states(question: Question, preface: str = "") -> Wording:
 def word_preface(examples: Sequence[tuple[str, Question, int]]) -> str:
     """Documents with their questions and right options. Names, unlike letters, suit any order."""
     text = "Here are some documents, each with a question and its right answer.\n\n"
+    if bare := not any(state for state, _, _ in examples):
+        text = "Here are some questions, each with its right answer.\n\n"
     for state, question, label in examples:
         if isinstance(question, Choice):
             answer = option_lines(question)[label]
@@ -145,33 +152,28 @@ def word_preface(examples: Sequence[tuple[str, Question, int]]) -> str:
                 if isinstance(question, Score)
                 else ("No", "Yes")[label]
             )
-        text += (
-            f"Document:\n{state}{JOINT}{_asking(question, 'Which fits best?')}Answer: {answer}\n\n"
-        )
+        text += JOINT.lstrip() if bare else f"Document:\n{state}{JOINT}"
+        text += f"{_asking(question, 'Which fits best?')}Answer: {answer}\n\n"
     return text
 
 
-def example_prompt(
-    template: str,
-    state: str,
-    question: Question,
-    orders: Orders,
-    wants: Wants = "logits",
-    preface: str = "",
-) -> str:
-    """The first prompt that a question is read with, as text."""
+def example_prompt(template: str, item: Item) -> str:
+    """The first prompt that an item is read with, as text."""
+    question, state = item.question, as_text(item.document)
     if isinstance(question, Continuations):
         return "".join(question.requests[0])
     head, _, tail = template.partition(MESSAGE_SLOT)
-    head += preface
-    if wants == "states":
+    head += item.preface
+    if item.wants == "states":
         wording = word_states(question)
         return head + wording.body + state + reply_opening(tail, wording)
     if isinstance(question, Choice) and is_long_list(question):
         wording = word_long_list(question)
     else:
-        wording = word_question(reorder(question, reading_orders(question, orders)[0]))
-    return head + OPENING + state + JOINT + wording.body + reply_opening(tail, wording)
+        shown = reorder(question, reading_orders(question, item.orders)[0])
+        wording = word_question(shown, bare=item.bare)
+    head += "".join(word_document(state, bare=item.bare))
+    return head + wording.body + reply_opening(tail, wording)
 
 
 def wording_digest() -> str:

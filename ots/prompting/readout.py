@@ -71,6 +71,7 @@ class Item(NamedTuple):
     wants: Wants = "logits"
     preface: str = ""  # Worked examples, which open the prompt.
     extent: Extent = FULL  # One that stops early gives its own blocks of states, and no logits.
+    bare: bool = False  # There is no document, and the prompt mentions none.
 
 
 class Readout(NamedTuple):

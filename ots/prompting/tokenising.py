@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ots.backends.tree import Query, StatesQuery, Tokens, shared_length
 from ots.errors import OtsError
 from ots.prompting.chat import Chat
-from ots.prompting.prompt import JOINT, MESSAGE_SLOT, OPENING, Wording, reply_opening
+from ots.prompting.prompt import JOINT, MESSAGE_SLOT, OPENING, Wording, reply_opening, word_document
 
 
 class Branch(NamedTuple):
@@ -41,8 +41,9 @@ class PromptTokeniser:
         self.states_frame = lru_cache(maxsize=64)(self._states_frame)
         self._label = lru_cache(maxsize=1024)(self._encode_label)
 
-    def document(self, text: str, preface: str = "") -> Tokens:
-        return self._chat.encode(self._chat.head, preface + OPENING + text, JOINT)
+    def document(self, text: str, preface: str = "", *, bare: bool = False) -> Tokens:
+        document, joint = word_document(text, bare=bare)
+        return self._chat.encode(self._chat.head, preface + document, joint)
 
     def _opening(self, preface: str) -> Tokens:
         """What stands before every document."""

@@ -34,13 +34,13 @@ class Recipe(NamedTuple):
     extent: Extent = FULL
     encoder: EncoderUsed | None = None
     question: Question | None = None
+    bare: bool = False  # Whether a row without a document gets a prompt that mentions none.
 
     def item(self, row: Example) -> Item:
         question = self.question or row.question
         orders = self.orders if self.question else orders_for(question, self.orders)
-        return Item(
-            row.document, question, orders, row.place, self.wants, self.preface, self.extent
-        )
+        how = self.wants, self.preface, self.extent, self.bare and row.document == ""
+        return Item(row.document, question, orders, row.place, *how)
 
 
 class Featurized(NamedTuple):

@@ -101,6 +101,7 @@ def _version_needed(rule: Rule) -> int:
     threshold, systems = rule.threshold, rule.origin.systems if rule.origin else None
     if (
         rule.orders
+        or rule.bare
         or (rule.encoder and rule.encoder.boilerplate)
         or (rule.gate and rule.gate.stops_quotes)
         or (systems and any(each.scale for each in systems.columns))

@@ -78,6 +78,7 @@ class Rule(Scorer):
     origin: Origin | None = added()
     log_zero: NegativeFloat | None = added()  # What stands for the logarithm of a reported 0.
     preface: str | None = added()  # The examples that open the prompt, word for word.
+    bare: bool | None = added()  # Its rows had no documents, and their prompts mentioned none.
     orders: Orders | None = added()  # Where its options refer to each other, and so cannot move.
     extent: Extent | None = added()  # The reading that was chosen, where there was a choice.
 
@@ -131,7 +132,7 @@ class Rule(Scorer):
         """As its rows were read when it was fitted, however a caller orders the options."""
         wants, extent = self.states.wants if self.states else "logits", self.extent or FULL
         asked = self.orders or orders, wants, self.preface or ""
-        return Recipe(*asked, extent, self.encoder, self.own_question)
+        return Recipe(*asked, extent, self.encoder, self.own_question, bool(self.bare))
 
     def scores(self, features: Features) -> Floats:
         """As `logprobs`, for new rows, in whose logits -inf is a reported 0."""

@@ -13,7 +13,7 @@ from tokenizers.decoders import ByteLevel
 
 from ots.arrays import log_total
 from ots.errors import BudgetError, OtsError
-from ots.prompting.prompt import JOINT, OPENING, PROMPT_VERSION, word_question, wording_digest
+from ots.prompting.prompt import PROMPT_VERSION, word_document, word_question, wording_digest
 from ots.prompting.readout import Item, Readout
 from ots.prompting.rotations import average_rotations, reading_orders, reorder
 from ots.questions import Question, as_text, option_names
@@ -155,8 +155,9 @@ class OpenAiSource(ServerSource):
         return readouts
 
     def _ask(self, session: Session, item: Item, question: Question) -> one_token.Shares:
-        wording = word_question(question)
-        prompt = item.preface + OPENING + as_text(item.document) + JOINT + wording.body
+        wording = word_question(question, bare=item.bare)
+        document, joint = word_document(as_text(item.document), bare=item.bare)
+        prompt = item.preface + document + joint + wording.body
         options = len(wording.labels)
         replies: list[tuple[str, one_token.Listed]] = []
 

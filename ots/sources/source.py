@@ -53,6 +53,8 @@ def item_keys(items: Sequence[Item]) -> list[bytes]:
                 fingerprints[id(question)] = question_fingerprint(question, "written")
             mode = item.orders if question.type == "choice" else ""
             asked = f"{fingerprints[id(question)]} {mode}"
+        if item.bare:
+            asked = f"bare {asked}"
         if item.extent.stops_early:
             asked = f"{item.extent.reading} {item.extent.eighths} {asked}"
         text = f"{asked} {isinstance(state, str)} {as_text(state)}"

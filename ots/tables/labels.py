@@ -1,5 +1,6 @@
 """The labels that people gave each row, and the right answer that those votes come to."""
 
+import json
 import logging
 import re
 import unicodedata
@@ -14,6 +15,7 @@ from ots.tables.cells import (
     INTEGER,
     as_typed,
     cell_items,
+    cell_text,
     folded,
     header_key,
     is_blank,
@@ -26,7 +28,7 @@ from ots.tables.cells import (
 from ots.tables.columns import LABEL_STUDIO_REMEDY
 from ots.tables.exports import by_rater, is_prodigy, refuse_rejection, submitted, verdict_on
 from ots.tables.rows import Row, Rows
-from ots.tables.schema import LabelSchema
+from ots.tables.schema import LabelSchema, ones_and_zeros
 from ots.tables.spec import QuestionSpec
 
 _log = logging.getLogger(__name__)
@@ -68,7 +70,26 @@ def cast_votes(row: Row, spec: QuestionSpec, *, has_verdicts: bool) -> list[Vote
     is_rejected = verdict == "reject" and "label" in map(header_key, spec.label)
     if not cells or not (verdict == "accept" or is_rejected):
         return [Vote(row, "")]
+    if spec.options_at:
+        cells = [(rater, _marked_option(row, spec, cell)) for rater, cell in cells]
     return [Vote(row, label_text(cell), cell, rater, is_rejected) for rater, cell in cells]
+
+
+def _marked_option(row: Row, spec: QuestionSpec, cell: object) -> object:
+    """The option that a cell such as [1, 0, 0] marks. Any other cell stays as it is."""
+    try:
+        marks = ones_and_zeros(json.loads(cell_text(cell)))
+    except (ValueError, RecursionError):
+        return cell
+    if not marks or cell_text(cell) in (names := spec.options_of(row).listed):
+        return cell
+    if len(marks) != len(names) or sum(marks) != 1:
+        raise OtsError(
+            f"{row.place}: the label marks {sum(marks):g} of {len(marks)} options as right, and "
+            f"the row needs one right answer among its {len(names)}.",
+            "Name a column with one right answer in {label}, such as TruthfulQA's mc1_targets.",
+        )
+    return names[marks.index(1)]
 
 
 def _without_marks(votes: list[Vote], spec: QuestionSpec, classes: list[str] | None) -> list[Vote]:

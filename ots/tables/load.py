@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from os import PathLike
@@ -25,6 +26,7 @@ from ots.tables.probabilities import check_array_order
 from ots.tables.rows import NOT_TEXT, Row, Rows
 from ots.tables.schema import LabelSchema, Options
 from ots.tables.schemas import schemas_for
+from ots.tables.shuffling import SHUFFLED, is_always_in_one_place, shuffled
 from ots.tables.spec import QuestionSpec
 from ots.tables.task import BEYOND_LIMIT, TIED, UNLABELLED, Task, describe_left_out
 
@@ -269,6 +271,10 @@ def _task(
 ) -> Task:
     votes, schemas = schemas_for(list(chain.from_iterable(by_row)), spec, source.table)
     tally = count_votes(votes, schemas, allow_new=spec.rule is not None)
+    notes = []
+    if spec.type == "choice" and is_always_in_one_place(tally):
+        tally = count_votes(votes, list(map(cache(shuffled), schemas)), allow_new=False)
+        notes.append(SHUFFLED)
     rows, own_schemas = [each.row for each in tally], [each.schema for each in tally]
     label, *unused = [name for name in spec.label if source.has_name(name)] or spec.label[:1]
     if spec.given and not spec.rule:
@@ -281,7 +287,6 @@ def _task(
     ]
     if spec.given and spec.given.array is not None and spec.given.options:
         check_array_order(examples, list(schemas[0].written.values()), spec.name)
-    notes = []
     if unused and not spec.raters:
         notes.append(
             f"The labels were read from the column {label!r} alone, which is the first of those "

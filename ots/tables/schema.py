@@ -1,5 +1,6 @@
 """One question's options, by name: how a label may spell each, and how each is written back."""
 
+import copy
 import json
 import re
 from collections import Counter
@@ -104,6 +105,14 @@ class LabelSchema:
             criteria = {"false": no, "true": yes} if no or yes else None
         wire = {"type": self.type, "instructions": instructions, "criteria": criteria}
         return parse_question(wire, place)
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        """Its question lists the options so. Numbers and letters still count them as written."""
+        other = copy.copy(self)
+        other.names = [self.names[at] for at in order]
+        other.written = {name: self.written[name] for name in other.names}
+        other._position = {name: index for index, name in enumerate(other.names)}
+        return other
 
     def spellings(self, *, letters: bool = False) -> dict[str, int]:
         """Each option's name, and whatever else a label may call it."""
@@ -224,6 +233,8 @@ def row_options(text: str, place: str) -> Options:
         raise OtsError(
             f'{place}: the options {quoted(text)} are not JSON. Write ["first", "second"].'
         )
+    if isinstance(options, dict) and ones_and_zeros(options):  # No description may give them away.
+        options = options["choices"] if options.keys() == {"choices", "labels"} else list(options)
     if isinstance(options, list) and all(map(_is_lettered, options)):
         options = {key: [option[key] for option in options] for key in ("label", "text")}
     if not (_is_lettered(options) and all(isinstance(v, list) for v in options.values())):
@@ -234,6 +245,17 @@ def row_options(text: str, place: str) -> Options:
             f"{place}: the options {quoted(text)} need one label of its own for each text."
         )
     return Options.of(names)._replace(letters=dict(zip(letters, names, strict=True)))
+
+
+def ones_and_zeros(cell: Any) -> list[int] | None:
+    """A 1 for each right option and a 0 for the others, in any of TruthfulQA's shapes.
+
+    Those are [1, 0], {"choices": ["yes", "no"], "labels": [1, 0]}, and {"yes": 1, "no": 0}.
+    """
+    if isinstance(cell, dict):
+        cell = cell["labels"] if cell.keys() == {"choices", "labels"} else list(cell.values())
+    are_marks = isinstance(cell, list) and len(cell) > 1 and all(each in (0, 1) for each in cell)
+    return cell if are_marks else None
 
 
 def _is_lettered(options: Any) -> bool:

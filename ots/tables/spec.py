@@ -1,5 +1,6 @@
 """What is asked of a table's rows, and in which columns its labels and any given answers stand."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,7 +74,8 @@ class QuestionSpec:
 
     @cached_property
     def label_at(self) -> Column:
-        return self.raters_at[0] if self.raters else Column("label", tuple(self.label))
+        names = _or_its_holder(*self.label) if self.options_column else tuple(self.label)
+        return self.raters_at[0] if self.raters else Column("label", names)
 
     @cached_property
     def raters_at(self) -> list[Column]:
@@ -85,9 +87,7 @@ class QuestionSpec:
 
     @cached_property
     def options_at(self) -> list[Column]:
-        """ARC's choices.text may be a column, or a key in the column choices."""
-        spellings = ((name, name.removesuffix(".text")) for name in as_list(self.options_column))
-        return [Column("options_column", tuple(dict.fromkeys(each))) for each in spellings]
+        return [Column("options_column", _or_its_holder(n)) for n in as_list(self.options_column)]
 
     @property
     def given_at(self) -> list[Column]:
@@ -116,6 +116,12 @@ class QuestionSpec:
         if self.question_format == "sentence":
             return text[0].upper() + text[1:].removesuffix("?") + "?"
         return text
+
+
+def _or_its_holder(*names: str) -> tuple[str, ...]:
+    """ARC's choices.text may be a column, or a key in the column choices. So may TruthfulQA's."""
+    holders = (re.sub(r"\.(text|choices|labels)$", "", name) for name in names)
+    return tuple(dict.fromkeys([*names, *holders]))
 
 
 def column_source(

@@ -70,7 +70,7 @@ def test_the_prompt_is_the_text_that_the_report_shows_and_an_example_stays_text(
 
     plain, preface = tokens("One.")
     assert plain == tokenizer.encode(
-        example_prompt(reader.template, "Done.", question, "written", preface=preface)
+        example_prompt(reader.template, Item("Done.", question, "written", preface=preface))
     )
     assert preface.endswith({"refund": "Yes", "team": "billing", "urgency": "mid"}[name] + "\n\n")
     closing = tokenizer.convert_tokens_to_ids("<|im_end|>")

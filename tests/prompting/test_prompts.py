@@ -7,7 +7,8 @@ from transformers import AutoTokenizer
 from ots import Choice, Noul, Score
 from ots.backends.models import find_model
 from ots.prompting.chat import Chat
-from ots.prompting.prompt import example_prompt, word_long_list, word_question
+from ots.prompting.prompt import example_prompt, word_long_list, word_preface, word_question
+from ots.prompting.readout import Item
 from ots.prompting.tokenising import PromptTokeniser
 from ots.questions import parse_questions
 from tests.support import CHATML, QUESTIONS, SHARED, SMOL, needs_shared, save_tokenizer
@@ -39,7 +40,7 @@ def whole_prompt(encoder, state="text", question=None):
 def test_the_shared_prefix_gives_the_ids_of_the_whole_prompt(real, state):
     encoder, tokenizer = real
     for question in parse_questions(QUESTIONS).values():
-        text = example_prompt(encoder.template, state, question, "written")
+        text = example_prompt(encoder.template, Item(state, question, "written"))
         prompt, wording = whole_prompt(encoder, state, question), word_question(question)
         assert list(prompt) == tokenizer.encode(text, add_special_tokens=False)
         for spellings, labels in zip(wording.labels, encoder.branch(wording).labels, strict=True):
@@ -48,6 +49,19 @@ def test_the_shared_prefix_gives_the_ids_of_the_whole_prompt(real, state):
             assert list(prompt + labels[natural]) == tokenizer.encode(
                 text + spellings[natural], add_special_tokens=False
             )
+
+
+@pytest.mark.parametrize("with_examples", [False, True])
+def test_a_bare_prompt_mentions_no_document(real, with_examples):
+    encoder, tokenizer = real
+    for question in Noul(instructions="Is ice wet?"), Choice(criteria={"a": None, "b": None}):
+        preface = word_preface([("", question, 0)]) if with_examples else ""
+        item = Item("", question, "written", preface=preface, bare=True)
+        text = example_prompt(encoder.template, item)
+        assert "document" not in text.lower()
+        suffix = encoder.branch(word_question(question, bare=True)).suffix
+        prompt = encoder.document("", preface, bare=True) + suffix
+        assert list(prompt) == tokenizer.encode(text, add_special_tokens=False)
 
 
 def test_user_text_adds_no_control_token(real):

@@ -95,7 +95,7 @@ def test_states_come_from_the_passes_that_read_the_logits(reader):
 @pytest.mark.parametrize("wants", ["both", "states"])
 def test_states_are_those_of_the_example_prompt(reader, tiny_model, wants):
     question, tokenizer = Noul(instructions="Refund?"), AutoTokenizer.from_pretrained(tiny_model)
-    text = prompt.example_prompt(reader.template, STATE, question, "balanced", wants)
+    text = prompt.example_prompt(reader.template, Item(STATE, question, wants=wants))
     encoded = tokenizer(text, add_special_tokens=False)
     first = text.index(STATE)
     own = range(encoded.char_to_token(first), encoded.char_to_token(first + len(STATE) - 1) + 1)

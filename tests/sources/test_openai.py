@@ -53,7 +53,7 @@ def test_spellings_are_summed_and_the_prompt_is_the_local_one(ask):
     assert collected.readouts[0].raw_mass == pytest.approx(0.8)
     assert collected.summary()["rows_bounded"] == 0
     (message,) = server.requests[0]["messages"]
-    assert message["content"] + "|" == example_prompt("{message}|", "a", NOUL, "balanced")
+    assert message["content"] + "|" == example_prompt("{message}|", Item("a", NOUL))
 
 
 def test_rotations_cancel_a_liking_for_the_first_letter(ask):
@@ -275,7 +275,7 @@ def test_a_prompt_that_the_server_cut_is_that_rows_error(ask, question, left):
     def count(words):
         return len(words) if len(words) <= 500 else left
 
-    around = len(example_prompt("{message} ", "", question, "balanced").split())
+    around = len(example_prompt("{message} ", Item("", question)).split())
     texts = ["word " * (words - around) for words in (40, 252, 499, 501, 5000, 60)]
     with json_server(counting(count)) as server:
         for computed in (4, 0):
@@ -309,7 +309,7 @@ def test_a_whole_prompt_is_never_taken_for_a_cut_one(ask, tmp_path, count):
 
 
 def test_a_prompt_that_just_fits_a_server_that_refuses_longer_ones_is_answered(ask):
-    fits = len(example_prompt("{message} ", "a", NOUL, "balanced").split())
+    fits = len(example_prompt("{message} ", Item("a", NOUL)).split())
     refusal = 400, {"error": {"message": "exceeds the available context size"}}, {}
     with json_server(counting(lambda w: len(w) if len(w) <= fits else refusal)) as server:
         assert ask(server).computed == 1

@@ -173,7 +173,7 @@ def _prompt(item: Item, answered: Answered, with_text: bool) -> str | None:
         preface = "(examples, left out of this report)\n\n"
     is_chat = answered.identity.backend == "openai"
     if template := _CHAT_TURNS if is_chat else answered.notes.get("template"):
-        prompt = example_prompt(template, state, item.question, item.orders, item.wants, preface)
+        prompt = example_prompt(template, item._replace(document=state, preface=preface))
         return prompt.removesuffix(_BEGUN_REPLY)
     shown = reorder(item.question, reading_orders(item.question, item.orders)[0])
     return f"State: {state}\n\nQuestion: {shown.model_dump_json(exclude_none=True)}"

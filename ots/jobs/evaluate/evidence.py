@@ -121,7 +121,10 @@ def from_model(
     assert model
     head, has_states = settings.head, "states" in model.gives
     asked = Recipe(settings.orders or "balanced", "states" if head == "only" else "logits")
-    requests = [(task, asked._replace(preface=task.preface)) for task in tasks.values()]
+    requests = [
+        (task, asked._replace(preface=task.preface, bare=not task.has_documents))
+        for task in tasks.values()
+    ]
     has_choice = has_states and settings.effort == "auto" and head != "never"
     partials = [_first_rotations(*each) if has_choice else [] for each in requests]
     # Beside the full reading of a row, its first rotation costs nothing.
@@ -238,7 +241,8 @@ def _add_other_tasks(evidence: Evidence, others: Sequence[Task], featurizer: Fea
             note = f"{other.name} has too few rows of its own, so no transfer is scored."
             evidence.notes.append(note)
             continue
-        logits = _logits(rest, Recipe(evidence.recipe.orders), featurizer, rest.name)
+        recipe = Recipe(evidence.recipe.orders, bare=not rest.has_documents)
+        logits = _logits(rest, recipe, featurizer, rest.name)
         evidence.other_tasks[other.name] = Sample(logits, rest.labels, rest.groups, rest.type)
 
 

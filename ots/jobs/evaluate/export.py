@@ -45,6 +45,7 @@ def as_rule(
         **fields,
         note=_note(scorer, preface),
         preface=preface,
+        bare=evidence.recipe.bare or None,
         log_zero=evidence.log_zero,
         origin=origin,
         extent=extent,

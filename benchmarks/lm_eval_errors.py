@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from ots.learn.components import Scaling
 from scipy.special import entr
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import roc_auc_score
@@ -21,7 +22,6 @@ from sklearn.preprocessing import StandardScaler
 from experiments.config import load_settings
 from ots.arrays import Flags, Floats, Indices, normalise
 from ots.jobs.evaluate.evidence import from_model
-from ots.learn.components import Scaling
 from ots.learn.dataset import Dataset, folds
 from ots.learn.heads import HeadLearner
 from ots.report.words import interval

@@ -84,9 +84,8 @@ def _evaluation(
         ]
         job = replace(job, transfer_tasks=others)
     if task.source == LM_EVAL:
-        return run_benchmark(job, task.load_benchmark(job.settings.seed)).publish(
-            folder, force=force
-        )
+        benchmark = task.load_benchmark(job.settings.seed)
+        return run_benchmark(job, benchmark).publish(folder, force=force)
     return run(job).publish(folder, force=force)
 
 

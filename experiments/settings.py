@@ -108,17 +108,8 @@ class ModelSettings(Section):
 
 
 TaskType = Literal["noul", "choice", "score", "multi"]
-_OF_A_BENCHMARK = (
-    "name",
-    "source",
-    "type",
-    "path",
-    "benchmark",
-    "shots",
-    "include",
-    "limit",
-    "credit",
-)
+_OF_A_BENCHMARK = ("benchmark", "shots", "include")
+_OF_ANY_TASK = ("name", "source", "type", "path", "limit", "credit")
 _OF_EACH_QUESTION = ("question", "options", "probability", "answer", "confidence", "raters")
 
 
@@ -184,7 +175,7 @@ class TaskSettings(QuestionSettings):
     def _is_complete(self) -> Self:
         if self.source == LM_EVAL:
             return self._names_a_benchmark()
-        if self.benchmark or self.include or self.shots is not None:
+        if any(getattr(self, key) is not None for key in _OF_A_BENCHMARK):
             raise ValueError("task.benchmark, task.shots and task.include go with task=lm-eval")
         if not (self.path or (self.source == "hub" and self.repo)):
             raise ValueError(
@@ -210,10 +201,9 @@ class TaskSettings(QuestionSettings):
             raise ValueError("set task.benchmark=NAME, or model=columns task.path=SAMPLES")
         defaults = yaml.safe_load((CONF_DIR / "config.yaml").read_bytes())["task"]
         for key, value in self:
-            if key not in _OF_A_BENCHMARK and value not in (defaults[key], [defaults[key]]):
-                raise ValueError(
-                    f"lm-eval defines the rows and the prompt, so leave out task.{key}"
-                )
+            is_default = value in (defaults[key], [defaults[key]])
+            if not (is_default or key in _OF_A_BENCHMARK + _OF_ANY_TASK):
+                raise ValueError(f"lm-eval sets the rows and the prompt, so leave out task.{key}")
         return self
 
     def load_benchmark(self, seed: int) -> BenchmarkTask:
@@ -308,19 +298,14 @@ class RunSettings(Section):
 
     @model_validator(mode="after")
     def _suits_a_benchmark(self) -> Self:
-        if any(each.source == LM_EVAL and each.path for each in self.transfer.tasks):
-            raise ValueError(
-                "A transfer task is read by the run's own model, so it cannot be a log"
-            )
-        if all(each.source != LM_EVAL for each in [self.task, *self.transfer.tasks]):
-            return self
-        if self.task.source == LM_EVAL and self.task.path:
-            if self.model.kind != "columns" or self.transfer.models:
+        live = [each for each in [self.task, *self.transfer.tasks] if each.source == LM_EVAL]
+        if any(each.path for each in live):
+            if self.model.kind != "columns" or self.transfer.models or live != [self.task]:
                 raise ValueError(
                     "task.path names samples that lm-eval has scored already. Use model=columns "
-                    "alone, or name a folder of task files in task.include"
+                    "with no transfer, or name a folder of task files in task.include"
                 )
-        elif not all(model.repo for model in [self.model, *self.transfer.models]):
+        elif live and not all(model.repo for model in [self.model, *self.transfer.models]):
             raise ValueError(
                 "Only a local model can score an lm-eval task. For any other, run lm_eval "
                 "--log_samples, and then model=columns task=lm-eval task.path=SAMPLES"

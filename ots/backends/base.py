@@ -18,6 +18,7 @@ NO_STATES = (
     "Another model may show them.",
 )
 OVERFLOWED = ("The model's logits overflowed.", "Use {dtype=bfloat16} or {dtype=float32}.")
+READS_AT_ONCE = 64  # Each one takes a vocabulary's worth of logits.
 
 
 class Step(NamedTuple):
@@ -124,20 +125,22 @@ class PlainBackend(Backend):
     Copying is the one way back that sliding windows and recurrent state both allow.
     """
 
+    _tail = 1  # Only so many of a pass's last positions get logits.
+
     def _walk(self, tree: PrefixTree, preamble: Tokens) -> Walk:
         forks: list[tuple[int, Any]] = []
-        read_nodes = set(tree.read_nodes.tolist())
         cache, start = None, 0
         for node, end in enumerate(tree.ends):
             after = node + 1
             is_fork = end > after and tree.ends[after] < end
-            if not (
-                is_fork or end == after or node in read_nodes or after - start == self.pack_tokens
-            ):
+            reads = tree.reads_in(start, after)
+            rows = tree.read_nodes[reads] - after
+            self._tail = -int(rows.min(initial=-1))
+            is_full = after - start == self.pack_tokens or self._tail == READS_AT_ONCE
+            if not (is_fork or end == after or is_full):
                 continue
-            targets = tree.targets[tree.reads_in(node, after)]
-            pooling = tree.pooling(start, after)
-            step, cache = self._advance(cache, tree.tokens[start:after], targets, pooling)
+            tokens, pooling = tree.tokens[start:after], tree.pooling(start, after)
+            step, cache = self._advance(cache, tokens, rows, tree.targets[reads], pooling)
             self.tokens_computed += after - start
             start = after
             if is_fork:
@@ -150,6 +153,6 @@ class PlainBackend(Backend):
 
     @abstractmethod
     def _advance(
-        self, cache: Any, tokens: Indices, targets: Indices, pooling: Pooling | None
+        self, cache: Any, tokens: Indices, rows: Indices, targets: Indices, pooling: Pooling | None
     ) -> tuple[Step, Any]:
-        """Append `tokens` to `cache` (None is empty), and read `targets` after the last one."""
+        """Append `tokens` to `cache` (None is empty), and read `targets` at `rows` (negative)."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import mlx.core as mx
+from mlx.nn.layers.activations import log_softmax
 from mlx.nn.layers.embedding import Embedding
 from mlx.nn.layers.normalization import LayerNorm
 from mlx.nn.layers.positional_encoding import RoPE
@@ -113,9 +114,9 @@ class MlxPlain(PlainBackend):
             _record(layer, self._streams, depths.count(index), layer is network.layers[-1])
         for name, module in network.named_modules():
             if isinstance(module, Embedding | QuantizedEmbedding):
-                _project_last_position_in_float32(module, "as_linear")
+                _project_tail_in_float32(module, "as_linear", lambda: self._tail)
             elif name.endswith("lm_head"):
-                _project_last_position_in_float32(module, "__call__")
+                _project_tail_in_float32(module, "__call__", lambda: self._tail)
 
     def _walk(self, tree: PrefixTree, preamble: Tokens) -> Walk:
         if self._window and (longest := int(tree.depths.max()) + 1) > self._window:
@@ -129,16 +130,17 @@ class MlxPlain(PlainBackend):
         return super()._walk(tree, preamble)
 
     def _advance(
-        self, cache: Any, tokens: Indices, targets: Indices, pooling: Pooling | None
+        self, cache: Any, tokens: Indices, rows: Indices, targets: Indices, pooling: Pooling | None
     ) -> tuple[Step, Any]:
         cache = cache or make_prompt_cache(self._network)
         self._streams.clear()
-        logits = self._network(mx.array(tokens)[None], cache=cache)[0, -1].astype(mx.float32)
+        logits = self._network(mx.array(tokens)[None], cache=cache)[0, -self._tail :]
         sums = self._sums(pooling) if pooling else []
         self._streams.clear()
         mx.eval([layer.state for layer in cache], sums)
-        logprobs = logits[mx.array(targets)] - mx.logsumexp(logits) if len(targets) else mx.zeros(0)
-        return as_step(logprobs, sums), cache
+        logprobs = log_softmax(logits.astype(mx.float32))
+        read = logprobs[mx.array(rows), mx.array(targets)] if len(targets) else mx.zeros(0)
+        return as_step(read, sums), cache
 
     def _sums(self, pooling: Pooling) -> list[mx.array]:
         streams, shape = self._streams, (1, pooling.members.shape[1])
@@ -162,11 +164,11 @@ def _record(layer: Any, streams: list[mx.array], inputs: int, output: bool) -> N
     object.__setattr__(layer, "__class__", type("Recorded", (type(layer),), {"__call__": call}))
 
 
-def _project_last_position_in_float32(head: Any, method: str) -> None:
+def _project_tail_in_float32(head: Any, method: str, tail: Callable[[], int]) -> None:
     """Patch the head alone, so that the model still scales or caps the logits in its own way."""
     original: Callable[[Any, mx.array], mx.array] = getattr(type(head), method)
 
     def project(self: Any, hidden: mx.array) -> mx.array:
-        return original(self, hidden[:, -1:].astype(mx.float32))
+        return original(self, hidden[:, -tail() :].astype(mx.float32))
 
     object.__setattr__(head, "__class__", type("Float32Head", (type(head),), {method: project}))

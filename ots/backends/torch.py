@@ -1,6 +1,6 @@
 """The PyTorch backend (CPU, CUDA): the packed decoder where it fits, transformers elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -46,7 +46,7 @@ class TorchPlain(PlainBackend):
             raise ValueError(f"the weight {min(report['missing_keys'])} is missing")
         self._network: Any = network
         self._network.to(self._device).eval()
-        _project_last_position_in_float32(self._network.get_output_embeddings())
+        _project_tail_in_float32(self._network.get_output_embeddings(), lambda: self._tail)
         self._long_after = long_after(network.config)
         self._resumes = self._resumes_exactly()
 
@@ -55,7 +55,7 @@ class TorchPlain(PlainBackend):
         inputs = torch.from_numpy(tokens)[None].to(self._device)
         output = self._network(input_ids=inputs, use_cache=keep, **(cache or {}))
         state = {name: output[name] for name in output if "cache" in name or "past" in name}
-        return output.logits[0, -1].double().log_softmax(-1), state
+        return output.logits[0, -self._tail :].double().log_softmax(-1), state
 
     def _resumes_exactly(self) -> bool:
         """Some recurrent models can extend their cache by only one token; those start afresh."""
@@ -70,7 +70,7 @@ class TorchPlain(PlainBackend):
         return bool(cache) and bool((whole - resumed).abs().mean() < tolerance)
 
     def _advance(
-        self, cache: Any, tokens: Indices, targets: Indices, pooling: Pooling | None
+        self, cache: Any, tokens: Indices, rows: Indices, targets: Indices, pooling: Pooling | None
     ) -> tuple[Step, Any]:
         with ExitStack() as stack:
             streams = stack.enter_context(self._recording()) if pooling else []
@@ -82,9 +82,8 @@ class TorchPlain(PlainBackend):
                 if not (len(targets) or pooling):
                     return Step(np.zeros(0)), cache
                 logprobs, _ = self._forward(cache, None, keep=False)
-        return Step(
-            logprobs.cpu().numpy()[targets], _sums(streams, pooling) if pooling else None
-        ), cache
+        sums = _sums(streams, pooling) if pooling else None
+        return Step(logprobs[rows, targets].cpu().numpy(), sums), cache
 
     @contextmanager
     def _recording(self) -> Iterator[list[torch.Tensor]]:
@@ -122,8 +121,8 @@ def _sums(streams: list[torch.Tensor], pooling: Pooling) -> Sums:
     return (members @ newest).cpu().numpy()
 
 
-def _project_last_position_in_float32(head: Any) -> None:
+def _project_tail_in_float32(head: Any, tail: Callable[[], int]) -> None:
     """Patch the head alone, so that the model still scales or caps the logits in its own way."""
     weight = head.weight.detach().float()
     bias = None if head.bias is None else head.bias.detach().float()
-    head.forward = lambda hidden: torch.nn.functional.linear(hidden[:, -1:].float(), weight, bias)
+    head.forward = lambda x: torch.nn.functional.linear(x[:, -tail() :].float(), weight, bias)

@@ -14,14 +14,12 @@ from torch import Tensor
 
 from ots.arrays import Floats
 from ots.backends.architecture import Architecture, long_after
-from ots.backends.base import PackedBackend, Step
+from ots.backends.base import READS_AT_ONCE, PackedBackend, Step
 from ots.backends.models import LocalModel
 from ots.backends.states import layers_to_run, state_depths
 from ots.backends.torch_layer import Attention, Layer
 from ots.backends.torch_weights import Weights
 from ots.backends.tree import Pack
-
-_READS_AT_ONCE = 64  # Each one takes a vocabulary's worth of logits.
 
 Cache = list[tuple[Tensor, Tensor]]
 
@@ -94,8 +92,8 @@ class TorchDecoder(PackedBackend):
     def _read(self, hidden: Tensor, pack: Pack) -> Floats:
         hidden = self._norm(hidden[self._tensor(pack.logit_rows)]) * self._architecture.logit_scale
         logprobs = []
-        for start in range(0, len(hidden), _READS_AT_ONCE):
-            states = hidden[start : start + _READS_AT_ONCE]
+        for start in range(0, len(hidden), READS_AT_ONCE):
+            states = hidden[start : start + READS_AT_ONCE]
             wanted = (pack.target_rows >= start) & (pack.target_rows < start + len(states))
             rows = self._tensor(pack.target_rows[wanted] - start)
             targets = self._tensor(pack.targets[wanted])

@@ -6,7 +6,7 @@ No wording or chat template of ours is added, and control tokens in the text cou
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ots.backends import Backend
+from ots.backends.base import Backend
 from ots.backends.tree import Query, StatesQuery, Tokens
 from ots.errors import OtsError
 from ots.prompting.budget import Budget

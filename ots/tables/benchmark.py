@@ -92,7 +92,7 @@ class BenchmarkTask(Task):
     @property
     def has_shared_answers(self) -> bool:
         """Whether every row is answered with the same few words, such as MMLU's letters."""
-        return len(set(chain.from_iterable(self.options))) == self.offered.shape[1]
+        return len(set(chain.from_iterable(self.options))) == max(map(len, self.options))
 
     def _identity(self, row: Example) -> object:
         """Runs with other examples in the prompt, or from a log, can still be paired."""
@@ -114,7 +114,7 @@ def not_multiple_choice(name: str, kind: str) -> OtsError:
     return OtsError(
         f"The lm-eval task {name} is of the kind {kind}, and only multiple_choice gives each "
         "option a probability.",
-        "Choose a multiple-choice task.",
+        "Name a multiple-choice task in {benchmark}.",
     )
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +90,8 @@ def _docs(name: str, file: Path, config: Mapping[str, Any]) -> list[Doc]:
                 if line.strip():
                     sample = json.loads(line)
                     doc = _doc(name, sample, config.get("target_delimiter", " "))
-                    marks = {key: sample[key] for key in ("target", "acc") if key in sample}
-                    rows.setdefault(doc.id, (doc, {"target": sample["target"], **marks}))
+                    marks = {"target": sample["target"], "acc": sample.get("acc")}
+                    rows.setdefault(doc.id, (doc, marks))
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise OtsError(
                     f"{file.name}, line {number} is no sample of lm-eval "
@@ -104,8 +104,8 @@ def _docs(name: str, file: Path, config: Mapping[str, Any]) -> list[Doc]:
 def _doc(name: str, sample: Sample, delimiter: str) -> Doc:
     requests = [(each["arg_0"], each.get("arg_1")) for each in sample["arguments"].values()]
     if len(requests) == 1:
-        kind = {str: "loglikelihood", dict: "generate_until"}.get(type(requests[0][1]))
-        raise not_multiple_choice(name, kind or "loglikelihood_rolling")
+        kinds: dict[type, str] = {str: "loglikelihood", dict: "generate_until"}
+        raise not_multiple_choice(name, kinds.get(type(requests[0][1]), "loglikelihood_rolling"))
     if "acc_mutual_info" in sample:  # It scores each option a second time, with no context.
         requests = requests[: len(requests) // 2]
     logprobs = [float(sample["filtered_resps"][at][0]) for at in range(len(requests))]
@@ -129,24 +129,22 @@ def _by_text(doc: Doc, sample: Sample) -> int | None:
 
 def _by_outcome(doc: Doc, sample: Sample) -> int | None:
     """Where the options are two contexts, the log names neither, and says only who won."""
-    if len(dict(doc.requests)) != 2 or "acc" not in sample:
+    if len(dict(doc.requests)) != 2 or sample["acc"] is None:
         return None
     best = int(np.argmax(doc.logprobs))
     return best if sample["acc"] else 1 - best
-
-
-_GOLDS: list[Callable[[Doc, Sample], int | None]] = [_by_number, _by_text, _by_outcome]
 
 
 def _with_golds(name: str, rows: list[tuple[Doc, Sample]]) -> list[Doc]:
     """A target is logged as text, whatever it was. The reading that gives lm-eval's `acc` holds."""
     if any(re.fullmatch(r"\[\d+(, \d+)+\]", str(sample["target"])) for _, sample in rows):
         raise no_single_answer(name)
-    readings = [[doc._replace(gold=read(doc, sample)) for doc, sample in rows] for read in _GOLDS]
+    ways = _by_number, _by_text, _by_outcome
+    readings = [[doc._replace(gold=read(doc, sample)) for doc, sample in rows] for read in ways]
     for docs in sorted(readings, key=lambda docs: -sum(map(_has_gold, docs))):
         outcomes = (int(np.argmax(doc.logprobs)) == doc.gold for doc in docs)
         pairs = zip(outcomes, rows, strict=True)
-        agrees = all(sample.get("acc", right) == right for right, (_, sample) in pairs)
+        agrees = all(sample["acc"] in (right, None) for right, (_, sample) in pairs)
         if agrees and (any(map(_has_gold, docs)) or not rows):
             return docs
     raise no_single_answer(name)

@@ -95,7 +95,8 @@ def find_benchmark(name: str, include: Path | None) -> Any:
     for folder in (everything / name.partition("_")[0], everything):
         manager = tasks.TaskManager(include_path=[folder, *own], include_defaults=False)
         members = dict(_members(name, manager.task_index))
-        if all(members.values()):
+        # A tag's tasks may stand in any folder.
+        if all(members.values()) and name not in manager.all_tags:
             break
     if name not in manager.task_index:
         close = difflib.get_close_matches(name, manager.all_tasks)

@@ -4,7 +4,7 @@ import random
 import shutil
 import sys
 from contextlib import chdir
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -13,7 +13,8 @@ import pytest
 from benchmarks.local_tasks import write_arc, write_mmlu, write_task
 from experiments.config import load_settings
 from ots import Engine, OtsError
-from ots.backends.base import Backend
+from ots.backends import load_backend
+from ots.backends.base import Backend, PlainBackend
 from ots.results.files import load_results
 from ots.tables.lm_eval_samples import load_samples
 from ots.tables.lm_eval_tasks import _members, find_benchmark, load_benchmark
@@ -241,6 +242,19 @@ def test_a_long_context_is_cut_as_lm_eval_cuts_it_and_counted(ours, lm_eval_run,
         assert_same(results, theirs, out=out)
         assert results["task"]["benchmark"]["rows_truncated"] == too_long
         assert any("context of 64" in note for note in results["notes"])
+
+
+@pytest.mark.parametrize("backend", ["torch", "mlx"])
+def test_any_architecture_reads_an_option_in_one_pass(ours, lm_eval_run, monkeypatch, backend):
+    passes, walk = [], PlainBackend._walk
+    monkeypatch.setattr("ots.prompting.reader.load_backend", partial(load_backend, plain=True))
+    monkeypatch.setattr(
+        PlainBackend, "_walk", lambda *given: (passes.append(1) or step for step in walk(*given))
+    )
+    results = ours("task=hellaswag", backend=backend)
+    assert_same(results, lm_eval_run("hellaswag", "plain", None))
+    assert 4 * ROWS <= len(passes) <= 2 * 4 * ROWS  # A leaf for each option, and fewer forks.
+    assert "head" not in results["methods"]
 
 
 @pytest.mark.slow

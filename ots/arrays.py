@@ -43,8 +43,15 @@ def normalise(logprobs: Floats) -> Floats:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True)))
 
 
-def top_options(logprobs: Floats, precedence: Sequence[int] | None = None) -> Indices:
-    """Each row's likeliest option. Of several, the first in `precedence`, or else in the row."""
+def top_options(
+    logprobs: Floats, precedence: Sequence[int] | None = None, cutoff: float | None = None
+) -> Indices:
+    """Each row's likeliest option. Of several, the first in `precedence`, or else in the row.
+
+    With a `cutoff`, the answer is yes wherever its probability reaches that.
+    """
+    if cutoff is not None:
+        return (np.exp(logprobs[:, 1]) >= cutoff).astype(np.int64)
     order = np.array(precedence or range(logprobs.shape[1]))
     return np.asarray(order[np.exp(logprobs)[:, order].argmax(axis=1)])
 

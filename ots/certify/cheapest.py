@@ -13,8 +13,8 @@ from ots.rules.promises import Promise
 from ots.stats.metrics import log_losses
 
 # How far a reading may trail: in the share that it automates, in accuracy, and in the classes' mean
-# recall, which is what shows a rare class being given up.
-AUTOMATED_SLACK, _ACCURACY_SLACK, _RECALL_SLACK = 0.03, 0.03, 0.05
+# recall, which is what shows a rare class being given up. Under 200 labels, accuracy's is no row.
+AUTOMATED_SLACK, _ACCURACY_SLACK, _RECALL_SLACK = 0.03, 0.005, 0.05
 _FORECAST_SLACK = 0.045  # The forecast of the share moves in steps of two points.
 _LOSS_SLACK = 0.02
 _DOUBT = 0.005  # That a head has learnt anything. Several are tried, so the usual bar is too low.

@@ -125,7 +125,7 @@ def outlook(
     counted = np.ones(width, bool) if promise.risk < 1 else limits < 1
     doubts = 1 - top
     if from_errors:
-        odds = log_odds(logprobs).max(axis=1)
+        odds = log_odds(logprobs)[np.arange(len(top)), predicted]
         if promise.tolerance or promise.risk == 1:
             odds = logit(np.clip(top, _TIE, 1 - _TIE))
         pairs = np.column_stack([np.zeros(len(top)), odds])

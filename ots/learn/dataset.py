@@ -28,6 +28,7 @@ class Dataset:
     encoder: EncoderUsed | None = None
     # Whether the user named groups, such as customers. Otherwise they only link repeated text.
     named_groups: bool = False
+    cutoff: float | None = None  # The probability from which a multi's label is given.
 
     @property
     def options(self) -> list[str]:
@@ -44,7 +45,7 @@ class Dataset:
 
     def answered(self, logprobs: Floats) -> Sample:
         precedence = canonical_order(self.question) if self.question else None
-        return Sample(logprobs, self.labels, self.groups, self.type, precedence)
+        return Sample(logprobs, self.labels, self.groups, self.type, precedence, self.cutoff)
 
     def take(self, rows: np.ndarray) -> "Dataset":
         return replace(

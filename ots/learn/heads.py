@@ -131,6 +131,11 @@ def _fit_source(rows: Dataset, name: VectorName, held: list[Flags]) -> _Parts:
                 held_out[at, unseen] = inputs[unseen] @ weights + intercept
         whole = [learner(inputs, labels, options) for learner in LINEAR.values()]
     parts = [np.array(each, dtype=float) for each in zip(*whole, strict=True)] + [held_out]
+    if rows.type == "noul" and name in rows.option_features:
+        # A multi's label may have few rows, and then a text's likeness to its name says much.
+        names = inputs[len(rows.labels) :].T
+        likeness = names, np.zeros(options), inputs[: len(rows.labels)] @ names
+        parts = [np.concatenate([each, [own]]) for each, own in zip(parts, likeness, strict=True)]
     if rows.type == "score" and options > 2:
         # Levels also have a trend from low to high, which the stack may weigh apart.
         trend = np.arange(options) - (options - 1) / 2

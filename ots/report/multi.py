@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ots.report.canvas import forest, plot
 from ots.report.common import study_document
 from ots.report.decision import offer
@@ -16,6 +14,7 @@ from ots.results.calibration import ThresholdResult
 from ots.results.multi import Found, LabelResult, MultiResults
 
 _MOST_PLOTTED = 40
+_MOST_ROWS = 0.5
 
 
 def build(results: MultiResults, folder: Path | None) -> Document:
@@ -27,9 +26,9 @@ def build(results: MultiResults, folder: Path | None) -> Document:
         outcome(results).then(*next_step(results, folder)),
         table,
         Paragraph(
-            "A label is answered yes only where it is likelier to apply than not, so a rare or "
-            "hard label can have a recall near 0. It may still be automated on many rows: those "
-            "where it clearly does not apply."
+            "A label is given where its probability reaches its cut-off, which was chosen to find "
+            "rare labels as well as common ones. Under 0.5 it is only a suggestion, and is never "
+            "automated."
         ),
         Plots([plot(scores, "label_f1", "The commonest labels come first.")]),
         *_refusals(labels),
@@ -55,7 +54,7 @@ def key_rows(results: MultiResults) -> list[Row]:
     row = {f"Micro {score}": cell for score, cell in _found(whole).items()}
     row["Macro F1"] = interval(whole.macro_f1, ".2f")
     row["Labels certified"] = f"{count - len(results.uncertified)} of {count}"
-    return [row | {"Answers automated": share(_answers_automated(results))}]
+    return [row | {"Rows automated": share(whole.automated.value or 0)}]
 
 
 def overview(results: MultiResults) -> list[Block]:
@@ -63,56 +62,63 @@ def overview(results: MultiResults) -> list[Block]:
 
 
 def outcome(results: MultiResults) -> Decision:
-    """The decision without its next step."""
+    """It leads with the rows that nobody need read, since only those save much work."""
     count, refused, whole = len(results.labels), results.uncertified, results.all_labels
     scores = (
         f"Micro F1 is {interval(whole.f1, '.2f')}, and macro F1 {interval(whole.macro_f1, '.2f')}."
     )
+    headline = "No work is saved: a person must still read every row."
     if len(refused) == count:
-        detail = f"Each label has its own promise, and none could be certified. {scores}"
-        return Decision("No label can be automated.", detail, tone="bad")
-    headline = (
-        f"{share(_answers_automated(results))} of the yes/no answers can be automated, with a "
-        f"promise for {count - len(refused)} of the {count} labels."
-    )
+        return Decision(headline, f"No label's promise could be certified. {scores}", tone="bad")
     threshold = next(iter(results.labels.values())).threshold
     promise = "few of the rows that have it are missed"
     if threshold.risk < 1:
         promise = f"at most {rate(threshold.risk)} of its automated answers are wrong"
     told = [
-        f"Each label has its own promise: with {threshold.confidence:.0%} confidence, {promise}. "
-        "No promise covers a row's whole list."
+        f"Each label has its own promise: with {threshold.confidence:.0%} confidence, {promise}."
     ]
+    if whole.automated.value:
+        headline = f"{share(whole.automated.point)} of rows need no person."
+        told.append(
+            f"No promise covers a whole list, and {percent(whole.automated_wrong)} of those rows "
+            "had a wrong or missing label."
+        )
+    else:
+        unsure = count - sum(each.automated.point for each in results.labels.values())
+        counts = [each.threshold.by_class["yes"] for each in results.labels.values()]
+        found = sum(c.automated - c.missed for c in counts) / max(sum(c.rows for c in counts), 1)
+        told.append(
+            f"On an average row, {unsure:.1f} of the {count} labels are left to check, and "
+            f"{share(found)} of the labels that apply are given with no check."
+        )
     if costly := _costly(results):
         told.append(f"The rules still miss most of the rows that have {in_words(costly, 'or')}.")
     if refused:
         told.append(f"On every row, a person must still check {in_words(refused)}.")
-    elif whole.automated.value:
-        told.append(
-            f"On {share(whole.automated.point)} of rows every label is automated, and "
-            f"{percent(whole.automated_wrong)} of those lists had a wrong or missing label."
-        )
-    else:
-        told.append("On no row was every label automated.")
-    return Decision(
-        headline, " ".join([*told, scores]), "", "warn" if refused or costly else "good"
-    )
+    detail = " ".join([*told, scores])
+    if not whole.automated.value:
+        return Decision(headline, detail, tone="bad")
+    is_good = whole.automated.point >= _MOST_ROWS and not costly
+    return Decision(headline, detail, tone="good" if is_good else "warn")
 
 
 def next_step(results: MultiResults, folder: Path | None) -> Step:
-    if len(results.uncertified) < len(results.labels):
+    if results.all_labels.automated.value:
         return "Next, answer your unlabelled rows.", predict_command(results, folder)
     forecasts = [each.threshold.labels_needed for each in results.labels.values()]
     more = max(results.task.rows, min(filter(None, forecasts), default=0) - results.task.rows)
-    advice = f"Next, label about {more:,} more rows, drawn at random, and run again."
+    advice = (
+        "Next, keep only the labels that you need, or merge similar ones. Or label about "
+        f"{more:,} more rows, drawn at random, and run again."
+    )
     return advice, predict_command(results, folder, pick=more)
 
 
 def label_table(results: MultiResults) -> Table:
     whole = results.all_labels
     rows = [
-        {"Label": name, "Rows": each.rows, **_found(each), "Automated": "none"}
-        | (_automated(each) if each.threshold.exported else {})
+        {"Label": name, "Rows": each.rows, "Cut-off": f"{each.cutoff:.2f}", **_found(each)}
+        | (_automated(each) if each.threshold.exported else {"Automated": "none"})
         for name, each in _commonest_first(results).items()
     ]
     rows += [
@@ -132,10 +138,6 @@ def _automated(label: LabelResult) -> Row:
         "Automated": share(label.automated.point),
         "Missed": f"{count.missed:,} of {count.rows:,}",
     }
-
-
-def _answers_automated(results: MultiResults) -> float:
-    return float(np.mean([each.automated.point for each in results.labels.values()]))
 
 
 def _commonest_first(results: MultiResults) -> dict[str, LabelResult]:

@@ -22,6 +22,7 @@ class LabelResult(Found):
     rows: int  # Those that have the label.
     automated: Estimate  # The share of all rows on which its yes or no needs no person.
     method: str
+    cutoff: float = 0.5  # It is given from this probability.
     threshold: ThresholdResult
     readings: list[ReadingResult] = Field(default_factory=list)
 

@@ -18,7 +18,7 @@ from ots.rules.featurizer import Recipe
 from ots.rules.gate import Gate
 from ots.rules.head import EncoderUsed, StatesUsed
 from ots.rules.origin import FittedOn, Origin
-from ots.rules.promises import Shortlist, Threshold
+from ots.rules.promises import Chance, Shortlist, Threshold
 from ots.rules.scorer import Scorer, names_of_options
 from ots.settings import Orders
 
@@ -81,6 +81,7 @@ class Rule(Scorer):
     bare: bool | None = added()  # Its rows had no documents, and their prompts mentioned none.
     orders: Orders | None = added()  # Where its options refer to each other, and so cannot move.
     extent: Extent | None = added()  # The reading that was chosen, where there was a choice.
+    cutoff: Chance | None = added()  # The probability from which a multi's label is given.
 
     @classmethod
     def raw(cls, question: Question, orders: Orders = "balanced") -> "Rule":
@@ -125,7 +126,7 @@ class Rule(Scorer):
         own = orders_for(question, orders)
         if own == "balanced":  # Then not even the rounding depends on how the options were written.
             question = reorder(question, canonical_order(question))
-        dropped = dict.fromkeys(["threshold", "shortlist", "gate", "origin"])
+        dropped = dict.fromkeys(["threshold", "shortlist", "gate", "origin", "cutoff"])
         return self.model_copy(update={"question": question, "orders": own, **dropped})
 
     def recipe(self, orders: Orders) -> Recipe:
@@ -149,10 +150,12 @@ class Rule(Scorer):
         probabilities, question = np.exp(scores), self.own_question
         options = names_of_options(self.type, question, scores.shape[1])
         precedence = canonical_order(question) if question else list(range(len(options)))
-        predicted = top_options(scores, precedence)
+        predicted = top_options(scores, precedence, self.cutoff)
         automatable = listed = None
         if self.threshold:
             automatable = self.threshold.clears(probabilities, predicted, options)
+            # Such an answer is a suggestion. A client that reads the probability would turn it.
+            automatable &= predicted == top_options(scores, precedence)
             if withheld is not None:
                 automatable &= ~withheld
         if self.shortlist:
@@ -207,6 +210,8 @@ class Rule(Scorer):
             same = question and each == question and option_names(each) == option_names(question)
             if not same or each.type != self.type:
                 raise ValueError(f"its questions must all be the same {self.type}")
+        if self.cutoff and self.type != "noul":
+            raise ValueError("only a noul can have a cutoff")
         if self.shortlist and (self.type == "noul" or not question):
             raise ValueError("a shortlist needs a choice or a score")
         if not (threshold := self.threshold):

@@ -20,21 +20,22 @@ _FLOOR_DRAWS = 200
 
 @dataclass(frozen=True)
 class Sample:
-    """Answers to labelled rows. `precedence` breaks ties as the rule for their question does."""
+    """Answers to labelled rows. `precedence` and `cutoff` choose them as their rule does."""
 
     logprobs: Floats
     labels: Indices
     groups: Indices
     type: QuestionType = "noul"
     precedence: Sequence[int] | None = None
+    cutoff: float | None = None
 
     def take(self, rows: np.ndarray) -> "Sample":
         taken = self.logprobs[rows], self.labels[rows], self.groups[rows]
-        return Sample(*taken, self.type, self.precedence)
+        return Sample(*taken, self.type, self.precedence, self.cutoff)
 
     @cached_property
     def predicted(self) -> Indices:
-        return top_options(self.logprobs, self.precedence)
+        return top_options(self.logprobs, self.precedence, self.cutoff)
 
     @property
     def offered(self) -> Flags:

@@ -40,7 +40,7 @@ class Certifier:
         self.fits = fit_all(evidence, settings)
         self.promise = promise_for(evidence.task, settings)
         self.certify: Certify = "split" if self.fits.why_split else settings.certify
-        self._crossed, self._parted = cache(self._cross), cache(self._split)
+        self._trials, self._gated = cache(self._trials_of), cache(self._with_gates)
         self.certificate = cache(self._certify)
 
     def automated(self, extent: Extent, risk: float) -> float:
@@ -55,7 +55,7 @@ class Certifier:
         return groups - self._fitting_groups(groups, self.promise.risk)
 
     def cheapest(self, risk: float) -> Extent:
-        """The cheapest reading that does about as well as the best."""
+        """The cheapest reading that does as well as the best. It must automate something."""
         if len(self.fits.readings) == 1 or not (tried := self._tried(risk)):
             return FULL
         promise, seed = self.promise.model_copy(update={"risk": risk}), self._settings.seed
@@ -66,15 +66,15 @@ class Certifier:
         rows, tests = self.evidence.dataset.take(chosen_on), len(trial.test_rows)
         good = about_as_good(held_out, rows, promise, tests, seed)
         if self.certify == "cross":
-            least = self.automated(FULL, risk) - AUTOMATED_SLACK
-            return next((each for each in good if self.automated(each, risk) >= least), FULL)
+            least = max(self.automated(FULL, risk) - AUTOMATED_SLACK, 0)
+            return next((each for each in good if self.automated(each, risk) > least), FULL)
         safe = safe_without_a_test(held_out, rows, promise, tests)
         return next((each for each in good if each in safe), FULL)
 
     def rule_of(self, scorer: Scorer, extent: Extent, fit_rows: Indices, unseen: Floats) -> Rule:
         """It makes no promise yet. `unseen` are its answers to rows that it did not see."""
         chosen = extent if len(self.fits.readings) > 1 else None
-        origin = origin_of(self.evidence.task, unseen)
+        origin = origin_of(self.evidence.task, self.evidence.dataset.answered(unseen).predicted)
         return as_rule(self.evidence, scorer, fit_rows, origin, chosen)
 
     def _fitting_groups(self, groups: int, risk: float) -> int:
@@ -89,37 +89,48 @@ class Certifier:
         guard = guards_classes(self.evidence.task, self._settings, promise)
         return certify(rule, trial, self.evidence.dataset, promise, withheld, guard=guard)
 
+    def planning_answers(self) -> Floats:
+        """Held-out answers that may shape the rule. Under a split, they owe nothing to the test."""
+        trial = self._trials(self._fit_groups(self.promise.risk)).get(FULL)
+        if trial and trial.certify == "split":
+            return trial.unseen[trial.fit_rows]
+        return self.fits.readings[FULL].fitted.held_out
+
     def _tried(self, risk: float) -> dict[Extent, _Tried]:
-        return self._crossed() if self.certify == "cross" else self._parted(risk)
+        return self._gated(self._fit_groups(risk))
 
-    def _cross(self) -> dict[Extent, _Tried]:
-        return {
-            extent: self._with_gate(extent, trial, trial.held_rows)
-            for extent, (rows, fitted) in self.fits.readings.items()
-            if (
-                trial := cross_trial(fitted, rows, self.evidence.task.fit_only, self._settings.seed)
-            )
-        }
-
-    def _split(self, risk: float) -> dict[Extent, _Tried]:
-        task, seed, readings = self.evidence.task, self._settings.seed, self.fits.readings
+    def _fit_groups(self, risk: float) -> int | None:
+        """How many groups a split fits on. The cross fits on all."""
+        task = self.evidence.task
         # Picked rows are the hard ones, and a rule that saw only those would do worse on the rest.
         # Rows that merely had a say in the examples are random, and serve as the usual share.
         hard = len(np.unique(task.groups[task.picked]))
-        fit_groups = hard + self._fitting_groups(task.group_count - hard, risk)
+        usual = self._fitting_groups(task.group_count - hard, risk)
+        return hard + usual if self.certify == "split" else None
+
+    def _trials_of(self, fit_groups: int | None) -> dict[Extent, Trial]:
+        task, seed, readings = self.evidence.task, self._settings.seed, self.fits.readings
+        if fit_groups is None:
+            trials = [
+                cross_trial(fit, rows, task.fit_only, seed) for rows, fit in readings.values()
+            ]
+            return {extent: each for extent, each in zip(readings, trials, strict=True) if each}
         if not (split := split_rows(task.groups, fit_groups, seed, task.fit_only)):
             return {}
         *cheaper, full = (each.rows.take(split.fit_rows) for each in readings.values())
         fits = [*fit_heads(cheaper, seed), best_fit(self.fits.learners, full, seed)]
-        drawn = split.fit_rows[~task.picked[split.fit_rows]]
         return {
-            extent: self._with_gate(extent, split_trial(fitted, rows, split), drawn)
+            extent: split_trial(fitted, rows, split)
             for (extent, (rows, _)), fitted in zip(readings.items(), fits, strict=True)
         }
 
-    def _with_gate(self, extent: Extent, trial: Trial, ordinary: Indices) -> _Tried:
-        """The gate learns from the rows `ordinary`."""
+    def _with_gates(self, fit_groups: int | None) -> dict[Extent, _Tried]:
+        return {at: self._with_gate(at, trial) for at, trial in self._trials(fit_groups).items()}
+
+    def _with_gate(self, extent: Extent, trial: Trial) -> _Tried:
         rows, share = self.fits.readings[extent].rows, self._settings.unfamiliar
+        drawn = trial.fit_rows[~self.evidence.task.picked[trial.fit_rows]]
+        ordinary = trial.held_rows if trial.certify == "cross" else drawn  # The gate learns these.
         rule = self.rule_of(trial.scorer, extent, trial.fit_rows, trial.unseen[trial.held_rows])
         withheld = np.zeros(len(rows.labels), bool)
         if rule.panel:

@@ -15,7 +15,7 @@ from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_head
 from ots.learn.dataset import Dataset
 from ots.prompting.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
 from ots.prompting.readout import EARLY_STOPS, ENCODER_ALONE, Extent, Item
-from ots.questions import Choice, Question
+from ots.questions import Choice, Noul, Question
 from ots.rules.boilerplate import Boilerplate
 from ots.rules.featurizer import Featurizer, Recipe, find_encoder
 from ots.rules.head import EncoderUsed, StatesUsed
@@ -176,7 +176,13 @@ def _option_features(question: Question | None, recipe: Recipe, featurizer: Feat
     """Those of each option's name, read as a document."""
     if not isinstance(question, Choice):
         return {}
-    names = [Example(line, question, f"the option {line!r}") for line in option_lines(question)]
+    return _name_features(option_lines(question), question, recipe, featurizer)
+
+
+def _name_features(
+    lines: Iterable[str], question: Question, recipe: Recipe, featurizer: Featurizer
+) -> Features:
+    names = [Example(line, question, f"the option {line!r}") for line in lines]
     read = featurizer.read([(Batch(names), recipe)], _OPTIONS, progress=False, states="always")
     return {name: each for name, each in read[0].features.items() if name != "logits"}
 
@@ -257,6 +263,10 @@ def add_encoder(
     for evidence, (features, _, collected) in zip(gathered, read, strict=True):
         rows = evidence.dataset
         of_options = _option_features(rows.question, recipe, featurizer)
+        if part := evidence.task.spec.part:  # No is like any label, and yes is like its own.
+            names = _name_features(part.written, Noul(), recipe, featurizer)["encoder"]
+            own = names[list(part.written).index(part.label)]
+            of_options = {"encoder": np.array([names.mean(axis=0), own])}
         evidence.dataset = replace(
             rows,
             features={**rows.features, "encoder": features["encoder"]},

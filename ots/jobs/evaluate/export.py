@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ots.arrays import Floats, Indices, top_options
+from ots.arrays import Indices
 from ots.jobs.evaluate.describe import document_tokens
 from ots.jobs.evaluate.evidence import Evidence
 from ots.prompting.prompt import PROMPT_VERSION, is_long_list, wording_digest
 from ots.prompting.readout import ENCODER_ALONE, Extent
-from ots.questions import canonical_order
 from ots.rules.file import Calibration
 from ots.rules.matching import apart
 from ots.rules.origin import FittedOn, Origin
@@ -49,6 +48,7 @@ def as_rule(
         log_zero=evidence.log_zero,
         origin=origin,
         extent=extent,
+        cutoff=evidence.dataset.cutoff,
         orders=own if task.only_question and own != evidence.recipe.orders else None,
         fitted_on=FittedOn(
             task=task.name,
@@ -75,7 +75,7 @@ def _note(scorer: Scorer, preface: str | None) -> str:
     return " ".join(notes)
 
 
-def origin_of(task: Task, unseen: Floats) -> Origin | None:
+def origin_of(task: Task, unseen: Indices) -> Origin | None:
     """`unseen` are the rule's answers to rows that it did not see."""
     if not (question := task.only_question):
         return None
@@ -84,9 +84,7 @@ def origin_of(task: Task, unseen: Floats) -> Origin | None:
     if task.has_documents:
         characters = int(np.median(list(map(len, task.texts))))
         marks = RowMarks.of([*task.shown, *documents])
-    predicted = np.bincount(
-        top_options(unseen, canonical_order(question)), minlength=unseen.shape[1]
-    )
+    predicted = np.bincount(unseen, minlength=len(task.options[0]))
     return Origin(
         question=question,
         label=task.spec.name,

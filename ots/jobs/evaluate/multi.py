@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.study import Finished, predictions_of, task_notes
 from ots.learn import calibrators
+from ots.learn.cutoffs import choose_cutoffs
 from ots.learn.learners import HEAD
 from ots.results.calibration import row_name
 from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
@@ -49,7 +51,11 @@ def study_labels(parts: Sequence[Evidence], spec: QuestionSpec, job: Job) -> Fin
     assert first.task.spec.part
     column, names = first.task.spec.part.column, list(first.task.spec.part.written)
     fitting = tqdm(parts, f"Fitting the labels of {column}", unit="label", delay=5, mininterval=5)
-    labels = dict(zip(names, (_study_label(each, job) for each in fitting), strict=True))
+    certifiers = [Certifier(each, job.settings) for each in fitting]
+    cutoffs = choose_cutoffs([np.exp(each.planning_answers()[:, 1]) for each in certifiers])
+    for evidence, cutoff in zip(parts, cutoffs, strict=True):
+        evidence.dataset = replace(evidence.dataset, cutoff=cutoff)
+    labels = {name: _study_label(each, seed) for name, each in zip(names, certifiers, strict=True)}
 
     # A row may be left out for one label alone, as when its probability is missing.
     shared = reduce(np.intersect1d, (each.positions for each in labels.values()))
@@ -83,10 +89,9 @@ def study_labels(parts: Sequence[Evidence], spec: QuestionSpec, job: Job) -> Fin
     return Finished(results, pa.concat_tables(tables), rules)
 
 
-def _study_label(evidence: Evidence, job: Job) -> _Label:
+def _study_label(certifier: Certifier, seed: int) -> _Label:
     """All that `study` certifies. Its other methods and its curves would take far longer."""
-    task, seed = evidence.task, job.settings.seed
-    certifier = Certifier(evidence, job.settings)
+    evidence, task = certifier.evidence, certifier.evidence.task
     saved = choose_rule(certifier, seed)
 
     def table() -> promises.Methods:
@@ -116,6 +121,7 @@ def _study_label(evidence: Evidence, job: Job) -> _Label:
         automated=bootstrap.estimate(bootstrap.mean(marks.automated, marks.tested)),
         rows=int(marks.applies.sum()),
         method=saved.method,
+        cutoff=rule.cutoff,
         threshold=threshold,
         readings=promises.describe_readings(certifier, saved, seed),
     )

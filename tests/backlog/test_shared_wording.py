@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ots import Calibration
+from ots import Calibration, Choice
 from ots.evaluation import evaluate, predict
 from ots.rules.predictor import UNFAMILIAR
 from tests.evaluation.made_up import REFUND, evaluated, nouls
 from tests.evaluation.test_encoder_alone import ASKED, weather
+from tests.support import SHARED, needs_shared
 
 FOOTER = " ".join(f"This message is confidential under clause {n}." for n in range(12))
 ELSEWHERE = [f"parcel {n} zebra quartz violin puzzle" for n in range(40)]
@@ -31,6 +32,27 @@ def test_a_footer_on_every_row_drowns_neither_the_head_nor_the_gate(tiny_encoder
     assert clean[0] > 0.9 and clean[1] > 0.8 and clean[2] < 0.2
     assert outcome(f"\n\n{FOOTER}") == pytest.approx(clean, abs=0.03)
     assert "confidential" not in (tmp_path / "c.json").read_text()
+
+
+@needs_shared
+@pytest.mark.download
+def test_nor_do_footers_on_real_messages(real_default_encoder):
+    rows = pd.read_csv(SHARED / "data/clinc150/intents.csv").sample(frac=1, random_state=0)
+    own, other = rows[rows.domain == "banking"][:500], rows[rows.domain == "oos"].sort_index()[:100]
+    asked = {"intent": Choice(instructions="Why?", criteria=dict.fromkeys(sorted({*own.intent})))}
+    notices = [" ".join([FOOTER] * 3), "Sent from my phone, so please excuse any typing errors."]
+
+    def outcome(footers):
+        signed = pd.concat([own, other])
+        signed["text"] += np.resize(footers, len(signed))
+        found = predict(signed[300:], evaluate(signed[:300], asked).calibration)
+        automated, right = ~found.intent_needs_person, found.intent_answer == found.intent
+        return right[:200].mean(), automated[:200].mean(), automated[200:].mean()
+
+    clean = outcome([""])
+    assert clean[0] > 0.9 and clean[1] > 0.8 and clean[2] < 0.15
+    for footers in (notices[:1], notices):
+        assert outcome([f"\n\n{each}" for each in footers]) == pytest.approx(clean, abs=0.03)
 
 
 @pytest.mark.parametrize(

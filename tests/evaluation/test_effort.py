@@ -63,6 +63,21 @@ def test_full_effort_makes_no_choice_and_a_head_that_learnt_nothing_is_no_bargai
     assert fit(knowing(), settings_of(0)).extent == FULL
 
 
+@pytest.mark.parametrize("certify", ["cross", "split"])
+def test_where_nothing_is_automated_speed_buys_nothing_and_the_whole_model_reads(certify):
+    pool = knowing(encoder=True, blocks=range(9), strength=20)
+    pool.labels[::4] ^= 1
+    rule = fit(pool, settings_of(0, certify=certify))
+    assert (rule.threshold, rule.extent) == (None, FULL)
+
+
+def test_a_reading_that_is_two_points_less_accurate_does_not_ship():
+    pool = knowing(encoder=True, blocks=range(9), strength=20)
+    pool.features["encoder"][:6, 0, 0] += 100 * (1 - 2 * pool.labels[:6])
+    rule = fit(pool, settings_of(0, risk=0.1))
+    assert rule.extent == SHALLOW and rule.threshold.coverage > 0.9
+
+
 def test_a_split_chooses_its_reading_without_the_rows_that_test_it():
     pool, settings = knowing(encoder=True, blocks=[4], strength=20), settings_of(0, certify="split")
     before = choose_rule(Certifier(evidence_of(pool), settings), 0)

@@ -12,6 +12,7 @@ from ots import Calibration, Engine, Multi, Noul, OtsError
 from ots.cli.predict import main as ots_predict
 from ots.cli.report import main as ots_report
 from ots.evaluation import audit, evaluate, predict
+from ots.learn.cutoffs import choose_cutoffs
 
 SHARES = {"tax": 0.4, "legal": 0.25, "fraud": 0.004, "never": 0}
 COMMON = ["tax", "legal"]
@@ -72,6 +73,54 @@ def test_the_summary_agrees_with_scikit_learn(common):
     assert value["all", "automated"] == pytest.approx(whole.mean())
     assert value["all", "automated_wrong"] == pytest.approx((truth != found)[whole].any(1).mean())
     assert "Each label has its own promise" in common.verdict
+
+
+def test_the_cutoffs_come_near_the_best_f1_and_far_above_that_of_one_half():
+    random = np.random.default_rng(0)
+    shares = expit(random.normal([-1.5, -3, -4, -5], 1.2, (20_000, 4)))
+    truth = random.random(shares.shape) < shares
+
+    def merit(cutoffs):
+        return sum(
+            weight * f1_score(truth, shares >= cutoffs, average=average)
+            for weight, average in ((1, "micro"), (0.4, "macro"))
+        )
+
+    chosen = np.array(choose_cutoffs(list(shares.T)))
+    rivals = [chosen * np.exp(random.normal(0, 0.3, 4)) for _ in range(12)]
+    assert merit(chosen) > max(merit(0.5) + 0.15, max(map(merit, rivals)) - 0.01)
+    assert choose_cutoffs([np.array([0.0, 1.0]), np.full(2, 1e-4)]) > [0.49, 1e-2]
+
+
+def test_a_label_under_one_half_is_given_and_is_never_automated(common):
+    (rule, _), cutoff = common.calibration.corrections, common.results["tags"].labels["tax"].cutoff
+    assert rule.cutoff == cutoff < 0.49 and common.calibration.format_version == 4
+    lax = rule.threshold.model_copy(update={"min_probability": 0, "held_back": None})
+    yes = np.array([cutoff - 0.01, cutoff + 0.005, 0.51])
+    decided = rule.model_copy(update={"threshold": lax}).decide(np.log([1 - yes, yes]).T)
+    assert decided.answers == ["no", "yes", "yes"]
+    assert decided.automatable.tolist() == [True, False, True]
+
+
+def test_under_a_split_the_cutoffs_owe_nothing_to_the_rows_that_test():
+    frame, columns = tagged(COMMON), {"tags": {name: f"p_{name}" for name in COMMON}}
+    asked = {"tags": Multi(instructions="Which topics?", criteria=COMMON)}
+
+    def fitted(rows):
+        return evaluate(rows, asked, probabilities=columns, certify="split", risk=0.2)
+
+    first = fitted(frame)
+    tested = np.unique(first.predictions.query("role == 'certify'").row)[:60]
+    frame.loc[tested, "tags"] = pd.Series([["tax"]] * 60, tested)
+    before, after = ([r.cutoff for r in e.calibration.corrections] for e in (first, fitted(frame)))
+    assert len(tested) == 60 and before == after
+
+
+def test_the_verdict_leads_with_the_rows_that_need_no_person(common, with_rare):
+    whole = common.predictions.groupby("row").automated.all().mean()
+    assert common.verdict.startswith(f"{whole:.0%} of rows need no person.")
+    assert with_rare.verdict.startswith("No work is saved")
+    assert "answer your unlabelled rows" not in with_rare.verdict
 
 
 def test_the_answer_is_the_list_and_any_doubt_needs_a_person(common):
@@ -151,7 +200,7 @@ def test_the_commands_beside_another_question(cli, capsys, tmp_path):
     cli(ots_run, "hydra.run.dir=out", "model=columns", *task)
     assert "Each label has its own promise" in (tmp_path / "out/report.md").read_text()
     own = tmp_path / "out/questions/tags"
-    assert json.loads((own / "calibration.json").read_text())["format_version"] == 3
+    assert json.loads((own / "calibration.json").read_text())["format_version"] == 4
     cli(ots_report, own, "--output", "again")
     assert "| legal | 50 |" in (tmp_path / "again/report.md").read_text()
 

@@ -121,7 +121,7 @@ def _study_label(certifier: Certifier, seed: int) -> _Label:
         automated=bootstrap.estimate(bootstrap.mean(marks.automated, marks.tested)),
         rows=int(marks.applies.sum()),
         method=saved.method,
-        cutoff=rule.cutoff,
+        cutoff=rule.cutoff or 0.5,
         threshold=threshold,
         readings=promises.describe_readings(certifier, saved, seed),
     )

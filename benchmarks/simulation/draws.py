@@ -33,7 +33,7 @@ from ots.tables.judges import JudgeColumns
 from ots.tables.spec import QuestionSpec
 from ots.tables.task import Task
 
-STRANGER = -1  # The label of a row that belongs to no option.
+OUT_OF_SCOPE = -1  # The label of a row that belongs to no option.
 
 _MODEL = ModelIdentity(
     name="simulated", weights="", tokenizer="", backend="torch", dtype="float32", device="cpu"
@@ -150,7 +150,7 @@ def predict(rule: Rule, backlog: Pool) -> Prediction:
 
 def judge(rule: Rule, backlog: Pool) -> Outcome:
     prediction, labels = predict(rule, backlog), backlog.labels
-    decided, automated, known = prediction.decisions, prediction.automated, labels != STRANGER
+    decided, automated, known = prediction.decisions, prediction.automated, labels != OUT_OF_SCOPE
     wrong = decided.predicted != labels
     error = loss = 0.0
     broken = short = False

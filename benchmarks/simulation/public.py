@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.simulation.draws import STRANGER, Pool, World
+from benchmarks.simulation.draws import OUT_OF_SCOPE, Pool, World
 from ots import Choice, Noul
 from ots.arrays import FeatureName
 from ots.jobs.evaluate.job import AUTO_ENCODER
@@ -50,7 +50,7 @@ class Data:
         return Pool(
             question,
             documents,
-            np.array([places.get(label, STRANGER) for label in labels]),
+            np.array([places.get(label, OUT_OF_SCOPE) for label in labels]),
             {name: vectors[: len(documents)] for name, vectors in read.items()},
             {name: vectors[len(documents) :] for name, vectors in read.items() if names},
         )
@@ -100,7 +100,7 @@ def _yes_or_no(flags: pd.Series) -> pd.Series:
 
 def sampled(pool: Pool, labels: int, seed: int) -> tuple[Pool, Pool]:
     """So many random rows that have an option's label, and all the others."""
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(pool.labels != STRANGER))
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(pool.labels != OUT_OF_SCOPE))
     rest = np.delete(np.arange(len(pool.labels)), order[:labels])
     return pool.take(order[:labels]), pool.take(rest)
 
@@ -110,11 +110,11 @@ def worlds(data: Data) -> dict[str, World]:
         pool = cache(read)
         return World(lambda seed: sampled(pool(), labels, seed), settings)
 
-    def with_strangers() -> Pool:
+    def with_out_of_scope() -> Pool:
         """The out-of-scope rows three times over, about a quarter of the backlog."""
         pool = data.clinc150(["banking"], ["banking", "oos"])
         return pool.take(
-            np.arange(len(pool.labels)).repeat(np.where(pool.labels == STRANGER, 3, 1))
+            np.arange(len(pool.labels)).repeat(np.where(pool.labels == OUT_OF_SCOPE, 3, 1))
         )
 
     domains = ["banking", "credit_cards", "home"]
@@ -131,7 +131,7 @@ def worlds(data: Data) -> dict[str, World]:
             partial(data.goemotions, "neutral"), 300, risk=0.2
         ),
         "BANKING77 about cards or not": world(data.banking77_cards, 300),
-        "CLINC150 banking, a quarter strangers": world(with_strangers, 400),
+        "CLINC150 banking, a quarter out of scope": world(with_out_of_scope, 400),
         "CLINC150, 45 intents": world(partial(data.clinc150, domains), 250),
         "BANKING77, 300 labels": world(data.banking77, 300),
         "BANKING77, 1,000 labels": world(data.banking77, 1000),

@@ -250,7 +250,7 @@ def _new_classes(votes: Sequence[Vote], schema: LabelSchema) -> dict[str, str]:
     return classes
 
 
-def refuse_respellings(places: Mapping[str, str], names: Sequence[str]) -> None:
+def refuse_respellings(places: Mapping[str, str], names: Sequence[str], *remedies: str) -> None:
     """`places` has each label that is no option, and where it first stands."""
     options = {name: _letters(name) for name in names}
     for label, place in places.items():
@@ -260,6 +260,7 @@ def refuse_respellings(places: Mapping[str, str], names: Sequence[str]) -> None:
                 f"{place}: the label {quoted(label)} is no option, and looks like "
                 f"{quoted(meant[0])}.",
                 "Correct the label or, if it is a new class, give it a name less like that one.",
+                *remedies,
             )
 
 

@@ -22,7 +22,7 @@ from ots.tables.cells import (
     quoted,
     without_stop,
 )
-from ots.tables.labels import KEEP_AS_OPTION, NO_VALUE, Vote, several_labels
+from ots.tables.labels import KEEP_AS_OPTION, NO_VALUE, Vote, refuse_respellings, several_labels
 from ots.tables.schema import LabelSchema, Options, means_yes_or_no
 from ots.tables.source import RawTable
 from ots.tables.spec import QuestionSpec
@@ -209,7 +209,7 @@ def options_from_labels(
             "Check {label}, or list the options in {options}.",
         )
     if kind == "choice":
-        _warn_of_lone_labels(counts, place_of)
+        _check_lone_labels(counts, place_of)
     return Options.of(found)
 
 
@@ -246,9 +246,11 @@ def _refuse_joined(counts: Counter[str], place_of: dict[str, str]) -> None:
             raise several_labels(place_of[name], parts, KEEP_AS_OPTION)
 
 
-def _warn_of_lone_labels(counts: Counter[str], place_of: dict[str, str]) -> None:
+def _check_lone_labels(counts: Counter[str], place_of: dict[str, str]) -> None:
     lone = [name for name, count in counts.items() if count == 1]
     if lone and median(counts.values()) >= 5:
+        common = [name for name, count in counts.items() if count > 1]
+        refuse_respellings({name: place_of[name] for name in lone}, common, KEEP_AS_OPTION)
         _log.warning(
             Message(
                 f"Only one row has the label {' or '.join(map(quoted, lone[:10]))} "

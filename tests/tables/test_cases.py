@@ -220,6 +220,11 @@ def test_a_class_of_one_row_is_kept_and_named(caplog):
     assert "Only one row has the label 'legal' (data, index 0)" in caplog.text
 
 
+def test_a_slip_of_the_pen_in_one_row_makes_no_option():
+    with pytest.raises(OtsError, match=r"index 0: the label 'biling' .* looks like 'billing'"):
+        load(labelled(["biling", *TEAMS * 6]))
+
+
 def test_totals_are_left_out_anywhere_but_a_document_may_be_that_word(saved):
     task = load(saved('text,label\na,1\nSubtotal:,12\ntotal,0\nGrand Total,"1,024"\n'), "noul")
     assert (pairs(task), task.left_out) == ([("a", "yes"), ("total", "no")], {"of totals": 2})

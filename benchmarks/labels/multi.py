@@ -16,7 +16,7 @@ _LABELS = 1500
 
 
 def main() -> None:
-    given = new_parser("benchmarks.multi", __doc__, draws=1).parse_args()
+    given = new_parser("benchmarks.labels.multi", __doc__, draws=1).parse_args()
     rows = pd.read_csv(given.data / "goemotions/validation.csv")
     asked = {"emotions": Multi(instructions="Which emotions does this comment express?")}
     binary, rest = MultiLabelBinarizer(), rows[_LABELS:]

@@ -15,13 +15,13 @@ from ots.results.common import hardware
 
 _DOMAINS = ["banking", "credit_cards", "home"]
 _LABELS = 400
-_TUNING_STRANGERS = 100  # The gate's settings were chosen on the first so many out-of-scope rows.
+_TUNING_ROWS = 100  # The gate's settings were chosen on the first so many out-of-scope rows.
 
 
 def _cells(data: Data, domain: str, draws: int, unfamiliar: float) -> list[str]:
     pool, out_of_scope = data.clinc150([domain]), data.clinc150([domain], ["oos"])
-    strangers = [
-        out_of_scope.take(np.arange(_TUNING_STRANGERS, len(out_of_scope.labels))),
+    others = [
+        out_of_scope.take(np.arange(_TUNING_ROWS, len(out_of_scope.labels))),
         data.clinc150([domain], [other for other in _DOMAINS if other != domain]),
     ]
     outcomes, passed = [], []
@@ -29,13 +29,13 @@ def _cells(data: Data, domain: str, draws: int, unfamiliar: float) -> list[str]:
         labelled, rest = sampled(pool, _LABELS, seed)
         rule = fit(labelled, settings_of(seed, unfamiliar=unfamiliar))
         outcomes.append(judge(rule, rest))
-        passed.append([predict(rule, each).automated.mean() for each in strangers])
+        passed.append([predict(rule, each).automated.mean() for each in others])
     shares = [interval(mean_and_range(each), ".0%") for each in np.transpose(passed)]
     return [*outcome_cells(outcomes), *shares]
 
 
 def main() -> None:
-    given = new_parser("benchmarks.labels.strangers", __doc__, draws=10).parse_args()
+    given = new_parser("benchmarks.labels.unfamiliar", __doc__, draws=10).parse_args()
     data = Data(given.data, given.cache_dir)
     rows = [
         [domain, str(unfamiliar), *_cells(data, domain, given.draws, unfamiliar)]

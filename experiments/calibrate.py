@@ -24,6 +24,7 @@ from ots.report.words import interval
 from ots.report.writing import as_plain_text
 from ots.rules.featurizer import Featurizer
 from ots.rules.rule import Rule
+from ots.settings import Settings
 
 _TASKS = ("synthetic", "synthetic-choice", "synthetic-score")
 _METRICS = {"accuracy": "Accuracy", "ece": "ECE", "log_loss": "Log loss"}
@@ -54,7 +55,7 @@ def main() -> None:
         outputs.check([path.name])
         with Featurizer(first.model_of(first.model).source(), settings.cache_dir) as featurizer:
             gathered = list(from_model(tasks, featurizer, replace(settings, head="never")).values())
-        corrections = [_fit(evidence, settings.seed, table) for evidence in gathered]
+        corrections = [_fit(evidence, settings, table) for evidence in gathered]
         print(as_plain_text(table))
         with draft_in(path.parent) as draft:
             as_calibration(gathered[0], corrections).save(draft / path.name)
@@ -62,15 +63,16 @@ def main() -> None:
         print(f"Calibration: {arguments.output}")
 
 
-def _fit(evidence: Evidence, seed: int, table: Table) -> Rule:
-    kind, rows = evidence.task.type, evidence.dataset
+def _fit(evidence: Evidence, settings: Settings, table: Table) -> Rule:
+    kind, rows, seed = evidence.task.type, evidence.dataset, settings.seed
     learners, standard = learners_for(rows), standard_correction(kind).method
     names: list[str] = ["none", standard]
     fits = {name: learners[name].fit(rows, seed) for name in names}
     held_out = {name: fit.held_out for name, fit in fits.items()}
     method = recommend(held_out, rows, seed)
     after = f"after {standard}" + (" (no clear gain: not used)" if method == "none" else "")
-    scores = score_methods({"raw": held_out["none"], standard: held_out[standard]}, rows, seed)
+    answers = {"raw": held_out["none"], standard: held_out[standard]}
+    scores = score_methods(answers, rows, seed, bins=settings.ece_bins)
     for stage, score in zip(("before", after), scores.values(), strict=True):
         table.rows.append([kind, stage, *(interval(score.metrics[metric]) for metric in _METRICS)])
     return as_rule(evidence, fits[method].scorer, np.arange(len(rows.labels)), None)

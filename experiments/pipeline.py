@@ -99,7 +99,7 @@ def _research(settings: RunSettings, folder: Path, invocation: Invocation, force
     if name == "order":
         task = order.movable(task)
     with Collector(settings.model_of(settings.model).source(), own.cache_dir) as collector:
-        collected, found = _RESEARCH[name](task, collector, settings.study, own.seed, own.text)
+        collected, found = _RESEARCH[name](task, collector, settings.study, own)
     answered = Answered.by(collector, collected)
     recipe = Recipe(own.orders or "balanced", bare=not task.has_documents)
     common = describe_run(name, task, answered, recipe, own, invocation)

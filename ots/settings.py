@@ -32,6 +32,7 @@ class Settings:
     orders: Orders | None = field(default=None, metadata={"key": "readout.orders"})
     examples: Count = field(default=0, metadata={"key": "readout.examples"})
     effort: Effort = field(default="auto", metadata={"key": "readout.effort"})
+    ece_bins: Annotated[int, Interval(ge=2, le=100)] = 10
     seed: Count = 0
     text: bool = field(default=True, metadata={"key": "report.text"})
     cache_dir: Folder = field(default=".ots_cache", metadata={"key": "cache.dir"})

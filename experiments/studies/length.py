@@ -12,6 +12,7 @@ from ots.learn.dataset import cross_fit
 from ots.prompting.readout import Item
 from ots.questions import as_text
 from ots.results.studies import Length, Signal
+from ots.settings import Settings
 from ots.sources.collect import Collector
 from ots.sources.collected import Collected
 from ots.stats import metrics
@@ -36,7 +37,7 @@ def pad(document: str, tokens: int, position: float, filler: list[str], first: i
 
 
 def run(
-    task: Task, collector: Collector, study: StudySettings, seed: int, with_text: bool
+    task: Task, collector: Collector, study: StudySettings, settings: Settings
 ) -> tuple[Collected, dict[str, object]]:
     if task.type != "noul":
         raise OtsError(
@@ -47,7 +48,7 @@ def run(
     filler = (DATA_DIR / "filler.txt").read_text(encoding="utf-8").strip().split("\n\n")
     # A group keeps one position at every length, so its questions still share one document.
     group_of = np.unique(task.groups, return_inverse=True)[1]
-    draws = np.random.default_rng(seed).permutation(task.group_count)[group_of]
+    draws = np.random.default_rng(settings.seed).permutation(task.group_count)[group_of]
     positions = np.array(list(POSITIONS))[draws % len(POSITIONS)]
     targets = [0, *sorted(set(study.lengths))]
     items = [
@@ -71,9 +72,9 @@ def run(
     ]
 
     short = Sample(by_length[0], task.labels, task.groups)
-    bootstrap = Bootstrap(task.groups, seed)
+    bootstrap = Bootstrap(task.groups, settings.seed)
     lengths = [
-        _measure(int(np.median(counts)), logprobs, short, positions, bootstrap, seed)
+        _measure(int(np.median(counts)), logprobs, short, positions, bootstrap, settings)
         for logprobs, counts in zip(
             by_length, np.split(np.array(tokens), len(targets)), strict=True
         )
@@ -98,20 +99,21 @@ def _measure(
     short: Sample,
     positions: np.ndarray,
     bootstrap: Bootstrap,
-    seed: int,
+    settings: Settings,
 ) -> Length:
+    seed, bins = settings.seed, settings.ece_bins
     labels, everything = short.labels, np.ones(len(positions), dtype=bool)
     answers = cross_fit(fit_platt, short.logprobs, short, seed, apply_to=logprobs)
     corrected = Sample(answers, labels, short.groups).forecasts
     here = bootstrap.draw(
         _signal(logprobs, labels, everything, bootstrap)
-        | {"ece": metrics.ece(bootstrap, *corrected)}
+        | {"ece": metrics.ece(bootstrap, *corrected, bins)}
     )
     unpadded = bootstrap.draw(_signal(short.logprobs, labels, everything, bootstrap))
     return Length(
         tokens=tokens,
         **{name: estimate(values) for name, values in here.items()},
-        ece_floor=metrics.ece_noise_floor(*corrected, short.groups, seed),
+        ece_floor=metrics.ece_noise_floor(*corrected, short.groups, seed, bins),
         minus_unpadded=Signal(**{name: estimate(here[name] - unpadded[name]) for name in unpadded}),
         by_position={
             position: Signal(

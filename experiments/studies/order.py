@@ -15,7 +15,7 @@ from ots.prompting.readout import Item
 from ots.prompting.rotations import Order, orders_for, reorder
 from ots.questions import as_text, canonical_order, option_names
 from ots.results.studies import CONFIDENT, OrderPart, Positions, Stability, WorstCase
-from ots.settings import Orders
+from ots.settings import Orders, Settings
 from ots.sources.collect import Collector
 from ots.sources.collected import Collected
 from ots.stats.bootstrap import Bootstrap, as_share, estimate
@@ -45,14 +45,14 @@ def movable(task: Task) -> Task:
 
 
 def run(
-    task: Task, collector: Collector, study: StudySettings, seed: int, with_text: bool
+    task: Task, collector: Collector, study: StudySettings, settings: Settings
 ) -> tuple[Collected, dict[str, object]]:
     if task.type != "choice":
         raise OtsError(
             f"study=order needs a choice task, and {task.name} is a {task.type}. Try "
             "task=order-cases."
         )
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(settings.seed)
     tried = [orders_to_try(len(names), study.samples, random) for names in task.options]
     # Balanced is really asked in every order too. Its prompts coincide, so that costs nothing.
     items = [
@@ -71,7 +71,7 @@ def run(
     answers = {mode: [block[:, at] for block in blocks] for at, mode in enumerate(_MODES)}
     measures = {mode: _measure(task.examples, answers[mode]) for mode in _MODES}
 
-    bootstrap, spreads = Bootstrap(task.groups, seed), measures["written"]["spread"][:, 0]
+    bootstrap, spreads = Bootstrap(task.groups, settings.seed), measures["written"]["spread"][:, 0]
     tags = np.array([example.tag or "" for example in task.examples])
     return collected, dict(_summarise(measures, bootstrap, np.ones(len(tags), dtype=bool))) | {
         "by_tag": {
@@ -79,7 +79,7 @@ def run(
         },
         "positions": _positions(answers["written"], tried, bootstrap),
         "worst_cases": [
-            _case(task.examples[row], answers["written"][row], tried[row], with_text)
+            _case(task.examples[row], answers["written"][row], tried[row], settings.text)
             for row in np.argsort(-spreads, kind="stable")[:_WORST_CASES]
         ],
     }

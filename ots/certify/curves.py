@@ -7,7 +7,7 @@ from ots.certify.planning import candidate_thresholds
 from ots.records import Record
 from ots.rules.promises import Promise
 from ots.stats.bootstrap import Share, effective_count, wilson
-from ots.stats.metrics import Sample, bin_of
+from ots.stats.metrics import BINS, Sample, bin_of
 
 _DENSITY_BINS = 40
 _ROC_POINTS = 100
@@ -41,8 +41,10 @@ def share_with_band(outcomes: np.ndarray, groups: Indices) -> Share:
     return Share(value=float(share), low=float(low), high=float(high), rows=len(outcomes))
 
 
-def reliability(probabilities: Floats, outcomes: Floats, groups: Indices) -> Reliability:
-    bins = bin_of(probabilities)
+def reliability(
+    probabilities: Floats, outcomes: Floats, groups: Indices, count: int = BINS
+) -> Reliability:
+    bins = bin_of(probabilities, count)
     return Reliability(
         bins=[
             Bin(

@@ -3,12 +3,23 @@
 from pathlib import Path
 
 from ots.report import calibration_plots as plots
+from ots.report import decision, paper
+from ots.report import next_step as steps
 from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
-from ots.report.decision import outcome, scope
-from ots.report.document import Block, Document, Paragraph, Plots, Table, Verdict, section
+from ots.report.document import (
+    Block,
+    Decision,
+    Document,
+    Finding,
+    Paragraph,
+    Plots,
+    Table,
+    Verdict,
+    section,
+)
 from ots.report.judges import raters_section, systems_section
-from ots.report.next_step import next_step
+from ots.report.next_step import Step
 from ots.report.tables import (
     CLASSES_AT_FIRST,
     PAIRED,
@@ -24,43 +35,79 @@ from ots.report.verdict import best_without_head, calibration_findings
 from ots.report.words import class_name, interval, method_name, percent, rate, shorten
 from ots.report.writing import as_csv, as_latex
 from ots.results.calibration import CalibrationResults, MethodScores
+from ots.stats.bootstrap import Estimate
 
 _CONFUSIONS_LISTED = 12
 _KEY_COLUMNS = ("Method", "Accuracy", "ECE", "Log loss")
 
 
 def build(results: CalibrationResults, folder: Path | None) -> Document:
-    table = main_table(results)
-    blocks: list[Block] = [
-        outcome(results).then(*next_step(results, folder)),
-        *_consequences(results),
-        *readings_section({None: results.readings}),
-        *systems_section(results),
-        *raters_section(results),
-        *section("The evidence", Verdict(calibration_findings(results))),
+    table, by_tag = main_table(results), paper.tag_tables(results)
+    findings, title = calibration_findings(results), None
+    tables = [
         *section("Every method, on the same rows", table),
         *section("Paired differences between the methods", _differences(results)),
+        *section("By tag", *by_tag),
+    ]
+    others = [*systems_section(results), *raters_section(results)]
+    if results.is_measurement:
+        title = f"Calibration of {results.model.name} on {results.task.name}"
+        headline, detail, *_ = decision.outcome(results)
+        findings.append(
+            Finding("Can a promise be made about its surest answers?", headline[:-1], detail)
+        )
+        body = [table, *_reliability(results), *tables[2:], *others]
+        body += section("Further findings", Verdict(findings))
+    else:
+        body = [*_consequences(results), *others, *readings_section({None: results.readings})]
+        body += [*section("The evidence", Verdict(findings)), *tables, *_reliability(results)]
+    blocks: list[Block] = [
+        outcome(results).then(*next_step(results, folder)),
+        *body,
         *section("Each class", _class_table(results)),
         *_shortlist(results),
-        *_tags(results),
-        *_reliability(results),
         *_signal(results),
         *_curves(results),
         *_confusions(results),
         *_rows_to_check(results),
     ]
     figures = table_of({name: row[name] for name in _KEY_COLUMNS} for row in key_rows(results))
-    document = study_document("Calibration", results, blocks, figures)
+    document = study_document("Calibration", results, blocks, figures, title)
+    methods = paper.methods_paragraph(results)
+    document.blocks += section("A methods paragraph for your paper", Paragraph(methods))
     document.files = {"table.tex": as_latex(table), "table.csv": as_csv(_csv_rows(results))}
+    document.files["methods.txt"] = f"{methods}\n"
+    if by_tag:
+        document.files["by_tag.tex"] = "\n".join(map(as_latex, by_tag))
     return document
 
 
+def outcome(results: CalibrationResults) -> Decision:
+    return paper.outcome(results) if results.is_measurement else decision.outcome(results)
+
+
+def next_step(results: CalibrationResults, folder: Path | None) -> Step:
+    advise = paper.next_step if results.is_measurement else steps.next_step
+    return advise(results, folder)
+
+
 def key_rows(results: CalibrationResults) -> list[Row]:
-    """The raw answers, if there are any, and the saved method."""
-    return [
-        {"Method": method_name(name), **metric_cells(results.methods[name].metrics)}
-        for name in dict.fromkeys(results.stages.values())
-    ]
+    """The raw answers, if there are any, and the saved method or the standard correction."""
+    return [_row(results, name) for name in dict.fromkeys(results.stages.values())]
+
+
+def _row(results: CalibrationResults, method: str) -> Row:
+    scores = results.methods[method]
+    row = {"Method": method_name(method), "Accuracy": None, "acc_norm": scores.acc_norm}
+    row |= {"AUC": None, "ECE": None, "ECE floor": scores.ece_floor.mean}
+    return row | metric_cells(shown_metrics(results, scores.metrics))
+
+
+def shown_metrics(results: CalibrationResults, metrics: dict[str, Estimate]) -> dict[str, Estimate]:
+    """An AUC by class means nothing where the options are no classes."""
+    return {
+        name: each for name, each in metrics.items() if name != "auc" or results.task.has_classes
+    }
 
 
 def overview(results: CalibrationResults) -> list[Block]:
@@ -70,7 +117,7 @@ def overview(results: CalibrationResults) -> list[Block]:
 
 def _consequences(results: CalibrationResults) -> list[Block]:
     """Which rows the promise covers, what it costs each class, and what ots-predict writes."""
-    threshold, name, blocks = results.threshold, results.task.label, scope(results)
+    threshold, name, blocks = results.threshold, results.task.label, decision.scope(results)
     if threshold.min_probability is not None and threshold.by_class and results.task.has_classes:
         counts = {_explained(results, option): each for option, each in threshold.by_class.items()}
         caption = f"The promise was tested on {sum(each.rows for each in counts.values()):,} rows."
@@ -108,13 +155,10 @@ def _methods(results: CalibrationResults) -> dict[str, MethodScores]:
 
 
 def main_table(results: CalibrationResults) -> Table:
-    rows = [
-        {"Method": method_name(name), **metric_cells(row.metrics), "ECE floor": row.ece_floor.mean}
-        for name, row in _methods(results).items()
-    ]
+    rows = [_row(results, name) for name in _methods(results)]
     caption = (
-        f"The saved method is the row {method_name(results.chosen)}. The figures are of all the "
-        "answers, automated or not, and each method is scored on rows that it was not fitted on."
+        f"The saved method is the row {method_name(results.chosen)}. Each method is scored on all "
+        "the rows, by fits that did not see them. The terms are explained at the end."
     )
     if any("_from_" in name for name in results.methods):
         caption += " A method that is from another task or model was fitted on that one's answers."
@@ -125,7 +169,8 @@ def _csv_rows(results: CalibrationResults) -> list[dict[str, object]]:
     rows = []
     for name, row in results.methods.items():
         cells: dict[str, object] = {"method": name}
-        for suffix, estimates in (("", row.metrics), ("_minus_raw", row.minus_raw)):
+        own = row.metrics | ({"acc_norm": row.acc_norm} if row.acc_norm else {})
+        for suffix, estimates in (("", own), ("_minus_raw", row.minus_raw)):
             for metric, each in estimates.items():
                 stem = metric + suffix
                 cells |= {stem: each.value, f"{stem}_low": each.low, f"{stem}_high": each.high}
@@ -138,7 +183,7 @@ def _differences(results: CalibrationResults) -> Table:
     base = "raw" if "raw" in results.methods else results.chosen
     rows = [
         {f"Minus {method_name(base)}": method_name(name)}
-        | metric_cells(row.minus_raw or row.minus_recommended, paired=True)
+        | metric_cells(shown_metrics(results, row.minus_raw or row.minus_recommended), paired=True)
         for name, row in _methods(results).items()
         if name != base
     ]
@@ -174,15 +219,6 @@ def _shortlist(results: CalibrationResults) -> list[Block]:
     if not shortlist.exported:
         text += " The rows ask different questions, so it is not saved."
     return section("Shortlists", Paragraph(text))
-
-
-def _tags(results: CalibrationResults) -> list[Block]:
-    rows = [
-        {"Tag": tag, "Rows": each.rows, "Accuracy": each.accuracy, "Log loss": each.log_loss}
-        for tag, each in results.by_tag.items()
-    ]
-    caption = "The saved method. A promise covers all the tags together, and not each one."
-    return section("By tag", table_of(rows, caption))
 
 
 def _quoted(results: CalibrationResults, option: str) -> str | None:

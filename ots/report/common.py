@@ -2,7 +2,7 @@
 
 from ots.report.document import Block, Code, Document, Paragraph, Table, section
 from ots.report.next_step import rerun
-from ots.report.words import MEANINGS, in_words, question_title, whose_answers
+from ots.report.words import MEANINGS, in_words, question_title, rows_source, whose_answers
 from ots.results.common import Results, TaskSummary
 from ots.sources.source import COLUMNS, kind_of
 from ots.tables.task import describe_left_out
@@ -24,9 +24,8 @@ def study_document(
     """`what` names the study. A terminal shows the first block, and then `figures`."""
     task, title = results.task, title or task_title(results.task)
     notes = list(map(Paragraph, [*results.notes, *_caveats(results)]))
-    told = [
-        f"{what} report on {whose_answers(results.model)}, for {task.rows:,} rows of {task.source}."
-    ]
+    rows = f"{task.rows:,} rows of {rows_source(task)}"
+    told = [f"{what} report on {whose_answers(results.model)}, for {rows}."]
     if task.raters:
         told.append(f"The labels are the raters' majority in {in_words(task.raters)}.")
     elif task.label and task.question:
@@ -81,8 +80,8 @@ def _provenance(results: Results, title: str) -> Table:
         "Weights": local
         and f"{model.quantisation or 'unquantised'}, fingerprint {model.weights[:16]}",
         "Backend": local and f"{model.backend}, {model.dtype}, {model.device}",
-        "Prompt": local and f"version {origin.prompt_version}",
-        "Option orders": kind in ("local", "server") and origin.orders,
+        "Prompt": local and not task.benchmark and f"version {origin.prompt_version}",
+        "Option orders": kind in ("local", "server") and not task.benchmark and origin.orders,
         "Data": f"{task.source}, fingerprint {task.data_sha256[:16]}",
         "Credit": task.credit,
         "Readouts": kind != "columns"

@@ -1,6 +1,7 @@
 """A report as a list of blocks. All text in them is plain."""
 
 from dataclasses import dataclass, field
+from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -60,6 +61,18 @@ class Table:
     caption: str = ""
     highlight: int | None = None
     wrap: bool = False  # For cells of prose rather than figures.
+    groups: list[str] = field(
+        default_factory=list
+    )  # A heading above each column's, if any has one.
+
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        return [(group, len(list(columns))) for group, columns in groupby(self.groups)]
+
+    @property
+    def flat_header(self) -> list[str]:
+        pairs = zip_longest(self.groups, self.header)
+        return [f"{group}: {name}" if group else name for group, name in pairs]
 
 
 class Plot(NamedTuple):

@@ -72,10 +72,7 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
     if threshold.min_probability is None:
         return _after_refusal(results, folder)
     if not threshold.exported:
-        unsaved = "No threshold is saved, because each row asks its own question."
-        if results.systems:
-            return unsaved, ""
-        return f"{unsaved} Next, put the recalibrated probabilities to use.", serve(results, folder)
+        return "No threshold is saved, because each row asks its own question.", ""
     if costly_class(results) and not threshold.miss:
         advice = "If that is too many errors for one class, add a promise for every class next."
         return advice, rerun(results, miss=AUTO_MISS)

@@ -10,7 +10,8 @@ from ots.rules.promises import ClassCount
 from ots.sources.progress import duration
 from ots.stats.bootstrap import Estimate
 
-Row = dict[str, Any]  # By column: a text, a number, an estimate or None.
+# By a column's name, or by its group's and its own: a text, a number, an estimate or None.
+Row = dict[Any, Any]
 
 CLASSES_AT_FIRST = 10
 PAIRED = (
@@ -34,7 +35,9 @@ def table_of(
     columns = dict.fromkeys(column for row in rows for column in row)
     header = [column for column in columns if any(row.get(column) is not None for row in rows)]
     cells = [[_text(row.get(column)) for column in header] for row in rows]
-    return Table(header, cells, caption, highlight, wrap)
+    pairs = [column if isinstance(column, tuple) else ("", column) for column in header]
+    groups = [group for group, _ in pairs] if any(group for group, _ in pairs) else []
+    return Table([name for _, name in pairs], cells, caption, highlight, wrap, groups)
 
 
 def _text(cell: str | float | Estimate | None) -> str:
@@ -48,11 +51,15 @@ def _text(cell: str | float | Estimate | None) -> str:
     return cell or ""
 
 
-def metric_cells(estimates: Mapping[str, Estimate], *, paired: bool = False) -> Row:
+def metric_cells(estimates: Mapping[str, Estimate | None], *, paired: bool = False) -> Row:
     return {
-        metric_name(metric): difference(each, metric) if paired else each
+        metric_name(metric): difference(each, metric) if paired and each else each
         for metric, each in estimates.items()
     }
+
+
+def grouped(group: str, cells: Row) -> Row:
+    return {(group, name): cell for name, cell in cells.items()}
 
 
 def worst_first(counts: Mapping[str, ClassCount]) -> list[str]:

@@ -14,18 +14,19 @@ from ots.report.words import (
     method_phrase,
     sentence_case,
 )
-from ots.results.calibration import CHEAPER_HEAD, CalibrationResults, Fault
+from ots.results.calibration import CHEAPER_HEAD, GROUPS_TO_JUDGE, CalibrationResults, Fault
 from ots.results.common import Results
 from ots.stats.bootstrap import Estimate
 
 _STRONG_AUC = 0.8
 _RARELY = 0.1
-_GROUPS_TO_JUDGE = 20  # With fewer, resampling understates the doubt.
 _CORRECTIONS = ("content_free", "temperature", "platt", "bias", "isotonic")
 
 
 def calibration_findings(results: CalibrationResults) -> list[Finding]:
-    finders = (_test, _saved, _signal, calibration_finding, correction_finding, _head, _words)
+    finders = [_test, _saved, _signal, calibration_finding, correction_finding, _head, _words]
+    if results.is_measurement:  # Its opening has said how well they are calibrated.
+        finders = [_errors, _signal, _head, _saved]
     findings = [finding for find in finders if (finding := find(results))]
     return findings + ([format_landed(results)] if results.raw_mass else [])
 
@@ -46,7 +47,25 @@ def format_landed(results: Results) -> Finding:
     return Finding(question, "Yes", detail, "good")
 
 
-def _signal(results: CalibrationResults) -> Finding:
+def _errors(results: CalibrationResults) -> Finding | None:
+    if "error_auc" not in results.methods["raw"].metrics:
+        return None
+    question = "Does the model's confidence tell its right answers from its wrong ones?"
+    auc, aurc = (results.estimate("raw", metric) for metric in ("error_auc", "aurc"))
+    detail = (
+        f"The error AUC is {interval(auc)}, where 0.5 is chance. The AURC is {interval(aurc)}, "
+        f"where chance gives the error rate, {1 - results.estimate('raw', 'accuracy').point:.3f}."
+    )
+    if auc.side(0.5) < 0:
+        return Finding(question, "No, it is more confident of the wrong ones", detail, "bad")
+    if auc.side(0.5) > 0 and auc.point < _STRONG_AUC:
+        return Finding(question, "Yes, but weakly", detail, "warn")
+    return _helps(question, auc.side(0.5) > 0, detail)
+
+
+def _signal(results: CalibrationResults) -> Finding | None:
+    if results.is_measurement and not results.task.has_classes:
+        return None
     method = results.first_method
     auc, accuracy = (results.estimate(method, metric) for metric in ("auc", "accuracy"))
     detail = (
@@ -77,31 +96,35 @@ def _signal(results: CalibrationResults) -> Finding:
 
 
 def calibration_finding(results: CalibrationResults) -> Finding | None:
-    """Yes takes evidence that any fault is small. A lack of evidence is no answer."""
-    if not (fault := results.fault):
+    if not results.fault:
         return None
-    question = "Are the raw probabilities calibrated?"
+    state, detail, tone = raw_calibration(results, results.fault)
+    answers = {"good": f"Yes, to within {SMALL_ECE} in ECE", "plain": CANNOT_TELL}
+    answer = answers.get(tone, f"No, they are {state}")
+    return Finding("Are the raw probabilities calibrated?", answer, detail, tone)
+
+
+def raw_calibration(results: CalibrationResults, fault: Fault) -> tuple[str, str, Tone]:
+    """What they are, and why. To be called calibrated takes evidence that any fault is small."""
     ece, floor = results.estimate("raw", "ece"), results.methods["raw"].ece_floor
-    lean = (
-        f"{abs(fault.lean.point) * 100:.1f} points {'above' if fault.lean.point > 0 else 'below'}"
-    )
+    gap = fault.lean.point * 100
+    lean = f"{abs(gap):.1f} points {'above' if gap > 0 else 'below'}"
     told = f"The top answer's mean probability is {lean} its accuracy"
     if results.task.type == "noul":
-        told = (
-            f"The mean probability of {class_name(results, 'yes')!r} is {lean} that label's share"
-        )
+        yes = class_name(results, "yes")
+        told = f"The mean probability of {yes!r} is {lean} that label's share"
     detail = f"The ECE is {interval(ece)}, where noise alone would give {floor.mean:.3f}. {told}."
     if results.estimate("raw", "auc").side(0.5) and fault.slope < 0:  # Else a slope is noise.
-        return Finding(question, "No, they are reversed", detail, "bad")
+        return "reversed", detail, "bad"
     if faults := _faults(results, fault):
-        return Finding(question, f"No, they are {' and '.join(faults)}", detail, "warn")
+        return " and ".join(faults), detail, "warn"
     is_mendable = any(gain.side() < 0 for gain in _gains(results).values())
     if is_mendable or (ece.point > floor.high and ece.side(floor.mean) > 0):
-        return Finding(question, "No", detail, "warn")
+        return "miscalibrated", detail, "warn"
     if ece.side(SMALL_ECE) < 0 and floor.high < SMALL_ECE:
-        return Finding(question, f"Yes, to within {SMALL_ECE} in ECE", detail, "good")
+        return f"calibrated to within {SMALL_ECE} in ECE", detail, "good"
     detail += f" No fault is clear, but it takes more rows to show an ECE under {SMALL_ECE}."
-    return Finding(question, CANNOT_TELL, detail)
+    return "", detail, "plain"
 
 
 def _faults(results: CalibrationResults, fault: Fault) -> list[str]:
@@ -112,12 +135,12 @@ def _faults(results: CalibrationResults, fault: Fault) -> list[str]:
         faults.append("overconfident" if lean > 0 else "underconfident")
     elif fault.sharpness_gain.side() > 0:
         faults.append("overconfident" if fault.slope < 1 else "underconfident")
-    return faults if results.task.groups >= _GROUPS_TO_JUDGE else []
+    return faults if results.task.groups >= GROUPS_TO_JUDGE else []
 
 
 def _gains(results: CalibrationResults) -> dict[str, Estimate]:
     """Each correction's log loss minus the raw one. Empty where too few rows could judge that."""
-    if "raw" not in results.methods or results.task.groups < _GROUPS_TO_JUDGE:
+    if "raw" not in results.methods or results.task.groups < GROUPS_TO_JUDGE:
         return {}
     own = (name for name in results.methods if name in _CORRECTIONS)
     return {name: results.methods[name].minus_raw["log_loss"] for name in own}
@@ -127,11 +150,13 @@ def correction_finding(results: CalibrationResults) -> Finding | None:
     if not (gains := _gains(results)):
         return None
     clear = [name for name, gain in gains.items() if gain.side() < 0]
-    shown = min(clear or gains, key=lambda name: (name != results.recommended, gains[name].point))
+    usual = results.standard if results.is_measurement else results.recommended
+    shown = min(clear or gains, key=lambda name: (name != usual, gains[name].point))
     before, after = (results.estimate(name, "ece").point for name in ("raw", shown))
     detail = (
         f"{sentence_case(method_phrase(shown))} changes the log loss by {change(gains[shown])}, "
-        f"and takes the ECE from {before:.3f} to {after:.3f}."
+        f"and takes the ECE from {before:.3f} to {after:.3f}, against a floor of "
+        f"{results.methods[shown].ece_floor.mean:.3f}."
     )
     return _helps("Does recalibrating the probabilities help?", bool(clear), detail)
 

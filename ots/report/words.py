@@ -4,7 +4,7 @@ import tomllib
 from importlib.resources import files
 
 from ots.backends.models import ModelIdentity
-from ots.results.common import Results
+from ots.results.common import Results, TaskSummary
 from ots.sources.source import COLUMNS, kind_of
 from ots.stats.bootstrap import Estimate
 
@@ -51,6 +51,10 @@ def whose_answers(model: ModelIdentity) -> str:
         case "encoder":
             return f"a classifier that reads the sentence encoder {model.name}"
     return f"the answers of {model.name}"
+
+
+def rows_source(task: TaskSummary) -> str:
+    return task.benchmark.citation if task.benchmark else task.source
 
 
 def class_name(results: Results, option: str) -> str:

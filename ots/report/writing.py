@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -13,7 +14,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from ots.report.document import Document, Plots, Table
 from ots.tables.cells import escape_formula
 
+_END = r"((?:[-+]|\$-\$)?\d[\d.]*\\?%?)"
+_INTERVAL = re.compile(rf" \[{_END}, {_END}\]")
 _BEFORE_INTERVAL = re.compile(r" (?=\[[-+\d][\d.%]*, [-+\d][\d.%]*\])")
+_LATEX_CHARACTERS = 100  # A longer row would not fit on a page.
 
 
 def markdown_text(text: str) -> str:
@@ -31,7 +35,7 @@ def latex_text(text: str) -> str:
         lambda match: f"\\{named[match[0]]}{{}}" if match[0] in named else f"\\{match[0]}",
         " ".join(text.split()),
     )
-    return re.sub(r"-(?=\d)", "$-$", text) if text[:1] in "-0123456789" else text
+    return re.sub(r"-(?=\d)", "$-$", text) if text[:1] in "+-0123456789" else text
 
 
 def _fenced(text: str) -> str:
@@ -88,7 +92,8 @@ def _templates() -> Environment:
 
 
 def as_plain_text(table: Table) -> str:
-    rows = [table.header, *table.rows]
+    groups = [name for group, width in table.spans for name in [group, *[""] * (width - 1)]]
+    rows = [*filter(None, [groups]), table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -98,9 +103,27 @@ def as_latex(table: Table) -> str:
     # After a line break, LaTeX would read a bracket or a star as that command's argument.
     header, *rows = ["{}" + line if line.startswith(("[", "*")) else line for line in lines]
     columns = "l" + "r" * (len(table.header) - 1)
-    lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}"]
-    lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""]
-    return "\n".join(lines)
+    opening = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+    if is_wide := max(map(len, rows)) > _LATEX_CHARACTERS:
+        rows = [_INTERVAL.sub(_stacked, row) for row in rows]
+        opening.insert(1, "% A subscript and a superscript are the ends of a 95% interval.")
+        opening.insert(2, r"\begingroup\footnotesize\setlength{\tabcolsep}{3pt}")
+    if table.groups:
+        ends = accumulate(width for _, width in table.spans)
+        spans = [
+            (latex_text(name), size, end)
+            for (name, size), end in zip(table.spans, ends, strict=True)
+        ]
+        cells = [rf"\multicolumn{{{size}}}{{c}}{{{name}}}" for name, size, _ in spans]
+        rules = [rf"\cmidrule(lr){{{end - size + 1}-{end}}}" for name, size, end in spans if name]
+        opening += [" & ".join(cells) + r" \\", "".join(rules)]
+    closing = [r"\bottomrule", r"\end{tabular}" + (r"\endgroup" if is_wide else ""), ""]
+    return "\n".join([*opening, header, r"\midrule", *rows, *closing])
+
+
+def _stacked(interval: re.Match[str]) -> str:
+    low, high = (end.replace("$", "") for end in interval.groups())
+    return f"$_{{{low}}}^{{{high}}}$"
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> str:

@@ -78,6 +78,7 @@ class RatersResult(Record):
 
 
 CHEAPER_HEAD = "cheaper_head"  # The saved rule's row of the table, if its reading is not full.
+GROUPS_TO_JUDGE = 20  # With fewer, resampling understates the doubt about a correction.
 
 Cause = Literal[
     "too_few_rows",
@@ -188,10 +189,27 @@ class HeadUse(Record):
     curve: HeadCurve | None
 
 
-class TagScores(Record):
-    rows: int
+class Scores(Record):
     accuracy: Estimate
+    ece: Estimate | None = added()
     log_loss: Estimate
+
+
+class CarryOver(Record):
+    """Paired differences in log loss, of the standard correction as the other tags fitted it."""
+
+    minus_raw: Estimate
+    minus_own: Estimate | None = added()  # Minus the one that this tag alone cross-fitted.
+
+
+class TagScores(Scores):
+    """Those of the saved method, and of the others that a paper reports."""
+
+    rows: int
+    raw: Scores | None = added()
+    corrected: Scores | None = added()  # By the standard correction, fitted on all the tags.
+    ece_floor: float | None = added()  # Of `corrected`, or else of the saved method.
+    from_other_tags: CarryOver | None = added()
 
 
 class Fault(Record):
@@ -237,6 +255,7 @@ class CalibrationResults(Results):
     shortlist: ShortlistResult | None = None
     head: HeadUse | None = None
     by_tag: dict[str, TagScores] = Field(default_factory=dict)
+    macro: TagScores | None = added()  # The mean over `by_tag`, in which each tag counts alike.
     systems: SystemsResult | None = added()
     raters: RatersResult | None = added()
     thin_classes: dict[str, int] = Field(default_factory=dict)  # Too few groups for AUC's interval.
@@ -255,8 +274,15 @@ class CalibrationResults(Results):
         return CHEAPER_HEAD if CHEAPER_HEAD in self.methods else row_name(self.recommended)
 
     @property
+    def is_measurement(self) -> bool:
+        """Where each row asks its own question, the run measures a model, and fills no column."""
+        return self.task.question is None and self.fault is not None
+
+    @property
     def stages(self) -> dict[str, str]:
         """The table's rows that runs are compared by."""
+        if self.is_measurement:  # Then every model has the same correction.
+            return {"raw": "raw", "corrected": self.standard}
         named = {"raw": "raw", "saved method": self.chosen}
         return {stage: method for stage, method in named.items() if method in self.methods}
 

@@ -47,7 +47,7 @@ class TaskSummary(Record):
     @property
     def has_classes(self) -> bool:
         """Where each row has its own options, they are no classes."""
-        return self.question is not None or self.type != "choice"
+        return self.question is not None or self.type == "noul"
 
 
 class ModelSummary(ModelIdentity):
@@ -83,6 +83,7 @@ class Provenance(Record):
     prompt_version: int
     orders: Orders
     seed: int
+    ece_bins: int = 10
     # What followed `ots-run`: its flags, then its overrides. Both are None for a run from Python.
     flags: list[str] | None = None
     overrides: list[str] | None = None

@@ -16,12 +16,11 @@ from ots.results.files import (
 
 _WRITER = "run"  # Its report is the same, whether ots-run, ots-report or `save` builds it.
 PAGES = ("report.html", "report.md")
-_TABLES = ("table.csv", "table.tex")
-_SHARE_FILES = ("methods.txt", "by_tag.tex", "differences.csv", "differences.tex")
+_TABLES = ("table.csv", "table.tex", "by_tag.tex", "methods.txt")
 _FILES = {
     "calibration": (RESULTS_FILE, CALIBRATION_FILE, PREDICTIONS_FILE, *_TABLES),
-    "shares": (RESULTS_FILE, *_TABLES, *_SHARE_FILES),
-    "comparison": ("table.csv",),
+    "shares": (RESULTS_FILE, *_TABLES, "differences.csv", "differences.tex"),
+    "comparison": ("table.csv", "table.tex"),
 }
 _PLOTS = {  # Their names, as patterns.
     "calibration": "class_reliability|confusion|(head|learning)_curve|label_f1|risk_coverage|roc"

@@ -1,4 +1,4 @@
-"""Accuracy, AUC, ECE and proper scores, as statistics for the bootstrap."""
+"""Accuracy, AUC, ECE, proper scores and selective risk, as statistics for the bootstrap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 
 from ots.arrays import Flags, Floats, Indices, log_odds, top_options
 from ots.questions import QuestionType
+from ots.settings import Settings
 from ots.stats.bootstrap import Bootstrap, NoiseFloor, Statistic, effective_count
 
-BINS = 10
+BINS = Settings.ece_bins
 FEWEST_OF_A_CLASS = 6
 _FEW_CLASSES = 10
 _FLOOR_DRAWS = 200
+_TIED_DIGITS = 9  # Log-odds that agree to so many differ only by rounding, as 0.9 and 1 - 0.1 do.
 
 
 @dataclass(frozen=True)
@@ -65,20 +67,22 @@ def bin_of(probabilities: Floats, bins: int = BINS) -> Indices:
     return np.minimum((probabilities * bins).astype(np.int64), bins - 1)
 
 
-def ece(bootstrap: Bootstrap, probabilities: Floats, outcomes: Floats) -> Statistic:
+def ece(
+    bootstrap: Bootstrap, probabilities: Floats, outcomes: Floats, bins: int = BINS
+) -> Statistic:
     gaps = csr_array(
-        (probabilities - outcomes, (bin_of(probabilities), bootstrap.groups)),
-        shape=(BINS, bootstrap.group_count),
+        (probabilities - outcomes, (bin_of(probabilities, bins), bootstrap.groups)),
+        shape=(bins, bootstrap.group_count),
     )
     sizes = bootstrap.sums(np.ones(len(outcomes)))
     return lambda weights: np.abs(gaps @ weights).sum(axis=0) / (sizes @ weights)
 
 
 def ece_noise_floor(
-    probabilities: Floats, outcomes: Floats, groups: Indices, seed: int
+    probabilities: Floats, outcomes: Floats, groups: Indices, seed: int, count: int = BINS
 ) -> NoiseFloor:
     """The ECE that these probabilities get, on these groups, when they are exactly right."""
-    random, bins = np.random.default_rng(seed), bin_of(probabilities)
+    random, bins = np.random.default_rng(seed), bin_of(probabilities, count)
     group_of = np.unique(groups, return_inverse=True)[1]
     # Rows of a group share their luck as often as makes them agree as the real ones do.
     sharing = np.sqrt(_agreement(probabilities - outcomes, bins, group_of))
@@ -104,9 +108,11 @@ def _agreement(gaps: Floats, bins: Indices, group_of: Indices) -> float:
     return float(np.clip((sums**2 - squares).sum() / pairs, 0, 1))
 
 
-def debiased_ece(probabilities: Floats, outcomes: Floats, groups: Indices) -> float:
+def debiased_ece(
+    probabilities: Floats, outcomes: Floats, groups: Indices, count: int = BINS
+) -> float:
     """Root-mean-square gap over equal-mass bins, less the part that sampling alone explains."""
-    edges = np.quantile(probabilities, np.linspace(0, 1, BINS + 1)[1:-1])
+    edges = np.quantile(probabilities, np.linspace(0, 1, count + 1)[1:-1])
     bins = np.searchsorted(edges, probabilities)
     total = 0.0
     for index in np.unique(bins):
@@ -187,14 +193,58 @@ def auc(
     return statistic
 
 
-def table_statistics(bootstrap: Bootstrap, sample: Sample) -> dict[str, Statistic]:
+def selective_statistics(bootstrap: Bootstrap, sample: Sample) -> dict[str, Statistic]:
+    """How well the answer's probability puts right answers before wrong ones.
+
+    Each is its mean over every order of the tied rows, so the order of the file has no say.
+    """
+    odds = log_odds(sample.logprobs)[np.arange(len(sample.labels)), sample.predicted]
+    level_of = np.unique(-odds.round(_TIED_DIGITS), return_inverse=True)[1]
+    # The order within a run of right answers, or of wrong ones, changes nothing: it is one level.
+    share = np.bincount(level_of, sample.right) / np.bincount(level_of)
+    is_new = (np.diff(share, prepend=-1) != 0) | (share % 1 > 0)
+    level_of = (is_new.cumsum() - 1)[level_of]
+    rights, wrongs = (
+        csr_array((flags.astype(float), (level_of, bootstrap.groups)))
+        for flags in (sample.right, ~sample.right)
+    )
+    rows = rights + wrongs
+
+    def aurc(weights: Floats) -> Floats:
+        """The mean, over k, of the error rate among the k most confident rows."""
+        errors, sizes = wrongs @ weights, rows @ weights
+        kept = sizes.cumsum(axis=0).astype(np.int64)
+        harmonic = np.append(0, np.cumsum(1 / np.arange(1, kept.max() + 1)))
+        # Within a level, the errors so far are this many more than its own rate would give.
+        excess = errors.cumsum(axis=0) - kept * errors / np.maximum(sizes, 1)
+        risks = errors + excess * np.diff(harmonic[kept], axis=0, prepend=0)
+        return np.asarray(np.maximum(risks.sum(axis=0), 0) / kept[-1])
+
+    def ranked_before(first: Floats, second: Floats) -> Floats:
+        """The number of pairs in which `first` is the more confident. A tie counts half."""
+        return np.asarray((second * (first.cumsum(axis=0) - first / 2)).sum(axis=0))
+
+    def augrc(weights: Floats) -> Floats:
+        sizes = rows @ weights
+        return np.asarray(ranked_before(wrongs @ weights, sizes) / sizes.sum(axis=0) ** 2)
+
+    def error_auc(weights: Floats) -> Floats:
+        right, wrong = rights @ weights, wrongs @ weights
+        return np.asarray(ranked_before(right, wrong) / (right.sum(axis=0) * wrong.sum(axis=0)))
+
+    return {"aurc": aurc, "augrc": augrc, "error_auc": error_auc}
+
+
+def table_statistics(
+    bootstrap: Bootstrap, sample: Sample, bins: int = BINS
+) -> dict[str, Statistic]:
     logprobs, labels, kind = sample.logprobs, sample.labels, sample.type
     probabilities, levels = np.exp(logprobs), np.arange(logprobs.shape[1])
     misses = probabilities - (levels == labels[:, None])
     statistics = {
         "accuracy": bootstrap.mean(sample.right),
         "auc": auc(bootstrap, logprobs, labels),
-        "ece": ece(bootstrap, *sample.forecasts),
+        "ece": ece(bootstrap, *sample.forecasts, bins),
         "log_loss": bootstrap.mean(sample.losses),
         "brier": bootstrap.mean((misses[:, _scored_options(logprobs, kind)] ** 2).sum(axis=1)),
     }
@@ -202,7 +252,7 @@ def table_statistics(bootstrap: Bootstrap, sample: Sample) -> dict[str, Statisti
         steps = np.isfinite(logprobs).sum(axis=1) - 1
         statistics["mae"] = bootstrap.mean(np.abs(probabilities @ levels - labels))
         statistics["rps"] = bootstrap.mean((misses.cumsum(axis=1) ** 2).sum(axis=1) / steps)
-    return statistics
+    return statistics | selective_statistics(bootstrap, sample)
 
 
 def _scored_options(logprobs: Floats, kind: QuestionType) -> list[int]:

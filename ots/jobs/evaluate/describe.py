@@ -128,7 +128,7 @@ def describe_run(
         if len(masses)
         else None,
         "prompt": _prompt(first, answered, with_text) if with_text or question else None,
-        "provenance": _provenance(model.backend, recipe.orders, settings.seed, invocation),
+        "provenance": _provenance(model.backend, recipe.orders, settings, invocation),
     }
 
 
@@ -147,7 +147,7 @@ def _labels(task: Task) -> dict[str, Label] | None:
 
 
 def _provenance(
-    backend: str, orders: Orders, seed: int, invocation: Invocation | None
+    backend: str, orders: Orders, settings: Settings, invocation: Invocation | None
 ) -> Provenance:
     versions = {"python": platform.python_version(), "ots": version("typesafe-local")}
     return Provenance(
@@ -156,7 +156,8 @@ def _provenance(
         versions=versions | ({backend: version(backend)} if backend in BACKENDS else {}),
         prompt_version=PROMPT_VERSION,
         orders=orders,
-        seed=seed,
+        seed=settings.seed,
+        ece_bins=settings.ece_bins,
         flags=invocation.flags if invocation else None,
         overrides=invocation.overrides if invocation else None,
     )

@@ -28,6 +28,7 @@ from ots.results.calibration import (
     ThresholdResult,
 )
 from ots.rules.promises import Promise
+from ots.settings import Settings
 from ots.sources.source import kind_of
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, effective_count, share_of
@@ -128,7 +129,10 @@ def describe_readings(certifier: Certifier, saved: Saved, seed: int) -> list[Rea
     ]
 
 
-def describe_shipped(evidence: Evidence, saved: Saved, unseen: Sample, seed: int) -> Shipped:
+def describe_shipped(
+    evidence: Evidence, saved: Saved, unseen: Sample, settings: Settings
+) -> Shipped:
+    seed, bins = settings.seed, settings.ece_bins
     is_encoder = kind_of(evidence.answered.identity) == "encoder"
     bootstrap, forecasts = Bootstrap(unseen.groups, seed), unseen.forecasts
     return Shipped(
@@ -138,9 +142,9 @@ def describe_shipped(evidence: Evidence, saved: Saved, unseen: Sample, seed: int
         scored_on="certifying rows" if saved.is_split else "cross-fitted rows",
         rows=len(unseen.labels),
         **accuracy_and_loss(unseen, seed),
-        ece=bootstrap.estimate(metrics.ece(bootstrap, *forecasts)),
-        ece_floor=metrics.ece_noise_floor(*forecasts, unseen.groups, seed),
-        reliability=curves.reliability(*forecasts, unseen.groups),
+        ece=bootstrap.estimate(metrics.ece(bootstrap, *forecasts, bins)),
+        ece_floor=metrics.ece_noise_floor(*forecasts, unseen.groups, seed, bins),
+        reliability=curves.reliability(*forecasts, unseen.groups, bins),
         notes=list(dict.fromkeys(rule.note for rule in saved.rules if rule.note)),
     )
 

@@ -1,6 +1,5 @@
-"""The main table, its slices by tag, and what is wrong with the raw answers."""
+"""The main table, and what is wrong with the raw answers."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from ots.arrays import Floats, normalise
 from ots.jobs.evaluate.custom import Metric, as_measure
 from ots.learn import calibrators
 from ots.learn.dataset import Dataset, cross_fit
-from ots.results.calibration import Fault, MethodScores, TagScores
+from ots.results.calibration import Fault, MethodScores
 from ots.stats import metrics
 from ots.stats.bootstrap import (
     RESAMPLES,
@@ -23,7 +22,6 @@ from ots.stats.bootstrap import (
 )
 from ots.stats.metrics import Sample
 
-MOST_TAGS = 50
 # Past this many probabilities, fewer resamples keep the run short; the intervals are narrow anyway.
 _LARGE_CELLS = 500_000
 _FEWER_RESAMPLES = 200
@@ -35,6 +33,7 @@ def score_methods(
     seed: int,
     recommended: str = "raw",
     custom: Mapping[str, Metric] | None = None,
+    bins: int = metrics.BINS,
 ) -> dict[str, MethodScores]:
     """Every method on the same rows and resamples, so that differences are paired."""
     labels, groups = rows.labels, rows.groups
@@ -45,7 +44,7 @@ def score_methods(
     slow = Bootstrap(groups, seed, _FEWER_RESAMPLES)
     draws = {}
     for name, logprobs in answers.items():
-        draws[name] = bootstrap.draw(metrics.table_statistics(bootstrap, samples[name]))
+        draws[name] = bootstrap.draw(metrics.table_statistics(bootstrap, samples[name], bins))
         if custom:
             draws[name] |= slow.draw(
                 {
@@ -53,27 +52,37 @@ def score_methods(
                     for key, each in custom.items()
                 }
             )
+    is_thin = len(metrics.thin_classes(labels, groups)) > 0
     rarest = np.unique(np.unique([labels, groups], axis=1)[0], return_counts=True)[1].min()
-    thin = len(metrics.thin_classes(labels, groups))
+    outcomes = {  # The groups with a right answer or those with a wrong one, whichever are fewer.
+        name: min(len(np.unique(groups[own])) for own in (each.right, ~each.right))
+        for name, each in samples.items()
+    }
 
-    def estimates(own: dict[str, Floats], minus: str | None = None) -> dict[str, Estimate]:
+    def estimates(name: str, minus: str | None = None) -> dict[str, Estimate]:
+        own = draws[name]
         found = {key: estimate(own[key] - (draws[minus][key] if minus else 0)) for key in own}
         if not minus:
             found["accuracy"] = as_share(found["accuracy"], groups)
-            if found["auc"].value in (0, 1):  # No resample can differ, which is no certainty.
-                found["auc"] = widened(found["auc"], rarest)
-        return found | ({"auc": found["auc"].without_interval()} if thin else {})
+            for key, count in (("auc", rarest), ("error_auc", outcomes[name])):
+                if found[key].value in (0, 1):  # No resample can differ, which is no certainty.
+                    found[key] = widened(found[key], count)
+        # Resampling a handful of rows of one class, or of errors, understates the doubt.
+        unsure = ["auc"] if is_thin else []
+        if min(outcomes[name], outcomes[minus or name]) < metrics.FEWEST_OF_A_CLASS:
+            unsure += ["aurc", "augrc", "error_auc"]
+        return found | {key: found[key].without_interval() for key in unsure}
 
     table = {}
-    for name, own in draws.items():
-        forecasts = samples[name].forecasts
+    for name, sample in samples.items():
+        forecasts = sample.forecasts
         table[name] = MethodScores(
-            **estimates(own),
-            minus_raw=estimates(own, "raw") if "raw" in draws else {},
-            minus_recommended=estimates(own, recommended),
-            ece_floor=metrics.ece_noise_floor(*forecasts, groups, seed),
-            ece_debiased=metrics.debiased_ece(*forecasts, groups),
-            brier_parts=metrics.brier_parts(samples[name]),
+            **estimates(name),
+            minus_raw=estimates(name, "raw") if "raw" in draws else {},
+            minus_recommended=estimates(name, recommended),
+            ece_floor=metrics.ece_noise_floor(*forecasts, groups, seed, bins),
+            ece_debiased=metrics.debiased_ece(*forecasts, groups, bins),
+            brier_parts=metrics.brier_parts(sample),
         )
     return table
 
@@ -94,14 +103,6 @@ def lead_over(own: Floats, rivals: Sequence[Floats], sample: Dataset, seed: int)
     best = min((metrics.log_losses(each, sample.labels) for each in rivals), key=np.mean)
     bootstrap = Bootstrap(sample.groups, seed)
     return bootstrap.estimate(bootstrap.mean(metrics.log_losses(own, sample.labels) - best))
-
-
-def score_tags(tags: Sequence[str | None], sample: Sample, seed: int) -> dict[str, TagScores]:
-    counts, column = Counter(filter(None, tags)), np.array(tags, dtype=object)
-    return {
-        tag: TagScores(rows=rows, **accuracy_and_loss(sample.take(column == tag), seed))
-        for tag, rows in sorted(counts.most_common(MOST_TAGS))
-    }
 
 
 def diagnose(sample: Sample, held_out: Mapping[str, Floats], seed: int) -> Fault:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ots.arrays import Floats
 from ots.batch import Batch
 from ots.certify import curves
-from ots.jobs.evaluate import classes, promises, scores
+from ots.jobs.evaluate import classes, promises, scores, tags
 from ots.jobs.evaluate.certifying import Certifier, Saved, choose_rule
 from ots.jobs.evaluate.custom import as_fitter
 from ots.jobs.evaluate.describe import describe_run, shareable
@@ -47,13 +47,13 @@ class Finished(NamedTuple):
 
 def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
-    certifier = Certifier(evidence, job.settings)
+    certifier, bins = Certifier(evidence, job.settings), job.settings.ece_bins
     saved, fits = choose_rule(certifier, seed), dict(certifier.fits.methods)
     own_row = row_name(saved.method) if saved.extent == FULL else CHEAPER_HEAD
     if saved.extent != FULL:
         fits[own_row] = certifier.fits.readings[saved.extent].fitted
     answers = _table_rows(evidence, job, fits)
-    table = scores.score_methods(answers, rows, seed, own_row, job.metrics)
+    table = scores.score_methods(answers, rows, seed, own_row, job.metrics, bins)
 
     cross_fitted = unseen = rows.answered(saved.cross_fitted)
     if saved.is_split:
@@ -74,6 +74,13 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         predictor = Predictor(saved.rules, evidence.recipe.orders, featurizer)
         (tied,) = predictor.decide([(saved.rules[0], Batch([*task.ties]))], "the tied rows", True)
         predicted = np.append(predicted, tied.decisions.predicted)
+    stages = {"saved": cross_fitted}
+    if evidence.has_logits:
+        stages |= {
+            "raw": rows.answered(answers["raw"]),
+            "corrected": rows.answered(answers[standard]),
+        }
+    by_tag, macro = tags.score_tags([row.tag for row in task.examples], stages, job.settings)
     results = CalibrationResults(
         **describe_run(
             "calibration", task, evidence.answered, evidence.recipe, job.settings, job.invocation
@@ -84,11 +91,12 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         recommended_on_all_rows=certifier.fits.best,
         fitted_rows=sum(rule.fitted_on.rows for rule in saved.rules),
         threshold=promises.describe_threshold(certifier, saved, lambda: table),
-        shipped=promises.describe_shipped(evidence, saved, unseen, seed),
+        shipped=promises.describe_shipped(evidence, saved, unseen, job.settings),
         readings=promises.describe_readings(certifier, saved, seed),
         shortlist=promises.describe_shortlist(rows, saved, seed),
         head=_head_use(evidence, job.settings, certifier.fits.methods, answers),
-        by_tag=scores.score_tags([row.tag for row in task.examples], cross_fitted, seed),
+        by_tag=by_tag,
+        macro=macro,
         systems=describe_systems(
             task, cross_fitted.predicted, saved.automated, certifier.promise, seed
         ),
@@ -96,7 +104,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         thin_classes=classes.thin_classes(task),
         fault=scores.diagnose(evidence.raw, answers, seed) if evidence.has_logits else None,
         reliability={
-            name: curves.reliability(*rows.answered(answers[name]).forecasts, rows.groups)
+            name: curves.reliability(*rows.answered(answers[name]).forecasts, rows.groups, bins)
             for name in ("raw", shown)
             if name in answers
         },
@@ -167,8 +175,8 @@ def task_notes(evidence: Evidence) -> list[str]:
             f"Near-duplicates: {task.near_duplicates:,}. Each is grouped with the row that it "
             "nearly repeats, so that no copy of a row is used to test it."
         )
-    if (tags := len({row.tag for row in task.examples} - {None})) > scores.MOST_TAGS:
-        notes.append(f"Only the {scores.MOST_TAGS} commonest of the {tags:,} tags are scored.")
+    if (count := len({row.tag for row in task.examples} - {None})) > tags.MOST_TAGS:
+        notes.append(f"Only the {tags.MOST_TAGS} commonest of the {count:,} tags are scored.")
     if picked := int(task.fit_only.sum()):
         why = ", or had a say in the prompt's examples" if task.preface else ""
         notes.append(

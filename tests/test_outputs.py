@@ -233,7 +233,8 @@ def test_the_files_that_a_run_writes_are_all_foreseen(one, several):
     for result, questions in ((one, ()), (several, several.results)):
         result.save("out")
         planned = {path.as_posix() for path in planned_files(Path("out"), "calibration", questions)}
-        assert planned == {name for name in files() if RECORD_FILE not in name}
+        untagged = {name for name in planned if not name.endswith("by_tag.tex")}
+        assert untagged == {name for name in files() if RECORD_FILE not in name} != planned
 
 
 @pytest.mark.parametrize("source", ["labelled.csv", "Answers.csv", "backlog.csv"])

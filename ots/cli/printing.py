@@ -1,37 +1,52 @@
 """A report's answer on the terminal, in the page's own words."""
 
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 
-from ots.report.document import Block, Decision, Document, Heading, Paragraph, Table, Verdict
+from ots.report.document import (
+    Block,
+    Decision,
+    Document,
+    Finding,
+    Heading,
+    Paragraph,
+    Table,
+    Verdict,
+)
 from ots.report.words import shorten
 from ots.report.writing import as_plain_text
 
 MOST_LINES = 15  # For each question.
-_WIDTH, _LINES_A_PARAGRAPH = 100, 8
+_WIDTH = 100
+_LINES_A_PARAGRAPH = 10
+_FEWEST_TABLE_LINES = 4
 
 
 def print_report(document: Document, folder: Path) -> None:
     """The title, each part of the summary that there is room for, and the report's path."""
     lines = [shorten(document.title, _WIDTH)]
-    for part in (part for block in document.summary for part in _parts(block)):
-        if len(lines) + len(part) < MOST_LINES * document.questions:
-            lines += part
+    for block in document.summary:
+        for part in block.findings if isinstance(block, Verdict) else [block]:
+            room = MOST_LINES * document.questions - len(lines) - 1
+            if len(own := _lines(part, room)) <= room:
+                lines += own
     print(*lines, f"Report: {folder / 'report.html'}", sep="\n", flush=True)
 
 
-def _parts(block: Block) -> Iterator[list[str]]:
-    """Lines that are printed together or not at all."""
-    match block:
+def _lines(part: Block | Finding, room: int) -> list[str]:
+    match part:
         case Decision(headline, detail, command):
-            yield _wrapped(f"{headline} {detail}") + ([f"    {command}"] if command else [])
-        case Verdict(findings):
-            yield from (_wrapped(str(finding)) for finding in findings)
+            return _wrapped(f"{headline} {detail}") + ([f"    {command}"] if command else [])
+        case Finding():
+            return _wrapped(str(part))
         case Heading(text) | Paragraph(text):
-            yield _wrapped(text)
+            return _wrapped(text)
         case Table():
-            yield textwrap.indent(as_plain_text(block), "  ").splitlines()
+            lines = textwrap.indent(as_plain_text(part), "  ").splitlines()
+            if _FEWEST_TABLE_LINES <= room < len(lines):
+                lines[room - 1 :] = [f"  The report has {len(lines) - room + 1:,} more lines."]
+            return lines
+    return []
 
 
 def _wrapped(text: str) -> list[str]:

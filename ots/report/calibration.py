@@ -32,7 +32,7 @@ from ots.report.tables import (
     table_of,
 )
 from ots.report.verdict import best_without_head, calibration_findings
-from ots.report.words import class_name, interval, method_name, percent, rate, shorten
+from ots.report.words import class_name, interval, method_name, model_name, percent, rate, shorten
 from ots.report.writing import as_csv, as_latex
 from ots.results.calibration import CalibrationResults, MethodScores
 from ots.stats.bootstrap import Estimate
@@ -44,26 +44,25 @@ _KEY_COLUMNS = ("Method", "Accuracy", "ECE", "Log loss")
 def build(results: CalibrationResults, folder: Path | None) -> Document:
     table, by_tag = main_table(results), paper.tag_tables(results)
     findings, title = calibration_findings(results), None
-    tables = [
-        *section("Every method, on the same rows", table),
-        *section("Paired differences between the methods", _differences(results)),
-        *section("By tag", *by_tag),
-    ]
-    others = [*systems_section(results), *raters_section(results)]
+    tags = section(f"By {paper.tag_word(results)}", *by_tag)
+    paired = section("Paired differences between the methods", _differences(results))
+    judges = [*systems_section(results), *raters_section(results)]
+    body: list[Block]
     if results.is_measurement:
-        title = f"Calibration of {results.model.name} on {results.task.name}"
+        title = f"Calibration of {model_name(results)} on {results.task.name}"
         headline, detail, *_ = decision.outcome(results)
-        findings.append(
-            Finding("Can a promise be made about its surest answers?", headline[:-1], detail)
-        )
-        body = [table, *_reliability(results), *tables[2:], *others]
+        findings.append(Finding("Are its surest answers safe?", headline.rstrip("."), detail))
+        body = [table, *_reliability(results), *tags, *paired, *judges]
         body += section("Further findings", Verdict(findings))
     else:
-        body = [*_consequences(results), *others, *readings_section({None: results.readings})]
-        body += [*section("The evidence", Verdict(findings)), *tables, *_reliability(results)]
+        body = [*_consequences(results), *judges, *readings_section({None: results.readings})]
+        body += section("The evidence", Verdict(findings))
+        body += [*section("Every method, on the same rows", table), *paired, *tags]
+        body += _reliability(results)
     blocks: list[Block] = [
         outcome(results).then(*next_step(results, folder)),
         *body,
+        *section("The parts of the Brier score", _brier_parts(results)),
         *section("Each class", _class_table(results)),
         *_shortlist(results),
         *_signal(results),
@@ -98,7 +97,7 @@ def key_rows(results: CalibrationResults) -> list[Row]:
 
 def _row(results: CalibrationResults, method: str) -> Row:
     scores = results.methods[method]
-    row = {"Method": method_name(method), "Accuracy": None, "acc_norm": scores.acc_norm}
+    row: Row = {"Method": method_name(method), "Accuracy": None, "acc_norm": scores.acc_norm}
     row |= {"AUC": None, "ECE": None, "ECE floor": scores.ece_floor.mean}
     return row | metric_cells(shown_metrics(results, scores.metrics))
 
@@ -157,8 +156,8 @@ def _methods(results: CalibrationResults) -> dict[str, MethodScores]:
 def main_table(results: CalibrationResults) -> Table:
     rows = [_row(results, name) for name in _methods(results)]
     caption = (
-        f"The saved method is the row {method_name(results.chosen)}. Each method is scored on all "
-        "the rows, by fits that did not see them. The terms are explained at the end."
+        f"The saved method is the row {method_name(results.chosen)}. A correction or a classifier "
+        "is scored on all the rows, by fits that did not see them. The terms are at the end."
     )
     if any("_from_" in name for name in results.methods):
         caption += " A method that is from another task or model was fitted on that one's answers."
@@ -240,17 +239,21 @@ def _reliability(results: CalibrationResults) -> list[Block]:
         title = f"{method_name(name)} (ECE {ece.point:.3f})"
         axes = plots.reliability(curve, title, colour, _quoted(results, "yes"))
         figures.append(plot(axes, f"reliability_{stage}", caption))
+    return section("Do the probabilities mean what they say?", Plots(figures))
+
+
+def _brier_parts(results: CalibrationResults) -> Table:
     rows = [
-        {"Method": method_name(name), "Debiased ECE": row.ece_debiased}
+        {"Method": method_name(name)}
         | {part.capitalize(): value for part, value in row.brier_parts.items()}
+        | {"Debiased ECE": row.ece_debiased}
         for name, row in _methods(results).items()
     ]
     caption = (
         "The Brier score is miscalibration, minus discrimination, plus uncertainty. Recalibration "
         "removes the first, but only a trained classifier or a better model adds to the second."
     )
-    heading = "Do the probabilities mean what they say?"
-    return section(heading, Plots(figures), table_of(rows, caption))
+    return table_of(rows, caption)
 
 
 def _signal(results: CalibrationResults) -> list[Block]:

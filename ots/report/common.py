@@ -2,7 +2,14 @@
 
 from ots.report.document import Block, Code, Document, Paragraph, Table, section
 from ots.report.next_step import rerun
-from ots.report.words import MEANINGS, in_words, question_title, rows_source, whose_answers
+from ots.report.words import (
+    MEANINGS,
+    in_words,
+    model_name,
+    question_title,
+    rows_source,
+    whose_answers,
+)
 from ots.results.common import Results, TaskSummary
 from ots.sources.source import COLUMNS, kind_of
 from ots.tables.task import describe_left_out
@@ -25,7 +32,8 @@ def study_document(
     task, title = results.task, title or task_title(results.task)
     notes = list(map(Paragraph, [*results.notes, *_caveats(results)]))
     rows = f"{task.rows:,} rows of {rows_source(task)}"
-    told = [f"{what} report on {whose_answers(results.model)}, for {rows}."]
+    whose = model_name(results) if task.benchmark else whose_answers(results.model)
+    told = [f"{what} report on {whose}, for {rows}."]
     if task.raters:
         told.append(f"The labels are the raters' majority in {in_words(task.raters)}.")
     elif task.label and task.question:

@@ -66,20 +66,20 @@ def _calibrations(runs: list[Run]) -> dict[str, CalibrationResults]:
 
 def _models_by_tasks(sections: list[Section]) -> Table:
     rows: dict[tuple[str, str], Row] = {}
-    corrections = {}
+    corrections = set()
     for section in sections:
         for name, results in _calibrations(section.runs).items():
             # One correction serves every model, so that a column compares like with like.
             stages = {"raw": "raw", "corrected": results.standard}
             if results.fault:
-                corrections[method_phrase(results.standard)] = None
+                corrections.add(method_phrase(results.standard))
             for stage, method in (stages if results.fault else results.stages).items():
                 scores = results.methods[method]
                 cells = {"Accuracy": scores.metrics["accuracy"], "acc_norm": scores.acc_norm}
                 cells |= {"ECE": scores.metrics["ece"], "Log loss": scores.metrics["log_loss"]}
                 row = rows.setdefault((name, stage), {"Model": name, "Probabilities": stage})
                 row |= grouped(section.name, cells)
-    caption = f"The correction is {' or '.join(corrections)}, cross-fitted on each task's own rows."
+    caption = f"Corrected is after {' or '.join(sorted(corrections))}, cross-fitted on each task."
     models = list(dict.fromkeys(name for name, _ in rows))
     ordered = sorted(rows.values(), key=lambda row: models.index(row["Model"]))
     return table_of(ordered, caption if corrections else "")

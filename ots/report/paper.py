@@ -1,5 +1,6 @@
 """What a paper needs of a calibration study: the answer, the tables by tag, and the methods."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ots.learn.dataset import FOLDS
@@ -11,13 +12,13 @@ from ots.report.words import (
     change,
     method_name,
     method_phrase,
+    model_name,
     percent,
     rows_source,
-    sentence_case,
     whose_answers,
 )
 from ots.results.calibration import CalibrationResults, Scores, TagScores
-from ots.sources.source import COLUMNS, kind_of
+from ots.sources.source import kind_of
 from ots.tables.task import BEYOND_LIMIT
 
 
@@ -26,25 +27,25 @@ def outcome(results: CalibrationResults) -> Decision:
     assert results.fault
     state, detail, tone = raw_calibration(results, results.fault)
     raw, guess = results.methods["raw"], results.methods["majority"]
-    model = "The model" if results.model.name == COLUMNS else results.model.name
-    headline = f"{model} is right on {raw.metrics['accuracy'].point:.1%} of the rows, and "
-    headline += f"its probabilities are {state}." if state else _UNTOLD
-    norm = f", and acc_norm is {percent(raw.acc_norm)}" if raw.acc_norm else ""
+    accuracy = raw.metrics["accuracy"]
+    headline = f"The accuracy of {model_name(results)} is {accuracy.point:.1%}, and "
+    if state:
+        headline += f"its probabilities are {state}."
+    else:
+        headline += "these rows cannot tell whether it is calibrated."
     verb = {-1: "beats", 0: "is no clear gain on", 1: "is worse than"}
     told = [
-        f"Accuracy is {percent(raw.metrics['accuracy'])}{norm}. That "
-        f"{verb[guess.minus_raw['accuracy'].side()]} always giving the commonest "
-        f"{'label' if results.task.has_classes else 'position'}, at "
-        f"{guess.metrics['accuracy'].point:.1%}.",
-        detail,
+        f"At {percent(accuracy)}, it {verb[guess.minus_raw['accuracy'].side()]} always giving the "
+        f"commonest {'label' if results.task.has_classes else 'position'}, which gets "
+        f"{guess.metrics['accuracy'].point:.1%}."
     ]
+    if raw.acc_norm:
+        told.append(f"Its acc_norm is {percent(raw.acc_norm)}.")
+    told.append(detail)
     if mended := correction_finding(results):
         told += [] if mended.tone == "good" else ["No correction clearly helps."]
         told.append(mended.detail)
     return Decision(headline, " ".join(told), tone=tone)
-
-
-_UNTOLD = "these rows cannot tell whether its probabilities are calibrated."
 
 
 def next_step(results: CalibrationResults, folder: Path | None) -> Step:
@@ -54,44 +55,41 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
     return f"{advice}, or put the recalibrated probabilities to use.", serve(results, folder)
 
 
+def tag_word(results: CalibrationResults) -> str:
+    return "subject" if results.task.benchmark else "tag"
+
+
 def tag_tables(results: CalibrationResults) -> list[Table]:
     """Raw beside corrected, whether that carries over, and the saved method if it is neither."""
-    tags = [*results.by_tag.items(), *([("Macro mean", results.macro)] if results.macro else [])]
-    if len(results.by_tag) < 2:
+    tags, word, tables = list(results.by_tag.items()), tag_word(results), []
+    if len(tags) < 2:
         return []
-    corrected, saved = method_name(results.standard), method_name(results.chosen)
+    tags += [("Macro mean", results.macro)] if results.macro else []
 
-    def table(rows: list[Row], caption: str) -> Table:
-        named = [
-            {"Tag": tag, "Rows": each.rows, **row}
-            for (tag, each), row in zip(tags, rows, strict=True)
-        ]
-        return table_of(named, caption, highlight=len(tags) - 1 if results.macro else None)
+    def add(cells: Callable[[TagScores], Row], caption: str) -> None:
+        rows = [{word.capitalize(): tag, "Rows": each.rows, **cells(each)} for tag, each in tags]
+        tables.append(table_of(rows, caption, highlight=len(tags) - 1 if results.macro else None))
 
-    macro = "The macro mean counts every tag alike. Noise alone gives a small tag a high ECE."
-    tables, has_raw = [], tags[0][1].raw is not None
-    if has_raw:
-        rows = [
-            grouped("Raw", _cells(each.raw))
-            | grouped(corrected, _cells(each.corrected) | {"ECE floor": each.ece_floor})
-            for _, each in tags
-        ]
-        tables.append(table(rows, f"One correction was cross-fitted on all the tags. {macro}"))
+    def before_and_after(tag: TagScores) -> Row:
+        after = _cells(tag.corrected) | {"ECE floor": tag.ece_floor}
+        return grouped("Raw", _cells(tag.raw)) | grouped(method_name(results.standard), after)
+
+    def saved(tag: TagScores) -> Row:
+        own = _cells(tag) | {"ECE floor": None if tag.raw else tag.ece_floor}
+        return grouped(method_name(results.chosen), own)
+
+    noise = f"Noise alone gives a small {word} a high ECE, so read it beside its floor."
+    if has_raw := any(each.raw for _, each in tags):
+        add(before_and_after, f"One correction was cross-fitted on all the rows. {noise}")
     if any(each.from_other_tags for _, each in tags):
         caption = (
-            f"{sentence_case(method_phrase(results.standard))} was fitted on the other tags alone. "
-            "These are paired differences in its log loss. It carries over if it clearly beats the "
-            "raw probabilities, and only partly if a fit on the tag's own rows clearly beats it."
+            f"For each {word}, {method_phrase(results.standard)} was fitted on the others alone. "
+            "It carries over if its log loss is clearly below that of the raw probabilities, and "
+            f"only partly if a fit on the {word}'s own rows is clearly better still."
         )
-        tables.append(table([_carry_over(each) for _, each in tags], caption))
+        add(lambda tag: grouped(f"Fitted on the other {word}s", _carry_over(tag)), caption)
     if not has_raw or results.chosen not in ("raw", results.standard):
-        floors = [None if has_raw else each.ece_floor for _, each in tags]
-        rows = [
-            grouped(saved, _cells(each) | {"ECE floor": floor})
-            for (_, each), floor in zip(tags, floors, strict=True)
-        ]
-        caption = f"The saved method. A promise covers all the tags together, not each one. {macro}"
-        tables.append(table(rows, caption))
+        add(saved, f"The saved method. A promise covers all the rows, not each {word}. {noise}")
     return tables
 
 
@@ -106,15 +104,17 @@ def _carry_over(tag: TagScores) -> Row:
         if found.minus_own.side() > 0 and found.minus_raw.side() <= 0:
             answer = "Partly" if found.minus_raw.side() else "No"
     return {
-        "Minus raw": found and change(found.minus_raw),
-        "Minus the tag's own fit": found and found.minus_own and change(found.minus_own),
-        "Does a correction from the other tags carry over?": answer,
+        "Log loss minus raw": found and change(found.minus_raw),
+        "Minus its own fit": found and found.minus_own and change(found.minus_own),
+        "Carries over?": answer,
     }
 
 
 def methods_paragraph(results: CalibrationResults) -> str:
     task, model, origin = results.task, results.model, results.provenance
-    whose = f"{model.citation}, in {model.dtype}," if model.is_local else whose_answers(model)
+    whose = model_name(results) if task.benchmark else whose_answers(model)
+    if model.is_local:
+        whose = f"{model.citation}, in {model.dtype},"
     rows = f"{task.rows:,} rows"
     if unused := task.left_out.get(BEYOND_LIMIT):
         rows = f"a random sample of {task.rows:,} of the {task.rows + unused:,} rows"
@@ -129,16 +129,21 @@ def methods_paragraph(results: CalibrationResults) -> str:
             ", and averaged over rotations of the options" if origin.orders == "balanced" else ""
         )
         told.append(
-            f"An option's probability is that of the model's reply naming it, normalised over the "
+            "An option's probability is that of a reply that names it, normalised over the "
             f"options{orders if task.type == 'choice' else ''}."
         )
     whole = "groups of related rows" if task.groups < task.rows else "rows"
-    fitted = dict.fromkeys([results.standard if results.fault else "raw", results.chosen])
-    methods = " and ".join(method_phrase(name) for name in fitted if name != "raw")
+    if results.fault:
+        told.append(
+            f"We corrected the probabilities by {method_phrase(results.standard)}, scored by "
+            f"{FOLDS}-fold cross-validation over {whole}."
+        )
+    if results.chosen not in ("raw", results.standard):
+        told.append(
+            f"The method that we kept, {method_phrase(results.chosen)}, was cross-validated."
+        )
     told.append(
-        f"We scored {methods} by cross-validation over {whole}, so that no row was answered by a "
-        f"fit that saw it{f' ({FOLDS} folds for a correction)' if results.fault else ''}. The "
-        f"expected calibration error (ECE) has {origin.ece_bins} bins of equal width, on the "
+        f"The expected calibration error (ECE) has {origin.ece_bins} bins of equal width, on the "
         f"probability of {'yes' if task.type == 'noul' else 'the top answer'}, and its floor is "
         "the mean ECE of outcomes drawn from the probabilities themselves."
     )
@@ -148,10 +153,12 @@ def methods_paragraph(results: CalibrationResults) -> str:
             "probability, and are averaged over the orders of tied rows."
         )
     if len(results.by_tag) > 1 and results.macro:
-        told.append(f"A macro mean counts each of the {len(results.by_tag)} tags alike.")
+        told.append(
+            f"A macro mean counts each of the {len(results.by_tag)} {tag_word(results)}s alike."
+        )
     told.append(
-        f"Intervals are 95% percentile bootstrap intervals over {whole}, with that of accuracy at "
-        "least as wide as Wilson's. Differences are paired on the same resamples. We used ots "
-        f"{origin.versions['ots']}, with the seed {origin.seed}."
+        f"Intervals are 95% percentile bootstrap intervals over {whole}, widened to hold the "
+        "estimate, and for accuracy to Wilson's interval. Differences are paired on the same "
+        f"resamples. We used ots {origin.versions['ots']}, with the seed {origin.seed}."
     )
     return " ".join(told)

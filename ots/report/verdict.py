@@ -128,13 +128,18 @@ def raw_calibration(results: CalibrationResults, fault: Fault) -> tuple[str, str
 
 
 def _faults(results: CalibrationResults, fault: Fault) -> list[str]:
-    is_noul, lean, faults = results.task.type == "noul", fault.lean.side(), []
-    if (is_noul and lean) or (fault.bias_gain and fault.bias_gain.side() > 0):
-        faults.append("biased")
-    if lean and not is_noul:
-        faults.append("overconfident" if lean > 0 else "underconfident")
-    elif fault.sharpness_gain.side() > 0:
-        faults.append("overconfident" if fault.slope < 1 else "underconfident")
+    faults, lean, confidence = [], fault.lean.side(), 0
+    if results.task.type != "noul":
+        confidence = lean
+        if fault.bias_gain and fault.bias_gain.side() > 0:
+            faults.append("biased")
+    elif lean:
+        faults.append(f"biased towards {class_name(results, 'yes' if lean > 0 else 'no')!r}")
+        confidence = fault.overconfidence.side() if fault.overconfidence else 0
+    if not confidence and fault.sharpness_gain.side() > 0:
+        confidence = 1 if fault.slope < 1 else -1
+    if confidence:
+        faults.insert(0, "overconfident" if confidence > 0 else "underconfident")
     return faults if results.task.groups >= GROUPS_TO_JUDGE else []
 
 

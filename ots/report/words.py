@@ -53,6 +53,13 @@ def whose_answers(model: ModelIdentity) -> str:
     return f"the answers of {model.name}"
 
 
+def model_name(results: Results) -> str:
+    """Probabilities in a file's columns name no model, and those in a log of lm-eval may."""
+    if kind_of(results.model) != "columns":
+        return results.model.name
+    return (results.task.benchmark and results.task.benchmark.logged_model) or "the model"
+
+
 def rows_source(task: TaskSummary) -> str:
     return task.benchmark.citation if task.benchmark else task.source
 

@@ -214,7 +214,8 @@ class TagScores(Scores):
 
 class Fault(Record):
     slope: float
-    lean: Estimate
+    lean: Estimate  # The mean forecast minus the mean outcome.
+    overconfidence: Estimate | None = added()  # The same of a noul's answers, and not of its yes.
     sharpness_gain: Estimate
     bias_gain: Estimate | None = None
 

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ots.cli.report import main as report
-from ots.report.verdict import calibration_findings
+from ots.report.verdict import correction_finding
 from ots.report.writing import as_csv, latex_text, markdown_text
 from ots.results.files import load_results
 from ots.stats.bootstrap import Estimate
@@ -113,17 +113,14 @@ def test_runs_on_other_rows_are_not_paired(cli, tmp_path):
 def test_the_verdict_names_a_method_that_helps_where_the_recommended_one_ties():
     results = load_results(FIXTURES / "v1/runs/noul")
 
-    def helped():
-        return next(
-            f for f in calibration_findings(results) if f.question.startswith("Does recalibrating")
-        )
-
     for row in results.methods.values():
         row.minus_raw["log_loss"] = Estimate(value=-0.01, low=-0.03, high=0.01)
-    assert helped().answer == "Not by more than noise"
+    assert correction_finding(results).answer == "Not by more than noise"
     results.methods["isotonic"].minus_raw["log_loss"] = Estimate(value=-0.02, low=-0.03, high=-0.01)
-    assert helped().answer == "Yes"
-    assert "Isotonic regression changes the log loss by -0.020" in helped().detail
+    assert correction_finding(results).answer == "Yes"
+    assert (
+        "Isotonic regression changes the log loss by -0.020" in correction_finding(results).detail
+    )
 
 
 def test_a_spreadsheet_takes_no_name_for_a_formula():

@@ -70,6 +70,15 @@ def test_a_terminal_shows_the_table_of_methods_whatever_comes_before_it(both, mo
     assert costs in page.blocks and re.search(r"Method +Accuracy", capsys.readouterr().out)
 
 
+def test_a_terminal_cuts_a_long_table_short_and_gives_each_question_its_lines(both, capsys):
+    page = overview_page({Path(name): each for name, each in both.results.items()}, Path("out"))
+    page.summary.append(Table(["Label"], [[f"label {number}"] for number in range(77)]))
+    print_report(page, Path("out"))
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 30 and sum("ots-predict" in line for line in lines) == 1
+    assert lines[-2] == f"  The report has {77 - sum('  label ' in it for it in lines)} more lines."
+
+
 def test_an_overview_gives_a_step_that_its_questions_share_once(both):
     page = overview_page({Path(name): each for name, each in both.results.items()}, Path("out"))
     assert [row[0] for row in page.blocks[0].rows] == ["Is money asked back?", "Which team?"]
@@ -151,11 +160,19 @@ def test_a_head_is_not_suggested_to_the_run_that_asked_for_one():
 
 
 @pytest.mark.parametrize("run", STORED, ids=lambda run: str(run.relative_to(FIXTURES)))
-def test_stored_results_draw_and_their_next_step_is_no_rerun(run):
+def test_stored_results_draw_and_print_briefly_and_their_next_step_is_no_rerun(run, capsys):
     results = load_results(run)
-    page = run_page(results, run)
+    print_report(page := run_page(results, run), Path("out"))
+    printed = capsys.readouterr().out
+    assert 5 <= len(printed.splitlines()) <= 15 and printed.endswith("Report: out/report.html\n")
+    first = page.blocks[0]
+    answer = (
+        f"{first.headline} {first.detail}" if isinstance(first, Decision) else first.findings[0]
+    )
+    assert str(answer) in " ".join(printed.split()) and re.search(r"(?m)^  \S.*\d \[|% \[", printed)
     if results.study == "calibration":
-        assert page.title == (results.task.question or results.task.name)
+        measured = f"Calibration of {results.model.name} on {results.task.name}"
+        assert page.title == (results.task.question or measured)
         assert isinstance(page.blocks[0], Decision) and page.blocks[0].command != rerun(results)
     else:
         assert page.title.endswith("?")

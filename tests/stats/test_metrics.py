@@ -1,7 +1,9 @@
 from dataclasses import astuple
+from itertools import permutations
 
 import numpy as np
 import pytest
+from mapie.metrics.uncertainty import auarc, auroc
 from model_diagnostics.scoring import SquaredError, decompose
 from scipy import stats
 from scipy.special import log_softmax
@@ -34,6 +36,8 @@ def test_a_resample_of_nouls_equals_scikit_learn(seed):
     counts = np.histogram(yes, 10, (0, 1))[0]
     assert ours == pytest.approx(
         {
+            **{name: ours[name] for name in ("aurc", "augrc")},  # Held to MAPIE below.
+            "error_auc": reference.roc_auc_score(labels == (yes > 0.5), np.abs(yes - 0.5).round(9)),
             "accuracy": reference.accuracy_score(labels, yes > 0.5),
             "auc": reference.roc_auc_score(labels, yes),
             "ece": np.average(np.abs(observed - predicted), weights=counts[counts > 0]),
@@ -55,9 +59,38 @@ def test_scores_equal_scikit_learn():
     assert ours["rps"] == pytest.approx(np.mean(steps))
 
 
+def selective(right, top):
+    """AUGRC is the area under the share of all rows that are kept and wrong, from none kept."""
+    wrong = np.append(0, np.cumsum(~right[np.argsort(-top, kind="stable")])) / len(right)
+    augrc = reference.auc(np.linspace(0, 1, len(wrong)), wrong)
+    return {"aurc": 1 - auarc(right, top), "augrc": augrc, "error_auc": auroc(right, top)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_resample_s_selective_risk_equals_mapie(seed):
+    random = np.random.default_rng(seed)
+    labels, weights = random.integers(4, size=300), random.integers(3, size=300)
+    logprobs = log_softmax(random.normal(size=(300, 4)) + np.eye(4)[labels], axis=1)
+    ours = table(logprobs, labels, "choice", weights.astype(float))
+    right = (logprobs.argmax(axis=1) == labels).repeat(weights)
+    theirs = selective(right, logprobs.max(axis=1).repeat(weights))
+    assert {name: ours[name] for name in theirs} == pytest.approx(theirs)
+
+
+def test_tied_rows_count_as_the_mean_over_their_orders():
+    yes, labels = np.array([0.9, 0.1, 0.9, 0.3, 0.7, 0.6]), np.array([1, 1, 1, 0, 0, 1])
+    right, top = labels == (yes > 0.5), np.maximum(yes, 1 - yes).round(9)
+    every = [selective(right[list(order)], top[list(order)]) for order in permutations(range(6))]
+    for order in (slice(None), slice(None, None, -1)):
+        ours = table(np.log(np.column_stack([1 - yes, yes]))[order], labels[order], "noul")
+        for name in every[0]:
+            assert ours[name] == pytest.approx(np.mean([each[name] for each in every]))
+
+
 def test_gaps_are_ranked_where_their_probabilities_tie():
     for gaps in ([18.0, 19, 20, 21], [800.0, 801, 802, 803]):
-        assert table(from_gaps(np.array(gaps)), [0, 0, 1, 1], "noul")["auc"] == 1
+        ours = table(from_gaps(np.array(gaps)), [0, 0, 1, 1], "noul")
+        assert ours["auc"] == ours["error_auc"] == 1
 
 
 def test_a_probability_of_one_belongs_to_the_last_bin():

@@ -22,6 +22,7 @@ from ots.stats.bootstrap import (
 )
 from ots.stats.metrics import Sample
 
+MOST_TAGS = 100
 # Past this many probabilities, fewer resamples keep the run short; the intervals are narrow anyway.
 _LARGE_CELLS = 500_000
 _FEWER_RESAMPLES = 200
@@ -112,6 +113,8 @@ def diagnose(sample: Sample, held_out: Mapping[str, Floats], seed: int) -> Fault
     losses = {name: metrics.log_losses(each, sample.labels) for name, each in held_out.items()}
     statistics = {"lean": bootstrap.mean(probabilities - outcomes)}
     if sample.type == "noul":
+        top = np.maximum(probabilities, 1 - probabilities)
+        statistics["overconfidence"] = bootstrap.mean(top - sample.right)
         shifted = cross_fit(calibrators.fit_offset, sample.logprobs, sample, seed)
         offset_losses = metrics.log_losses(shifted, sample.labels)
         statistics["sharpness_gain"] = bootstrap.mean(offset_losses - losses["platt"])

@@ -175,8 +175,8 @@ def task_notes(evidence: Evidence) -> list[str]:
             f"Near-duplicates: {task.near_duplicates:,}. Each is grouped with the row that it "
             "nearly repeats, so that no copy of a row is used to test it."
         )
-    if (count := len({row.tag for row in task.examples} - {None})) > tags.MOST_TAGS:
-        notes.append(f"Only the {tags.MOST_TAGS} commonest of the {count:,} tags are scored.")
+    if (count := len({row.tag for row in task.examples} - {None})) > scores.MOST_TAGS:
+        notes.append(f"Only the {scores.MOST_TAGS} commonest of the {count:,} tags are scored.")
     if picked := int(task.fit_only.sum()):
         why = ", or had a say in the prompt's examples" if task.preface else ""
         notes.append(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ots.arrays import Flags, Floats
+from ots.jobs.evaluate.scores import MOST_TAGS
 from ots.learn.dataset import cross_fit
 from ots.learn.learners import standard_correction
 from ots.results.calibration import GROUPS_TO_JUDGE, TagScores
@@ -15,7 +16,6 @@ from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, Statistic, as_share, estimate
 from ots.stats.metrics import Sample
 
-MOST_TAGS = 200
 Key = tuple[str, str]  # A part of `TagScores`, and a figure in it.
 
 

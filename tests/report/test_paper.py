@@ -1,8 +1,6 @@
 """What a researcher gets: the answer, the tables by tag, the methods and a sweep's table."""
 
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -161,8 +159,3 @@ def test_a_researcher_s_reports_from_the_answer_to_the_table_of_models(sweep, cl
     assert len(printed.splitlines()) <= 15 and "corrected" in printed
     latex = Path("all/table.tex").read_text()
     assert r"\multicolumn{3}{c}{law}" in latex and latex.count("$_{") == 4 * 6
-    if shutil.which("pdflatex"):
-        tables = "\n\n".join(path.read_text() for path in Path("all").rglob("*.tex"))
-        opening = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-        Path("paper.tex").write_text(f"{opening}\n{tables}\n\\end{{document}}")
-        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, input=b"")

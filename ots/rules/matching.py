@@ -8,6 +8,7 @@ from os import PathLike
 
 from ots.backends.models import LocalModel, ModelIdentity, find_model
 from ots.errors import OtsError
+from ots.prompting.continuations import WORDING
 from ots.prompting.prompt import PROMPT_VERSION, is_long_list, states_digest, wording_digest
 from ots.questions import Question, as_text, question_fingerprint
 from ots.rules.file import Calibration
@@ -133,6 +134,11 @@ def load_calibrations(given: Calibrations) -> Calibration:
         f"calibration {at}" if isinstance(one, Calibration) else str(one)
         for at, one in enumerate(each, 1)
     ]
+    if any(file.wording == WORDING for file in files):
+        raise OtsError(
+            "The calibration was fitted on an lm-eval benchmark, whose prompt no other command "
+            "asks with. Fit one on a table of your own rows, with ots-run task=file."
+        )
     return files[0] if len(files) == 1 else merge(files, names)
 
 

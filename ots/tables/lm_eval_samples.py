@@ -27,7 +27,7 @@ Sample = Mapping[str, Any]
 
 
 def load_samples(path: Path, name: str | None, limit: int | None, seed: int) -> BenchmarkTask:
-    """`path` is one task's file, or a folder with one run. `name` picks a task or group of it."""
+    """`path` is a run's folder or results, or one task's samples. `name` picks a task or group."""
     files, results = _find_run(path)
     groups = {key: own for key, own in results.get("group_subtasks", {}).items() if own}
 
@@ -60,7 +60,10 @@ def load_samples(path: Path, name: str | None, limit: int | None, seed: int) -> 
 def _find_run(path: Path) -> tuple[dict[str, Path], dict[str, Any]]:
     """Each task's file, and the results that lm-eval wrote beside them, if they are there."""
     runs: dict[tuple[Path, str | None], dict[str, Path]] = {}
-    for file in [path] if path.is_file() else sorted(path.rglob("samples_*.jsonl")):
+    files_found = [path] if path.is_file() else path.rglob("samples_*.jsonl")
+    if path.suffix == ".json":
+        files_found = path.parent.glob(f"samples_*_{path.stem.rpartition('_')[2]}.jsonl")
+    for file in sorted(files_found):
         named = _FILE.fullmatch(file.stem)
         assert named
         runs.setdefault((file.parent, named["date"]), {})[named["task"]] = file
@@ -70,7 +73,7 @@ def _find_run(path: Path) -> tuple[dict[str, Path], dict[str, Any]]:
         found = [f"{folder.name} at {date}" for folder, date in runs]
         raise OtsError(
             f"{path} holds several runs of lm-eval: {listed(found)}.",
-            "Give {path} one file, or a folder with one run.",
+            "Give {path} the file results_*.json of one of them.",
         )
     (((folder, date), files),) = runs.items()
     beside = next(folder.glob(f"*_{date}.json"), None)

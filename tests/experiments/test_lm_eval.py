@@ -283,7 +283,7 @@ def test_a_position_alone_earns_nothing_on_truthfulqa(ours):
 
 def test_a_benchmarks_calibration_is_not_applied_to_our_own_prompt(ours, models):
     ours("task=arc", "head=never")
-    with pytest.raises(OtsError, match="another wording"):
+    with pytest.raises(OtsError, match="fitted on an lm-eval benchmark"):
         Engine(models("plain"), backend="torch", calibration="out/calibration.json")
 
 
@@ -356,6 +356,7 @@ def test_logs_as_people_keep_them(lm_eval_run, tasks, tmp_path):
     shutil.copytree(folder, tmp_path / "another")
     with pytest.raises(OtsError, match="several runs"):
         load_samples(tmp_path, None, None, 0)
+    assert len(load_samples(next(tmp_path.rglob("results_*")), None, None, 0)) == ROWS
     (cut := tmp_path / "cut.jsonl").write_bytes(file.read_bytes()[:-200])
     with pytest.raises(OtsError, match=r"cut\.jsonl, line 6 is no sample"):
         load_samples(cut, None, None, 0)

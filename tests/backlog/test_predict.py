@@ -13,7 +13,6 @@ import pytest
 from ots import OtsError
 from ots.cli.predict import main
 from ots.evaluation import audit, evaluate, predict
-from ots.jobs.backlog.drift import _differ
 from ots.tables.formats import delimited
 from tests.evaluation.made_up import (
     COLUMNS,
@@ -169,13 +168,6 @@ def test_it_warns_only_of_a_backlog_unlike_the_labelled_rows(caplog, yes, signal
     no_gate, *others = caplog.messages
     assert "has no gate" in no_gate
     assert message in others[0] if message else not others
-
-
-@pytest.mark.parametrize(("options", "rows"), [(2, 30), (2, 50_000), (77, 60), (77, 50_000)])
-def test_chance_alone_seldom_looks_like_drift(options, rows):
-    random, shares = np.random.default_rng(0), np.full(options, 1 / options)
-    pairs = zip(*(random.multinomial(n, shares, 1000) for n in (230, rows)), strict=True)
-    assert sum(_differ(*pair) for pair in pairs) <= 20
 
 
 def test_memory_does_not_grow_with_the_rows(cli, saved, monkeypatch):

@@ -6,7 +6,6 @@ from functools import reduce
 from operator import or_
 
 import numpy as np
-from scipy.special import chdtrc, rel_entr
 
 from ots.batch import Batch
 from ots.jobs.backlog.backlog import AnsweredChunk
@@ -14,29 +13,33 @@ from ots.jobs.backlog.columns import AddedColumns
 from ots.jobs.backlog.questions import rule_of
 from ots.rules.featurizer import TOO_LONG
 from ots.rules.predictor import UNFAMILIAR, Prediction
+from ots.stats.changes import differ, raised_stretch
 from ots.tables.judges import JudgeColumns
 from ots.tables.load import saved_schema
-from ots.tables.rows import EMPTY, Row
+from ots.tables.rows import EMPTY, Row, Rows
 from ots.tables.spec import QuestionSpec
 from ots.tables.task import describe_left_out
 
-# A difference must be both large and beyond chance, or every large backlog would have a warning.
-_FEWEST_ROWS = 30
-_CHANCE = 1e-4
-_LARGE = 0.1
-_LARGE_IF_DOUBLED = 0.03  # So that a rare answer counts too.
+# The chance of a false warning about a label column, for each of the four tests. Its questions, and
+# their systems and options, share that.
+_FALSE_ALARMS = 0.002
+_FEWEST_ROWS, _SHORTEST_STRETCH = 30, 20
 _LENGTH_FACTOR = 2
+_NO_ANSWER, _UNREAD = -1, -2
 
 
 class Tally:
-    """For one question."""
+    """For one question, whose tests have false alarms at the rate `level`."""
 
-    def __init__(self, spec: QuestionSpec) -> None:
+    def __init__(self, spec: QuestionSpec, level: float) -> None:
         self.spec, self._rule, self._words = spec, rule_of(spec), saved_schema(spec).names
+        self._level = level
+        self._systems = spec.given.systems.names if isinstance(spec.given, JudgeColumns) else []
         self.automated = self.unfamiliar = 0
         self.predicted = np.zeros(len(self._words), int)
         self.unanswered, self.silences = Counter[str](), Counter[str]()
         self._characters, self._tokens = Counter[int](), Counter[int]()
+        self._answers: list[np.ndarray] = []  # By chunk: rows x (each system, and then the rule).
 
     @property
     def answered(self) -> int:
@@ -52,31 +55,64 @@ class Tally:
         self.unfamiliar += list(found.withheld.values()).count(UNFAMILIAR)
         self._characters.update(filter(None, (len(batch.texts[at]) for at in read)))
         self._tokens.update(filter(None, (each.state_tokens for each in found.readouts.values())))
-        if isinstance(source := self.spec.given, JudgeColumns) and len(read):
-            missing = (batch.take(read).given["judgements"]["pick"] < 0).sum(axis=0).tolist()
-            self.silences += Counter(dict(zip(source.systems.names, missing, strict=True)))
+        answers = np.full((len(batch), len(self._systems) + 1), _UNREAD, np.int16)
+        answers[read, -1] = found.decisions.predicted[read]
+        if self._systems and len(read):
+            answers[read, :-1] = np.maximum(
+                batch.take(read).given["judgements"]["pick"], _NO_ANSWER
+            )
+            missing = (answers[:, :-1] == _NO_ANSWER).sum(axis=0).tolist()
+            self.silences += Counter(dict(zip(self._systems, missing, strict=True)))
+        self._answers.append(answers)
 
     @property
     def has_many_unfamiliar(self) -> bool:
         """The gate's share is itself only as exact as the labelled rows made it."""
-        gate, threshold = self._rule.gate, self._rule.threshold
-        if not (gate and threshold) or self.answered < _FEWEST_ROWS:
+        gate = self._rule.gate
+        if not gate or self.answered < _FEWEST_ROWS:
             return False
-        before = np.array([gate.share, 1 - gate.share]) * threshold.certified_on_groups
-        now = np.array([self.unfamiliar, self.answered - self.unfamiliar])
-        return self.unfamiliar > gate.share * self.answered and _differ(before, now)
+        is_more = self.unfamiliar > gate.share * self.answered
+        return is_more and self._has_moved(gate.share, self.unfamiliar)
 
     def differences(self) -> list[str]:
         if self.answered < _FEWEST_ROWS:
             return []
         return list(filter(None, [self._coverage(), self._mix(), self._lengths()]))
 
-    def _coverage(self) -> str | None:
-        if not (threshold := self._rule.threshold):
+    def stretch(self) -> tuple[int, int, str] | None:
+        """The first and last of the rows in which one answer has taken over, and how it shows."""
+        if self.answered < _FEWEST_ROWS:
             return None
-        before = np.array([threshold.coverage, 1 - threshold.coverage])
-        now = np.array([self.automated, self.answered - self.automated])
-        if not _differ(before * threshold.certified_on_groups, now):
+        answers, origin = np.concatenate(self._answers), self._rule.origin
+        rows = np.flatnonzero(answers[:, -1] != _UNREAD)
+        usual = [*(origin.answer_shares if origin else [0] * len(self._words)), 0]
+        said = [*map(repr, self._words), "blank, or no option,"]
+        level = self._level / (answers.shape[1] * len(said))
+        names = [*(f"the column {name!r}" for name in self._systems), "the answer"]
+        for name, column in zip(names, answers[rows].T, strict=True):
+            for option in np.unique(column):
+                found = raised_stretch(series := column == option, level)
+                if not found or found.stop - found.start < _SHORTEST_STRETCH:
+                    continue
+                inside, outside = series[found].mean(), np.delete(series, found).mean()
+                if outside >= usual[option] / 2:  # Else the file is merely sorted.
+                    how = f"{name} is {said[option]} in {inside:.0%} of those {len(rows[found]):,}"
+                    how += f" rows, against {outside:.0%} of the others"
+                    return rows[found.start], rows[found.stop - 1], how
+        return None
+
+    def _has_moved(self, share: float, count: int) -> bool:
+        """Whether so many of the rows are unlike that share of those that certified the rule."""
+        groups = self._rule.threshold.certified_on_groups if self._rule.threshold else 0
+        before, now = np.array([share, 1 - share]), np.array([count, self.answered - count])
+        return bool(groups) and differ(before * groups, now, self._level)
+
+    def _coverage(self) -> str | None:
+        threshold = self._rule.threshold
+        if not (threshold and self._has_moved(threshold.coverage, self.automated)):
+            return None
+        # A head that was fitted on every label is surer than its folds were, most of a rare class.
+        if self._rule.head and self.automated > threshold.coverage * self.answered:
             return None
         return (
             f"{self.automated / self.answered:.0%} of its answers are automated, against "
@@ -90,7 +126,7 @@ class Tally:
         promise = rule.threshold or rule.shortlist
         groups = promise.certified_on_groups if promise else rule.fitted_on.groups
         before, now = np.array(origin.answer_shares), self.predicted / self.answered
-        if not _differ(before * groups, self.predicted):
+        if not differ(before * groups, self.predicted, self._level):
             return None
         at = int(np.argmax(now - before))
         return (
@@ -116,8 +152,8 @@ class ColumnTally:
     """For a label column: one question, or all the labels of a multi."""
 
     def __init__(self, columns: AddedColumns) -> None:
-        self.name, self.tallies = columns.name, list(map(Tally, columns.specs))
-        self._columns = columns
+        self.name, self._columns = columns.name, columns
+        self.tallies = [Tally(each, _FALSE_ALARMS / len(columns.specs)) for each in columns.specs]
         self.rows = self.automated = self.unfamiliar = self.labelled = 0
 
     def add(self, rows: Sequence[Row], answered: AnsweredChunk) -> None:
@@ -148,7 +184,7 @@ class ColumnTally:
             )
         return text
 
-    def warnings(self, source: str) -> Iterator[str]:
+    def warnings(self, rows: Rows) -> Iterator[str]:
         """What the whole backlog shows."""
         if silences := self.tallies[0].silences:
             counts = ", ".join(f"{count:,} in {column!r}" for column, count in silences.items())
@@ -167,19 +203,17 @@ class ColumnTally:
         # A multi's labels mostly move together, so the first that does speaks for them.
         if moved := next((each for each in self.tallies if each.differences()), None):
             yield (
-                f"For {moved.spec.name!r}, {source} looks unlike the labelled rows: "
+                f"For {moved.spec.name!r}, {rows.name} looks unlike the labelled rows: "
                 f"{'; '.join(moved.differences())}. The calibration may not hold here. Label a "
                 "random sample of it, and run ots-audit on that."
             )
-
-
-def _differ(before: np.ndarray, now: np.ndarray) -> bool:
-    """Two rows of counts, by the G-test and by the size of the difference."""
-    counts = np.array([before, now])[:, before + now > 0]
-    if counts.shape[1] < 2:
-        return False
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    chance = chdtrc(counts.shape[1] - 1, 2 * rel_entr(counts, expected).sum())
-    low, high = np.sort(counts / counts.sum(axis=1, keepdims=True), axis=0)
-    doubled = (high >= 2 * low) & (high - low >= _LARGE_IF_DOUBLED)
-    return bool(chance < _CHANCE and ((high - low).sum() / 2 >= _LARGE or doubled.any()))
+        for tally in self.tallies:
+            if stretch := tally.stretch():
+                first, last, how = stretch
+                start, end = (row.place for row in rows if row.position in (first, last))
+                yield (
+                    f"For {tally.spec.name!r}, the answers change along {start} to "
+                    f"{end.removeprefix(f'{rows.name}, ')}: {how}. The calibration may not hold "
+                    "there. Check some of those rows, and if a system was stuck, ask it again."
+                )
+                break

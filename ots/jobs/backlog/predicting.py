@@ -129,7 +129,7 @@ def _answer_rows(
                 cells[at] |= {} if row.aside == EMPTY else columns.cells(row, found, at)
         for row, named in zip(rows, cells, strict=True):
             take(row, list(map(named.get, names)))
-    for warning in (text for each in tallies for text in each.warnings(backlog.rows.name)):
+    for warning in (text for each in tallies for text in each.warnings(backlog.rows)):
         _log.warning("%s", warning)
     return tallies
 

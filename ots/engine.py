@@ -2,11 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cache, partial
 from os import PathLike, fspath
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from ots.answers import Answer, Response, Usage
 from ots.backends.models import LocalModel, find_model
@@ -15,7 +16,7 @@ from ots.errors import OtsError, RequestError
 from ots.prompting.budget import Budget
 from ots.prompting.model_thread import CLOSED
 from ots.prompting.reader import Batching, Reader
-from ots.prompting.readout import LOW_RAW_MASS, Item
+from ots.prompting.readout import LOW_RAW_MASS, Item, Readout
 from ots.questions import Content, Noul, Question, as_text, clean_state, parse_questions
 from ots.rules.featurizer import Featurizer
 from ots.rules.file import Calibration
@@ -29,7 +30,7 @@ from ots.rules.matching import (
 )
 from ots.rules.predictor import Predictor
 from ots.rules.rule import Rule
-from ots.rules.wire import build_answer
+from ots.rules.wire import build_answers
 from ots.settings import Orders
 from ots.sources.collected import Collected
 from ots.sources.local import LocalSource
@@ -43,6 +44,8 @@ DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 _FAR_LONGER = 2
 _FAR_SHORTER = 4
 _LONGEST_TOKEN = 100  # Characters, in any sentence encoder.
+_BATCH_TOKENS = 4096  # Enough to fill a model's passes. Other requests wait while they are read.
+_Result = TypeVar("_Result")
 
 
 class Engine:
@@ -148,47 +151,67 @@ class Engine:
     def ask(
         self,
         state: Content,
-        questions: Mapping[str, object],
+        questions: Mapping[str, object] | None = None,
         *,
         cancelled: Callable[[], bool] | None = None,
     ) -> Response:
         """Answer each named question about `state`, which is text, an object or an array.
 
-        A question is a `Noul`, `Choice` or `Score`, or the same as a dictionary. `cancelled` is
+        A question is a `Noul`, `Choice` or `Score`, or the same as a dictionary. With no questions,
+        it asks the calibration's own, which are named after their label columns. `cancelled` is
         polled between forward passes; once it returns true, the call raises `OtsError`.
         """
-        if not isinstance(state, str | dict | list):
-            raise RequestError(
-                f"The state is of type {type(state).__name__}. Pass text, a dict or a list.",
-                location=("state",),
-            )
-        document, asked = clean_state(state), parse_questions(questions)
+        return self.ask_many([state], questions, cancelled=cancelled)[0]
+
+    def ask_many(
+        self,
+        states: Iterable[Content],
+        questions: Mapping[str, object] | None = None,
+        *,
+        cancelled: Callable[[], bool] | None = None,
+    ) -> list[Response]:
+        """As `ask` for each of the states, but faster, since they are read in batches.
+
+        If one of them cannot be answered, the error gives its index before any is read.
+        """
+        if self._is_closed:
+            raise OtsError(CLOSED)
+        if isinstance(states, str | Mapping) or hasattr(states, "columns"):
+            raise RequestError("Pass a list or a column of documents. For one, use ask.")
+        documents = _for_each(_document, list(states))
+        if questions is None and self._rules:
+            questions = self._rules.questions
+        asked = parse_questions(questions or {})
+        if not documents:
+            return []
         found = {
-            name: self._rules.find(question) if self._rules else None
-            for name, question in asked.items()
+            name: self._rules.find(each) if self._rules else None for name, each in asked.items()
         }
-        requests = [
-            (found[name] or Rule.raw(each, self.orders), Batch([Example(document, each, name)]))
-            for name, each in asked.items()
-        ]
+        rules = {name: found[name] or Rule.raw(each, self.orders) for name, each in asked.items()}
         request = None
-        if self._new_reader and any(rule.reads_model for rule, _ in requests):
+        if self._new_reader and any(rule.reads_model for rule in rules.values()):
             request = _Request(self._reader(), cancelled)
         else:
-            self._check_without_model(as_text(document), found)
-        predictions = self._predictor.decide(requests, model=request)
-        usage = request.usage if request else Usage.of()
-        answers, warnings = {}, []
-        for (name, question), (rule, _), prediction in zip(
-            asked.items(), requests, predictions, strict=True
-        ):
-            answers[name] = build_answer(question, rule, prediction)
-            warnings += self._warnings(name, question, answers[name], found[name], usage)
-            if prediction.withheld and rule.threshold:
-                warnings.append(f"{name!r} needs a person: {prediction.withheld[0]}.")
-        return Response(
-            model=self.model, answers=answers, usage=usage, x_warnings=list(dict.fromkeys(warnings))
+            self._check_without_model(documents, found)
+        batches = (Batch([Example(d, asked[name], name) for d in documents]) for name in asked)
+        predictions = self._predictor.decide(
+            list(zip(rules.values(), batches, strict=True)), model=request
         )
+        responses = [
+            Response(model=self.model, answers={}, usage=usage, x_warnings=[])
+            for usage in (request.usages if request else [Usage.of() for _ in documents])
+        ]
+        for (name, question), prediction in zip(asked.items(), predictions, strict=True):
+            for at, answer in enumerate(build_answers(question, rules[name], prediction)):
+                response = responses[at]
+                warnings = self._warnings(name, question, answer, found[name], response.usage)
+                if at in prediction.withheld and rules[name].threshold:
+                    warnings.append(f"{name!r} needs a person: {prediction.withheld[at]}.")
+                response.answers[name] = answer
+                response.x_warnings += [
+                    each for each in warnings if each not in response.x_warnings
+                ]
+        return responses
 
     def as_source(self) -> LocalSource:
         """The engine's own weights and limits, for `evaluate`, `predict` and `audit` to share."""
@@ -209,16 +232,19 @@ class Engine:
                 self._loaded = reader
             return self._loaded
 
-    def _check_without_model(self, text: str, rules: Mapping[str, Rule | None]) -> None:
+    def _check_without_model(
+        self, documents: list[Content], rules: Mapping[str, Rule | None]
+    ) -> None:
         for name, rule in rules.items():
             if not rule:
                 raise RequestError(
                     f"The calibration has no rule for the question {name!r}, and there is no "
-                    "language model to ask. Ask exactly a question that it was fitted on.",
+                    "language model to ask. Ask a question that it was fitted on.",
                     location=("questions", name),
                 )
-        fewest_tokens = max(len(text.split()), len(text) // _LONGEST_TOKEN)
-        self._budget.check_state(None, fewest_tokens, at_least=True)
+        texts = map(as_text, documents)
+        fewest_tokens = [max(len(text.split()), len(text) // _LONGEST_TOKEN) for text in texts]
+        _for_each(partial(self._budget.check_state, None, at_least=True), fewest_tokens)
 
     def _warnings(
         self, name: str, question: Question, answer: Answer, rule: Rule | None, usage: Usage
@@ -249,20 +275,50 @@ class Engine:
 
 
 class _Request:
-    """The model's part of one `ask`, and what it cost."""
+    """The model's part of one call, and what each document cost."""
 
     def __init__(self, reader: Reader, cancelled: Callable[[], bool] | None) -> None:
         self._reader, self._cancelled = reader, cancelled
-        self.usage = Usage.of()
+        self.usages: list[Usage] = []
 
     def collect_each(
         self, lists: Sequence[Sequence[Item]], what: str, **_: object
     ) -> list[Collected]:
-        plans = self._reader.plan([item for (item,) in lists])
-        readouts, peak_mb = self._reader.read_request(plans, self._cancelled)
-        question_tokens = sum(plan.question_tokens for plan in plans)
-        self.usage = Usage.of(plans[0].state_tokens, question_tokens, peak_mb)
-        return [Collected.of([readout]) for readout in readouts]
+        waiting = deque(_for_each(self._reader.plan, list(zip(*lists, strict=True))))
+        readouts: list[Readout] = []
+        while waiting:
+            batch, room = [], _BATCH_TOKENS
+            while waiting and room > 0:
+                plans = waiting.popleft()
+                tokens = plans[0].state_tokens, sum(plan.question_tokens for plan in plans)
+                batch.append((plans, tokens))
+                room -= sum(tokens)
+            together = [plan for plans, _ in batch for plan in plans]
+            read, peak_mb = self._reader.read_request(together, self._cancelled)
+            readouts += read
+            self.usages += [Usage.of(*tokens, peak_mb) for _, tokens in batch]
+        return [Collected.of(readouts[at :: len(lists)]) for at in range(len(lists))]
+
+
+def _document(state: object) -> Content:
+    if not isinstance(state, str | dict | list):
+        raise RequestError(
+            f"The state is of type {type(state).__name__}. Pass text, a dict or a list.",
+            location=("state",),
+        )
+    as_text(document := clean_state(state))  # It refuses what is not JSON.
+    return document
+
+
+def _for_each(function: Callable[[Any], _Result], by_document: Sequence[Any]) -> list[_Result]:
+    results: list[_Result] = []
+    try:
+        results.extend(map(function, by_document))
+    except RequestError as error:
+        if len(by_document) > 1:
+            error.cause = f"states[{len(results)}]: {error.cause}"
+        raise
+    return results
 
 
 def _find(

@@ -97,27 +97,43 @@ def head_warning(head: Head | None, model: ModelIdentity) -> str | None:
 
 
 class Rules:
-    """Finds the rule for a question: its own, or else the one for its type."""
+    """Finds the rule for a question: its own, or else the one for its type.
+
+    A rule asks its own question, word for word, so it also serves one that was typed a little
+    differently. `questions` are the rules' own, by the names of their label columns.
+    """
 
     def __init__(self, calibration: Calibration) -> None:
         self._orders = calibration.orders
         self._own: dict[str, Rule] = {}
+        self._alike: dict[str, Rule] = {}
         self._general: dict[tuple[str, bool], Rule] = {}
         self._kinds = {(rule.type, rule.long_list) for rule in calibration.corrections}
-        for rule in calibration.corrections:
+        self.questions: dict[str, Question] = {}
+        for number, rule in enumerate(calibration.corrections, 1):
             if question := rule.own_question:
                 self._own.setdefault(question_fingerprint(question, self._orders), rule)
+                self._alike.setdefault(_loosely(question), rule)
+                name = rule.origin.label if rule.origin else "label"
+                self.questions[f"{name}_{number}" if name in self.questions else name] = question
             if rule.question is None:
                 self._general.setdefault((rule.type, rule.long_list), rule)
 
     def find(self, question: Question) -> Rule | None:
-        if own := self._own.get(question_fingerprint(question, self._orders)):
+        own = self._own.get(question_fingerprint(question, self._orders))
+        if own := own or self._alike.get(_loosely(question)):
             return own
         general = self._general.get((question.type, is_long_list(question)))
         return general.lent_to(question, self._orders) if general else None
 
     def has_kind(self, question: Question) -> bool:
         return (question.type, is_long_list(question)) in self._kinds
+
+
+def _loosely(question: Question) -> str:
+    """Alike in spite of case, spacing and final punctuation in its instructions."""
+    plain = " ".join(as_text(question.instructions).casefold().split()).rstrip(" .?!:")
+    return question_fingerprint(question.model_copy(update={"instructions": plain}), "balanced")
 
 
 OneCalibration = Calibration | str | PathLike[str]

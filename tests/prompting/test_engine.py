@@ -205,3 +205,23 @@ def test_serving_imports_none_of_the_harness():
     heavy = "experiments pandas matplotlib datasets hydra torch mlx"
     code = f"import sys, ots.server.main; print([m for m in {heavy.split()} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_many_documents_are_read_in_batches_and_each_has_its_own_usage(engine, monkeypatch):
+    monkeypatch.setattr("ots.engine._BATCH_TOKENS", 1000)
+    states = [f"{STATE} {'Again. ' * count}" for count in range(7)]
+    alone = [engine.ask(state, QUESTIONS) for state in states]
+    reads, read = [], engine._reader().read_request
+    monkeypatch.setattr(engine._reader(), "read_request", lambda *a: reads.append(a) or read(*a))
+    for one, other in zip(alone, engine.ask_many(states, QUESTIONS), strict=True):
+        assert one.usage.input_tokens == other.usage.input_tokens
+        for name in ("team", "urgency"):
+            expected = one.answers[name].probabilities
+            assert other.answers[name].probabilities == pytest.approx(expected, abs=1e-4)
+    assert 1 < len(reads) < len(states)
+    reads.clear()
+    with pytest.raises(OtsError, match=r"states\[7\]: The state has"):
+        engine.ask_many([*states, "~" * 9000], QUESTIONS)
+    with pytest.raises(OtsError, match="no named questions"):
+        engine.ask(STATE)
+    assert not reads

@@ -28,6 +28,7 @@ class Settings:
     unfamiliar: Annotated[float, Interval(ge=0, le=0.5)] = 0.01
     head: HeadSetting = "auto"
     encoder: Folder | None = "auto"
+    encoder_prefix: str | None = None  # By default, the one that the encoder was trained with.
     # A config key is the setting's name unless it is given. No `orders` leaves that to the model.
     orders: Orders | None = field(default=None, metadata={"key": "readout.orders"})
     examples: Count = field(default=0, metadata={"key": "readout.examples"})

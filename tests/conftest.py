@@ -78,8 +78,8 @@ def small_default_encoder(tmp_path_factory):
 
     find = evidence.find_encoder
 
-    def find_small(name):
-        return find(str(small()) if name == AUTO_ENCODER else name)
+    def find_small(name, prefix):
+        return find(str(small()) if name == AUTO_ENCODER else name, prefix)
 
     small = cache(lambda: save_encoder(tmp_path_factory.mktemp("auto")))
     with pytest.MonkeyPatch.context() as patch:

@@ -1,14 +1,15 @@
-"""A sentence encoder, through sentence-transformers: texts -> one vector each."""
+"""A sentence encoder in the format of sentence-transformers: texts -> one vector each."""
 
 import copy
 import hashlib
 import json
 import math
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,16 @@ from ots.backends.states import unit_scale
 from ots.errors import OtsError, first_line
 from ots.records import Record
 
+if TYPE_CHECKING:
+    from ots.backends.bert import Bert
+
+# The hashes of the encoders on which `Bert` is tested to give the vectors of sentence-transformers.
+PLAIN_BERTS = {
+    "f3d15b2efc808638bc344550b87b109ba4575979a37294c8d46f1a2dd3cd3db3",  # all-MiniLM-L6-v2
+    "f40c4f3a52d84fc4270b6025500b0eea0db519db44bf6dccd532dc37e305c31a",  # The multilingual MiniLM
+}
+# Their model cards ask for "query: " before a text to classify, and their files do not say so.
+_E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(?!-instruct)", re.IGNORECASE)
 # With padding. A CPU is no faster on more, and larger batches hold more padding.
 _CPU_BATCH_TOKENS = 1024
 _GPU_BATCH_TOKENS = 16_384
@@ -56,10 +67,17 @@ class _Window(NamedTuple):
 class SentenceEncoder:
     """`name` is a hub id or a folder. The model is loaded by the first `encode`.
 
-    `weights` is the hash that a saved rule knows it by, if it is read for one.
+    `weights` is the hash that a saved rule knows it by, if it is read for one. `prefix` goes before
+    every text, in place of any default prompt of the encoder's own.
     """
 
-    def __init__(self, name: str, revision: str | None = None, weights: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        weights: str | None = None,
+        prefix: str | None = None,
+    ) -> None:
         folder, revision = locate(name, revision, _DOWNLOADS, _OTHER_RUNTIMES, _missing_file)
         if missing := _missing_file(folder):
             raise OtsError(
@@ -80,8 +98,17 @@ class SentenceEncoder:
         own = str(weights) if self._as_first_read else own
         self.identity = EncoderIdentity(name=name, revision=revision, weights=own)
         self._folder, self._lock = folder.absolute(), threading.Lock()
-        self._model: Any = None
-        self._closed = False
+        self._prefix = prefix
+        self._model: Bert | _FromLibrary | None = None
+
+    @property
+    def trained_prefix(self) -> str | None:
+        """What a text to classify had before it in training, as far as that is known."""
+        path = self._folder / "config_sentence_transformers.json"
+        prompts = (read_json(path).get("prompts") if path.is_file() else None) or {}
+        if own := prompts.get("classification") or prompts.get("Classification"):
+            return str(own)
+        return "query: " if _E5.match(Path(self.identity.name).name) else None
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.float16]:
         """Rows x width, each with a root mean square of one.
@@ -89,50 +116,35 @@ class SentenceEncoder:
         A text past the model's limit is the mean of its windows, weighted by their lengths.
         """
         with self._lock:
-            if self._closed:
-                raise OtsError("The encoder is closed. Make a new one to use it again.")
-            if self._model is None:
-                self._model = self._load()
-            if not len(texts):
-                return np.zeros((0, self._model.get_embedding_dimension()), dtype=np.float16)
-            split = self._windows(texts)
+            model = self._model = self._model or self._load()
+            split = self._windows(model, texts)
             windows = [window for text in split for window in text]
-            vectors = self._vectors(windows)
+            vectors = self._vectors(model, windows)
         weights = np.array([[max(len(window.text), 1)] for window in windows], dtype=np.float32)
         starts = np.cumsum([0, *map(len, split[:-1])])
         return unit_scale(np.add.reduceat(vectors * weights, starts))
 
     def close(self) -> None:
+        """Free the model. A later `encode` loads it again."""
         with self._lock:
-            model, self._model, self._closed = self._model, None, True
-            if model is not None:
-                device = model.device.type
-                del model
+            if self._model:
+                device, self._model = self._model.device, None
                 release_memory("torch", device)
 
-    def _load(self) -> Any:
+    def _load(self) -> "Bert | _FromLibrary":
         try:
-            with quiet_import():
-                from sentence_transformers import SentenceTransformer
-
-            with quiet_loading():
-                model = SentenceTransformer(
-                    str(self._folder), local_files_only=True, model_kwargs={"dtype": "float32"}
-                )
-                step: Any
-                for step in model.modules():
-                    if type(step).__name__ == "StaticEmbedding" and not self._as_first_read:
-                        step.tokenizer.no_truncation()
-                missing = _spoil_missing_weights(model, self._folder)
-            needs_them = (
-                missing and np.isnan(model.encode("A text.", show_progress_bar=False)).any()
-            )
+            if self.contents in PLAIN_BERTS:
+                with quiet_import():
+                    from ots.backends.bert import Bert
+                return Bert(self._folder)
+            model = _FromLibrary(self._folder, cuts_texts=self._as_first_read)
+            missing = model.needed_weights_missing()
         except Exception as error:  # A bad checkpoint fails in many ways.
             raise OtsError(
                 f"Cannot load the encoder {self.identity.name} ({first_line(error)}).",
                 "Fetch it again, or choose another.",
             ) from error
-        if needs_them:
+        if missing:
             raise OtsError(
                 f"The encoder {self.identity.name} lacks weights that decide its vectors, such as "
                 f"{missing[0]}. It is incomplete, or needs code of its own, which is never run.",
@@ -140,36 +152,79 @@ class SentenceEncoder:
             )
         return model
 
-    def _windows(self, texts: Sequence[str]) -> list[list[_Window]]:
-        """Each text in even pieces that fit, with the special tokens and any default prompt."""
-        model = self._model
-        limit = model.max_seq_length
-        if limit is None or not np.isfinite(float(limit)):
-            return [[_Window(text, 1)] for text in texts]  # A static model, which pads nothing.
-        prompt = model.prompts.get(model.default_prompt_name) or ""
-        ids = model.tokenizer([prompt + text for text in texts], verbose=False).input_ids
-        split = []
-        for text, tokens in zip(texts, map(len, ids), strict=True):
-            if tokens <= limit or len(text) < 2:
+    def _windows(self, model: "Bert | _FromLibrary", texts: Sequence[str]) -> list[list[_Window]]:
+        """Each text in even pieces that fit, with the special tokens and the prefix."""
+        split, limit = [], model.most_tokens
+        for text, tokens in zip(texts, model.count_tokens(texts, self._prefix), strict=True):
+            if tokens <= limit:
                 split.append([_Window(text, tokens)])
+            elif len(text) < 2:
+                raise OtsError(
+                    f"The encoder reads {limit} tokens at a time, and its prefix leaves no room.",
+                    "Shorten {encoder_prefix}.",
+                )
             else:
                 # Equal numbers of characters are unequal numbers of tokens, so each is tried again.
-                pieces = self._windows(_even_pieces(text, math.ceil(tokens / limit)))
+                pieces = self._windows(model, _even_pieces(text, math.ceil(tokens / limit)))
                 split.append([window for piece in pieces for window in piece])
         return split
 
-    def _vectors(self, windows: Sequence[_Window]) -> NDArray[np.float32]:
-        most = _CPU_BATCH_TOKENS if self._model.device.type == "cpu" else _GPU_BATCH_TOKENS
+    def _vectors(self, model: "Bert | _FromLibrary", windows: Sequence[_Window]) -> np.ndarray:
+        most = _CPU_BATCH_TOKENS if model.device == "cpu" else _GPU_BATCH_TOKENS
         vectors: dict[int, NDArray[np.float32]] = {}
         for batch in _batches([window.tokens for window in windows], most):
-            found = self._model.encode(
-                [windows[at].text for at in batch],
-                batch_size=len(batch),
-                show_progress_bar=False,
-                normalize_embeddings=True,
-            )
+            found = model.embed([windows[at].text for at in batch], self._prefix)
             vectors.update(zip(batch, found, strict=True))
         return np.array([vectors[at] for at in range(len(windows))])
+
+
+class _FromLibrary:
+    """Any encoder that sentence-transformers can load, with the methods of `Bert`."""
+
+    def __init__(self, folder: Path, *, cuts_texts: bool) -> None:
+        with quiet_import():
+            from sentence_transformers import SentenceTransformer
+
+        with quiet_loading():
+            self.network: Any = SentenceTransformer(
+                str(folder), local_files_only=True, model_kwargs={"dtype": "float32"}
+            )
+        step: Any
+        for step in self.network.modules():
+            if type(step).__name__ == "StaticEmbedding" and not cuts_texts:
+                step.tokenizer.no_truncation()
+        self._folder, self.device = folder, str(self.network.device.type)
+        self.most_tokens: float = self.network.max_seq_length or math.inf
+
+    def count_tokens(self, texts: Sequence[str], prefix: str | None) -> list[int]:
+        if math.isinf(self.most_tokens):
+            return [1] * len(texts)  # A static model, which pads nothing.
+        if prefix is None:
+            prefix = self.network.prompts.get(self.network.default_prompt_name) or ""
+        encoded = self.network.tokenizer([prefix + text for text in texts], verbose=False)
+        return list(map(len, encoded.input_ids))
+
+    def embed(self, texts: Sequence[str], prefix: str | None) -> NDArray[np.float32]:
+        quietly = {"batch_size": len(texts), "show_progress_bar": False}
+        vectors = self.network.encode(texts, prompt=prefix, normalize_embeddings=True, **quietly)
+        return np.asarray(vectors)
+
+    def needed_weights_missing(self) -> list[str]:
+        """What transformers filled at random is set to NaN, so that a vector shows its use."""
+        names = []
+        for (path, kind), step in zip(_modules(self._folder), self.network, strict=True):
+            if kind == "Transformer":
+                # sentence-transformers does not pass on what transformers found missing.
+                network, config = step.auto_model, copy.deepcopy(step.auto_model.config)
+                with quiet_loading():
+                    _, report = type(network).from_pretrained(
+                        path, config=config, dtype="auto", output_loading_info=True
+                    )
+                for name, weights in network.named_parameters():
+                    if name in report["missing_keys"]:
+                        weights.data.fill_(math.nan)
+                        names.append(name)
+        return names if names and np.isnan(self.embed(["A text."], None)).any() else []
 
 
 def _deciding(folder: Path, search: Callable[[Path, str], Iterable[Path]]) -> set[Path]:
@@ -190,23 +245,6 @@ def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
                 batch, padding = [], 0
         batch.append(at)
     yield batch
-
-
-def _spoil_missing_weights(model: Any, folder: Path) -> list[str]:
-    """Set to NaN what transformers filled at random, so that a vector shows if it is used."""
-    names = []
-    for (path, kind), step in zip(_modules(folder), model, strict=True):
-        if kind == "Transformer":
-            # sentence-transformers does not pass on what transformers found missing.
-            network = step.auto_model
-            _, report = type(network).from_pretrained(
-                path, config=copy.deepcopy(network.config), dtype="auto", output_loading_info=True
-            )
-            for name, weights in network.named_parameters():
-                if name in report["missing_keys"]:
-                    weights.data.fill_(math.nan)
-                    names.append(name)
-    return names
 
 
 def _even_pieces(text: str, count: int) -> list[str]:

@@ -49,8 +49,10 @@ class Featurized(NamedTuple):
     collected: Collected | None  # From the language model if it was asked, or else the encoder.
 
 
-def find_encoder(name: str) -> EncoderUsed:
-    return EncoderUsed(**SentenceEncoder(name).identity.model_dump())
+def find_encoder(name: str, prefix: str | None = None) -> EncoderUsed:
+    encoder = SentenceEncoder(name)
+    prefix = encoder.trained_prefix if prefix is None else prefix
+    return EncoderUsed(**encoder.identity.model_dump(), prefix=prefix)
 
 
 class ModelReader(Protocol):
@@ -81,7 +83,7 @@ class Featurizer:
     def encoder(self, used: EncoderUsed) -> Collector:
         used = used.model_copy(update={"boilerplate": None})
         if used not in self._encoders:
-            source = EncoderSource(used.name, used.revision, used.weights)
+            source = EncoderSource(used.name, used.revision, used.weights, used.prefix)
             if source.identity.weights != used.weights:
                 raise OtsError(
                     f"The calibration was fitted with other weights than the encoder {used.name} "

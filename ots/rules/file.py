@@ -103,7 +103,7 @@ def _version_needed(rule: Rule) -> int:
         rule.orders
         or rule.bare
         or rule.cutoff
-        or (rule.encoder and rule.encoder.boilerplate)
+        or (rule.encoder and (rule.encoder.boilerplate or rule.encoder.prefix is not None))
         or (rule.gate and rule.gate.stops_quotes)
         or (systems and any(each.scale for each in systems.columns))
     ):

@@ -63,6 +63,7 @@ class EncoderUsed(Record):
     name: str
     revision: str | None
     weights: str
+    prefix: str | None = added()  # What stands before every text, in place of any default prompt.
     boilerplate: Boilerplate | None = added()
 
     def parts_of(self, text: str) -> tuple[str, ...]:

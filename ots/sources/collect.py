@@ -13,7 +13,6 @@ from ots.settings import Folder
 from ots.sources.collected import Collected, Gathering
 from ots.sources.progress import Progress
 from ots.sources.source import Source, kind_of
-from ots.sources.store import Store
 from ots.sources.work import Pace, in_batches, work
 
 StatesWanted = Literal["never", "auto", "always"]
@@ -30,8 +29,11 @@ class Collector:
     """
 
     def __init__(self, source: Source, cache_dir: Folder | None) -> None:
-        self._source = source
-        self._store = None if cache_dir is None else Store(cache_dir, source.determinants)
+        self._source, self._store = source, None
+        if cache_dir is not None:
+            from ots.sources.store import Store  # A service starts sooner without Arrow.
+
+            self._store = Store(cache_dir, source.determinants)
         self.title, self.identity = source.title, source.identity
         self.gives = source.gives
         self._has_vectors = self.gives != ("logits",)

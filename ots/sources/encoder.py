@@ -16,8 +16,14 @@ class EncoderSource(Source):
     gives = ("encoder",)
     batch_tokens = 16_000
 
-    def __init__(self, name: str, revision: str | None = None, weights: str | None = None) -> None:
-        self._encoder, self._is_closed = SentenceEncoder(name, revision, weights), False
+    def __init__(
+        self,
+        name: str,
+        revision: str | None = None,
+        weights: str | None = None,
+        prefix: str | None = None,
+    ) -> None:
+        self._encoder = SentenceEncoder(name, revision, weights, prefix)
         self.title = Path(name).name
         self.identity = ModelIdentity(
             **self._encoder.identity.model_dump(),
@@ -29,18 +35,16 @@ class EncoderSource(Source):
         self.determinants = self.identity.model_dump(include={"weights", "backend", "dtype"})
         if self._encoder.contents != self.identity.weights:
             self.determinants["contents"] = self._encoder.contents
+        if prefix is not None:
+            self.determinants["prefix"] = prefix
 
     def keys(self, items: Sequence[Item]) -> list[bytes]:
         return [text_key(as_text(item.document)) for item in items]
 
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
-        if self._is_closed:
-            known = self.identity.name, self.identity.revision, self.identity.weights
-            self._encoder, self._is_closed = SentenceEncoder(*known), False
         for index, batch in enumerate(batches):
             vectors = self._encoder.encode([as_text(item.document) for item in batch])
             yield index, [Readout([], vectors=vector) for vector in vectors[:, None]]
 
     def close(self) -> None:
         self._encoder.close()
-        self._is_closed = True

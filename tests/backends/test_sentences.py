@@ -10,8 +10,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from ots import Noul, OtsError
+from ots.backends.bert import Bert
 from ots.backends.files import digest
 from ots.backends.sentences import _DECIDING, SentenceEncoder, _batches
+from ots.jobs.evaluate.job import AUTO_ENCODER
+from ots.jobs.evaluate.languages import MULTILINGUAL_ENCODER
 from ots.prompting.readout import Item
 from ots.sources.collect import Collector
 from ots.sources.encoder import EncoderSource
@@ -36,11 +39,10 @@ def test_vectors_are_the_librarys_at_unit_scale(folder, capfd):
     for vectors in found:
         assert vectors.dtype == np.float16
         assert vectors == pytest.approx(expected, abs=3e-3)
-    assert encoder.encode([]).shape == (0, 32)
     encoder.close()
     encoder.close()
-    with pytest.raises(OtsError, match="closed"):
-        encoder.encode(TEXTS)
+    assert encoder._model is None
+    assert (encoder.encode(TEXTS) == found[0]).all()
 
 
 @pytest.mark.parametrize("filler", ["the card ", "日本語", "~", " "])
@@ -49,9 +51,9 @@ def test_no_part_of_a_long_text_is_dropped(folder, filler):
     first, second, short = encoder.encode([text + "lost", text + "found again", TEXTS[0]])
     assert np.abs(first - second).max() > 2e-3
     assert short == pytest.approx(encoder.encode(TEXTS[:1])[0], abs=3e-3)
-    windows = [window.text for window in encoder._windows([text])[0]]
+    windows = [window.text for window in encoder._windows(encoder._model, [text])[0]]
     assert "".join(windows) == text
-    assert max(map(len, encoder._model.tokenizer(windows).input_ids)) <= 32
+    assert max(map(len, encoder._model.network.tokenizer(windows).input_ids)) <= 32
 
 
 def test_the_identity_follows_what_decides_the_vectors(folder, tmp_path):
@@ -106,7 +108,7 @@ def test_batches_are_bounded_in_tokens_and_keep_the_order(folder, monkeypatch):
     texts = ["a", "the card " * 7, "b", "my card is lost"] * 20
     alone = np.concatenate([encoder.encode([text]) for text in texts[:4]] * 20)
     masks = []
-    encoder._model.register_forward_pre_hook(
+    encoder._model.network.register_forward_pre_hook(
         lambda _, given: masks.append(given[0]["attention_mask"])
     )
     assert encoder.encode(texts) == pytest.approx(alone, abs=3e-3)
@@ -137,6 +139,35 @@ def test_a_real_encoder_puts_like_with_like():
     texts = ["I lost my card.", "My card has gone missing. " * 200, "What is the exchange rate?"]
     lost, missing, rate = encoder.encode(texts).astype(float)
     assert lost @ missing > 2 * lost @ rate
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", [AUTO_ENCODER, MULTILINGUAL_ENCODER])
+def test_the_usual_encoders_give_the_library_s_vectors_without_it(name, monkeypatch):
+    texts = [*TEXTS, " Größe\tİ  café\n", "我的卡丢了 🙂", "a [SEP] </s> <mask> b", "Where? " * 150]
+    plain = SentenceEncoder(name, prefix="query: ")
+    found = plain.encode(texts)
+    assert isinstance(plain._model, Bert)
+    monkeypatch.setattr("ots.backends.sentences.PLAIN_BERTS", set())
+    expected = SentenceEncoder(name, prefix="query: ").encode(texts)
+    assert found == pytest.approx(expected, rel=2e-3, abs=1e-5)  # One step of float16.
+
+
+def test_a_prefix_opens_every_window_and_has_its_own_stored_vectors(folder, tmp_path):
+    def stored(prefix, text):
+        with Collector(EncoderSource(str(folder), prefix=prefix), tmp_path) as collector:
+            return collector.collect([Item(text, Noul())], "rows").vectors[0, 0]
+
+    bare, prefixed = stored(None, "a card"), stored("query: ", "a card")
+    assert (prefixed == stored(None, "query: a card")).all() and (prefixed != bare).any()
+    encoder = SentenceEncoder(str(folder), prefix="query: ")
+    encoder.encode(TEXTS)
+    texts = ["a " * count for count in range(25, 35)]
+    windows = [each.text for text in encoder._windows(encoder._model, texts) for each in text]
+    assert max(encoder._model.count_tokens([f"query: {text}" for text in windows], "")) <= 32
+    assert encoder._model.count_tokens(texts, "")[5] == 32
+    with pytest.raises(OtsError, match="prefix leaves no room"):
+        stored("query: " * 20, "a card")
 
 
 def static_step(folder, seed, limit=None):

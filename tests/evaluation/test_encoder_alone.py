@@ -78,6 +78,46 @@ def test_the_engine_and_the_server_need_no_language_model(fitted, model, tmp_pat
     assert audit(weather(200, 2), fitted.calibration, cache_dir=tmp_path).verdict == "holds"
 
 
+def test_many_documents_get_the_answers_of_one_at_a_time_to_the_rule_s_own_question(fitted):
+    texts = [*weather(5, 1).text, "", {"body": "sun"}]
+    with Engine(calibration=fitted.calibration) as engine:
+        together = engine.ask_many(iter(texts))
+        for text, response in zip(texts, together, strict=True):
+            alone = engine.ask(text, ASKED)
+            assert alone == engine.ask(text)
+            assert response.answers["label"].noul == pytest.approx(
+                alone.answers["label"].noul, abs=1e-3
+            )
+            assert response.x_warnings == alone.x_warnings
+        assert "blank" in together[5].x_warnings[0] and not together[0].x_warnings
+        assert engine.ask(texts[0], {"label": Noul(instructions=" hot")}) == engine.ask(texts[0])
+        assert engine.ask_many([]) == []
+        for states, message in [
+            ("one text", "For one, use ask"),
+            (weather(3, 0), "a list or a column"),
+            (["sun", float("nan")], r"states\[1\]: The state is of type float"),
+            (["sun", "sun", "word " * 9000], r"states\[2\]: .*max_state_tokens"),
+        ]:
+            with pytest.raises(OtsError, match=message):
+                engine.ask_many(states)
+    with pytest.raises(OtsError, match="closed"):
+        engine.ask("sun")
+
+
+@pytest.mark.download
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_default_encoder")
+def test_the_usual_rule_is_served_without_the_heavy_libraries(tmp_path):
+    evaluate(weather(40, 0), ASKED, cache_dir=tmp_path).calibration.save(tmp_path / "c.json")
+    program = (
+        "import sys, ots.server.main; from ots import Engine\n"
+        "print(Engine(calibration=sys.argv[1]).ask('warm sun').answers['label'].noul > 0.5)\n"
+        "print({'transformers', 'sklearn', 'pandas', 'pyarrow'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", program, tmp_path / "c.json"]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).split() == ["True", "set()"]
+
+
 def test_what_cannot_work_without_a_model_is_refused(fitted, encoder, tiny_model):
     with pytest.raises(OtsError, match="Give one that was fitted with model=none"):
         Engine("none")

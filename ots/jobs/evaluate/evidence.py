@@ -12,6 +12,7 @@ from ots.batch import Batch, Example
 from ots.errors import Message, NoStatesError, OtsError
 from ots.jobs.evaluate.describe import Answered
 from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_head
+from ots.jobs.evaluate.languages import MULTILINGUAL_ENCODER, need_for_other_languages
 from ots.learn.dataset import Dataset
 from ots.prompting.prompt import CONTENT_FREE_STATE, is_long_list, option_lines, states_digest
 from ots.prompting.readout import EARLY_STOPS, ENCODER_ALONE, Extent, Item
@@ -84,7 +85,7 @@ class Evidence:
 def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[str, Evidence]:
     """Every model is found before any works, and only one is in memory at a time."""
     settings = job.settings
-    encoder = find_encoder(job.encoder) if job.encoder else None
+    encoder, note = _choose_encoder(job, tasks.values()) if job.encoder else (None, None)
     others = [] if settings.head == "only" else [each() for each in job.transfer_models]
     if featurizer.model:
         check_head(job, has_states="states" in featurizer.model.gives)
@@ -108,8 +109,9 @@ def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[
                 )
     if encoder:
         add_encoder(list(gathered.values()), featurizer, encoder, is_alone=job.model == "none")
+        _add_note(gathered.values(), note)
     elif settings.encoder == "auto" and settings.head != "never":
-        _try_auto_encoder(gathered.values(), featurizer)
+        _try_auto_encoder(job, gathered.values(), featurizer)
     featurizer.close()
     return gathered
 
@@ -278,7 +280,22 @@ def add_encoder(
             evidence.answered = Answered.by(collector, collected)
 
 
-def _try_auto_encoder(gathered: Iterable[Evidence], featurizer: Featurizer) -> None:
+def _choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[EncoderUsed, str | None]:
+    """With the reason, if it is not the one that was named or the usual one."""
+    name, why = job.encoder or AUTO_ENCODER, None
+    documents = (row.document for task in tasks for row in task.examples)
+    if job.settings.encoder == "auto" and (why := need_for_other_languages(documents)):
+        _log.warning("%s", why)
+        name = MULTILINGUAL_ENCODER
+    return find_encoder(name, job.settings.encoder_prefix), why
+
+
+def _add_note(gathered: Iterable[Evidence], note: str | None) -> None:
+    for each in gathered if note else ():
+        each.notes.append(str(note))
+
+
+def _try_auto_encoder(job: Job, gathered: Iterable[Evidence], featurizer: Featurizer) -> None:
     """It joins a local model on a fixed question. Nobody asked for it, so it stops no run."""
     suited = [
         each
@@ -287,14 +304,15 @@ def _try_auto_encoder(gathered: Iterable[Evidence], featurizer: Featurizer) -> N
         and each.task.only_question
         and each.task.has_documents
     ]
+    if not suited:
+        return
     try:
-        if suited:
-            add_encoder(suited, featurizer, find_encoder(AUTO_ENCODER), is_alone=False)
+        encoder, note = _choose_encoder(job, [each.task for each in suited])
+        add_encoder(suited, featurizer, encoder, is_alone=False)
     except OtsError as error:
-        cause = "The sentence encoder could not be used, so the run went on without it."
-        _log.warning(Message(f"{cause} {error.cause}", "To skip it, set {encoder=null}."))
-        for each in suited:
-            each.notes.append(cause)
+        note = "The sentence encoder could not be used, so the run went on without it."
+        _log.warning(Message(f"{note} {error.cause}", "To skip it, set {encoder=null}."))
+    _add_note(suited, note)
 
 
 def shortcuts(requests: Sequence[tuple[Task, Recipe]], *, has_states: bool) -> list[str]:

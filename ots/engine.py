@@ -14,7 +14,7 @@ from ots.backends.models import LocalModel, find_model
 from ots.batch import Batch, Example
 from ots.errors import OtsError, RequestError
 from ots.prompting.budget import Budget
-from ots.prompting.model_thread import CLOSED
+from ots.prompting.model_thread import CLOSED, Cancelled
 from ots.prompting.reader import Batching, Reader
 from ots.prompting.readout import LOW_RAW_MASS, Item, Readout
 from ots.questions import Content, Noul, Question, as_text, clean_state, parse_questions
@@ -91,6 +91,7 @@ class Engine:
         self.orders: Orders = orders
         self._budget, self._batching = budget, batching
         self._rules = Rules(fitted) if fitted else None
+        self._own_questions = self._rules.questions if self._rules else {}
         self._new_reader: Callable[[], Reader] | None = None  # None without a language model.
         self._loaded: Reader | None = None
         self._lock, self._is_closed = threading.Lock(), False
@@ -153,7 +154,7 @@ class Engine:
         state: Content,
         questions: Mapping[str, object] | None = None,
         *,
-        cancelled: Callable[[], bool] | None = None,
+        cancelled: Cancelled | None = None,
     ) -> Response:
         """Answer each named question about `state`, which is text, an object or an array.
 
@@ -161,29 +162,31 @@ class Engine:
         it asks the calibration's own, which are named after their label columns. `cancelled` is
         polled between forward passes; once it returns true, the call raises `OtsError`.
         """
-        return self.ask_many([state], questions, cancelled=cancelled)[0]
+        asked = parse_questions(self._own_questions if questions is None else questions)
+        return self._answer([_document(state)], asked, cancelled)[0]
 
     def ask_many(
         self,
         states: Iterable[Content],
         questions: Mapping[str, object] | None = None,
         *,
-        cancelled: Callable[[], bool] | None = None,
+        cancelled: Cancelled | None = None,
     ) -> list[Response]:
         """As `ask` for each of the states, but faster, since they are read in batches.
 
         If one of them cannot be answered, the error gives its index before any is read.
         """
-        if self._is_closed:
-            raise OtsError(CLOSED)
         if isinstance(states, str | Mapping) or hasattr(states, "columns"):
             raise RequestError("Pass a list or a column of documents. For one, use ask.")
+        asked = parse_questions(self._own_questions if questions is None else questions)
         documents = _for_each(_document, list(states))
-        if questions is None and self._rules:
-            questions = self._rules.questions
-        asked = parse_questions(questions or {})
-        if not documents:
-            return []
+        return self._answer(documents, asked, cancelled) if documents else []
+
+    def _answer(
+        self, documents: list[Content], asked: dict[str, Question], cancelled: Cancelled | None
+    ) -> list[Response]:
+        if self._is_closed:
+            raise OtsError(CLOSED)
         found = {
             name: self._rules.find(each) if self._rules else None for name, each in asked.items()
         }
@@ -277,7 +280,7 @@ class Engine:
 class _Request:
     """The model's part of one call, and what each document cost."""
 
-    def __init__(self, reader: Reader, cancelled: Callable[[], bool] | None) -> None:
+    def __init__(self, reader: Reader, cancelled: Cancelled | None) -> None:
         self._reader, self._cancelled = reader, cancelled
         self.usages: list[Usage] = []
 

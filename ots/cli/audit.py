@@ -1,7 +1,7 @@
 """`ots-audit`: Test whether a calibration still keeps its promised error rates.
 
 FILE should be a random sample of new rows that people have labelled. The exit status is 3 if a
-promise is broken.
+promise is broken, and otherwise 4 if a class that has no promise is being lost.
 """
 
 import argparse
@@ -12,11 +12,11 @@ from pathlib import Path
 from ots.cli.applying import model_options, parser_for
 from ots.cli.console import add_flag, command
 
-BROKEN = 3
+BROKEN, CLASS_LOST = 3, 4
 _KEYWORDS = ("state", "label", "raters", "group", "question", "sheet", "encoding", "seed")
 
 
-def _audit(given: argparse.Namespace) -> str:
+def _audit(given: argparse.Namespace) -> int:
     from ots.cli.printing import print_report
     from ots.jobs.backlog.auditing import audit, audit_outputs
     from ots.results.audit import AUDIT_FILE
@@ -29,7 +29,9 @@ def _audit(given: argparse.Namespace) -> str:
     found = audit(given.file, given.calibration, options=given.option, **keywords)
     found.inputs = inputs
     print_report(found.publish(folder, force=given.force), folder)
-    return found.verdict
+    if found.verdict == "broken":
+        return BROKEN
+    return CLASS_LOST if any(each.lost_classes for each in found.results.questions.values()) else 0
 
 
 def main() -> None:
@@ -47,9 +49,9 @@ def main() -> None:
     )
     given = parser.parse_args()
     with command():
-        verdict = _audit(given)
-    if verdict == "broken":
-        sys.exit(BROKEN)
+        status = _audit(given)
+    if status:
+        sys.exit(status)
 
 
 if __name__ == "__main__":

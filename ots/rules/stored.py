@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Self
 
@@ -10,10 +10,12 @@ import numpy as np
 from pydantic import Base64Bytes, Field, NonNegativeInt, model_validator
 
 from ots.arrays import Singles
+from ots.batch import PICKED, Example
 from ots.questions import Content, as_text
 from ots.records import Record
 
 _MARK_BYTES = 5
+_NEARLY_ALL = 0.98  # With so few repeats among them, few new rows would repeat one of the values.
 
 
 class Array(Record):
@@ -46,6 +48,13 @@ class RowMarks(Record):
     def of(cls, documents: Iterable[Content]) -> Self:
         return cls.model_construct(sha256_prefixes=b"".join(sorted(set(map(_mark, documents)))))
 
+    @classmethod
+    def of_rows(cls, rows: Sequence[Example]) -> Self:
+        """Rows without documents are known by their places, as a whole, or by precise values."""
+        values = [row.fingerprint for row in rows]
+        precise = values if len(set(values)) >= _NEARLY_ALL * len(values) else []
+        return cls.of([*map(by_place, rows), in_any_order(rows), *precise])
+
     def holds(self, documents: Iterable[Content]) -> list[bool]:
         marks = _unpacked(self.sha256_prefixes)
         return [_mark(document) in marks for document in documents]
@@ -55,6 +64,15 @@ class RowMarks(Record):
         if not self.sha256_prefixes or len(self.sha256_prefixes) % _MARK_BYTES:
             raise ValueError(f"the marks are not hashes of {_MARK_BYTES} bytes each")
         return self
+
+
+def by_place(row: Example) -> str:
+    return f"{row.row} {row.fingerprint}"
+
+
+def in_any_order(rows: Sequence[Example]) -> str:
+    usable = (row for row in rows if row.label is not None and row.mark != PICKED)
+    return " ".join(sorted(f"{row.label} {row.fingerprint}" for row in usable))
 
 
 @lru_cache(maxsize=4)

@@ -15,8 +15,11 @@ from multiprocessing.pool import ThreadPool
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
 
+import numpy as np
+
+from ots.arrays import normalise
 from ots.errors import BudgetError, CancelledError, OtsError
-from ots.prompting.readout import Readout
+from ots.prompting.readout import Item, Readout
 from ots.sources.choosing import Server
 from ots.sources.source import Items, Results, Source, opaque_identity
 
@@ -24,6 +27,12 @@ RETRIES = 4
 LONGEST_WAIT_SECONDS = 30
 _FIRST_WAIT_SECONDS = 0.5
 _NOTICED_WAIT_SECONDS = 5
+# So many stored answers are asked for again. A server's own noise moves them by less than this.
+_RECHECKED, _MOST_NOISE = 5, 0.1
+_KEEP_APART = (
+    "Set {server_revision} to any new name to keep them apart.",
+    "To start afresh, give {cache_dir} another folder.",
+)
 _TOO_LONG = re.compile(r"context|too long|max_(state|resident)_tokens", re.IGNORECASE)
 
 Reply = TypeVar("Reply")
@@ -54,8 +63,9 @@ class CallError(Exception):
 class Session:
     """One `read`: the client, and what its threads share."""
 
-    def __init__(self, client: Any, notes: dict[str, str]) -> None:
+    def __init__(self, client: Any, notes: dict[str, str], retries: int) -> None:
         self.client, self.notes, self.stopped = client, notes, threading.Event()
+        self._retries = retries
 
     def call(self, request: Callable[[], Reply]) -> Reply:
         """The clients' own retries sleep for as long as the server says, and cannot be stopped."""
@@ -64,7 +74,7 @@ class Session:
             try:
                 return request()
             except CallError as error:
-                if attempt == RETRIES or not error.may_pass:
+                if attempt == self._retries or not error.may_pass:
                     raise
                 self.stopped.wait(_pause(error, attempt))
             attempt += 1
@@ -74,8 +84,7 @@ class Session:
         if (earlier := self.notes.setdefault("answered_by", model)) != model:
             raise OtsError(
                 f"The server now answers as {model}, and the stored answers came from {earlier}.",
-                "Set {server_revision} to any new name to keep them apart.",
-                "To start afresh, give {cache_dir} another folder.",
+                *_KEEP_APART,
             )
 
 
@@ -103,6 +112,7 @@ class ServerSource(Source):
         self.determinants = {"url": self._url, "name": server.name, "revision": server.revision}
         name = f"{self.title} at {self._url}"
         self.identity = opaque_identity(name, server.protocol, "remote", server.revision)
+        self._to_recheck = _RECHECKED
 
     @staticmethod
     @abstractmethod
@@ -117,7 +127,34 @@ class ServerSource(Source):
     def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
         """A batch holds one document. Raise `CallError` for any request that fails."""
 
+    def check_unchanged(self, stored: Mapping[bytes, Readout], items: Mapping[bytes, Item]) -> None:
+        """The least sure answers are asked for again, since another model would move them most."""
+        if not (stored and self._to_recheck):
+            return
+        before = {key: np.exp(normalise(np.array(each.logprobs))) for key, each in stored.items()}
+        keys = sorted(before, key=lambda key: before[key].max())[: self._to_recheck]
+        self._to_recheck -= len(keys)
+        try:
+            moves = [
+                np.abs(np.exp(normalise(np.array(found[0].logprobs))) - before[keys[at]]).max()
+                for at, found in self._read([[items[key]] for key in keys], {}, retries=0)
+                if not isinstance(found, BudgetError)
+            ]
+        except OtsError:
+            self._to_recheck = 0
+            _log.warning("The server at %s did not confirm its stored answers.", self._url)
+            return
+        if moves and (moved := np.median(moves)) > _MOST_NOISE:
+            raise OtsError(
+                f"The server at {self._url} has changed: its stored probabilities have moved by "
+                f"{moved:.2f}. A calibration that was fitted on them no longer holds.",
+                *_KEEP_APART,
+            )
+
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:
+        return self._read(batches, notes, RETRIES)
+
+    def _read(self, batches: Sequence[Items], notes: dict[str, str], retries: int) -> Results:
         key = os.environ.get(self.key_variable, "").strip()
         if not (key.isascii() and key.isprintable()):
             raise OtsError(
@@ -141,7 +178,7 @@ class ServerSource(Source):
         # The clients insist on sending a key. This pool's threads are daemons, unlike an
         # executor's, so a request that hangs does not outlive Ctrl-C.
         with self._client(key or "none") as client, ThreadPool(self._server.concurrency) as pool:
-            session, indices = Session(client, notes), range(len(batches))
+            session, indices = Session(client, notes, retries), range(len(batches))
             try:
                 for some in (indices[: self.sent_alone], indices[self.sent_alone :]):
                     for index, result in pool.imap_unordered(work, some):

@@ -36,7 +36,7 @@ class Server:
 
     `name` is the server's name for the model. `protocol` is "openai" for a chat-completions server,
     or "http" for a System One server. A key is read from OPENAI_API_KEY or TYPESAFE_API_KEY. Stored
-    answers are reused, so give `revision` any new name when the server has changed.
+    answers are reused while the server confirms them. Give `revision` any new name when it changes.
     """
 
     url: str

@@ -1,25 +1,22 @@
 """Get readouts for items: from the store where it has them, from the model where it does not."""
 
-import logging
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
 from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
-from ots.errors import BudgetError, Message, OtsError
+from ots.errors import BudgetError, OtsError
 from ots.prompting.readout import FULL, Item, Readout
 from ots.settings import Folder
 from ots.sources.collected import Collected, Gathering
 from ots.sources.progress import Progress
-from ots.sources.source import Source, kind_of
+from ots.sources.source import Source
 from ots.sources.work import Pace, in_batches, work
 
 StatesWanted = Literal["never", "auto", "always"]
 
 _WELL_TIMED_SECONDS = 10
-
-_log = logging.getLogger(__name__)
 
 
 class Collector:
@@ -37,8 +34,6 @@ class Collector:
         self.title, self.identity = source.title, source.identity
         self.gives = source.gives
         self._has_vectors = self.gives != ("logits",)
-        # Only a server can change without its identity changing.
-        self._may_be_stale = kind_of(self.identity) == "server"
         self._pace = Pace()
 
     def __enter__(self) -> Self:
@@ -61,11 +56,17 @@ class Collector:
             return self._pace
         return max(self._pace, self._store.pace)
 
+    def look_up(self, items: Sequence[Item]) -> tuple[list[bytes], dict[bytes, Readout]]:
+        """Their keys, and what is stored of them, unless the source has changed since."""
+        keys = self._source.keys(items)
+        stored = self._store.fetch(keys) if self._store else {}
+        self._source.check_unchanged(stored, dict(zip(keys, items, strict=True)))
+        return keys, stored
+
     def unstored(self, items: Sequence[Item]) -> list[bool]:
         """Which of them would have to be read."""
-        keys = self._source.keys(items)
-        found = self._store.fetch(keys) if self._store else {}
-        return [key not in found for key in keys]
+        keys, stored = self.look_up(items)
+        return [key not in stored for key in keys]
 
     def collect(
         self,
@@ -92,15 +93,15 @@ class Collector:
             if any(item.wants == "states" for item in items):
                 raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
             states = "never"
-        keys = self._source.keys(items)
-        rows = Gathering(keys, self._store.fetch(keys) if self._store else {})
+        keys, stored = self.look_up(items)
+        rows = Gathering(keys, stored)
         with_states = {
             key: item
             for key, item in zip(keys, items, strict=True)
             if self._has_vectors and (item.wants != "logits" or states != "never")
         }
-        if self._store and (stored := [key for key in with_states if key in rows.found]):
-            for key, values in self._store.fetch_states(stored):
+        if self._store and (known := [key for key in with_states if key in rows.found]):
+            for key, values in self._store.fetch_states(known):
                 rows.put_states(key, values)
         optional = [key for key, item in with_states.items() if item.wants == "logits"]
         if states == "auto" and all(k in rows.found and rows.lacks_states(k) for k in optional):
@@ -112,14 +113,6 @@ class Collector:
             for key, item in zip(keys, items, strict=True)
             if key not in rows.found or (key in with_states and rows.lacks_states(key))
         }
-        if not missing and self._may_be_stale:
-            self._may_be_stale = False
-            _log.warning(
-                Message(
-                    f"Using stored answers for {what}.",
-                    "If the server has changed, set {server_revision}.",
-                )
-            )
         is_timed = progress.has_forecast if isinstance(progress, Progress) else not progress
         batches = self._checked_batches(missing, rows, skip_unreadable, start_small=not is_timed)
         waiting = sum(rows.count(key) for batch in batches for key in batch)

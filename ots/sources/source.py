@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Literal
 
 from ots.arrays import FeatureName
@@ -83,6 +83,9 @@ class Source(ABC):
 
     def check(self, batch: Items) -> None:  # noqa: B027
         """Refuse what cannot be read, before any of it is. Past a limit, raise `BudgetError`."""
+
+    def check_unchanged(self, stored: Mapping[bytes, Readout], items: Mapping[bytes, Item]) -> None:  # noqa: B027
+        """Refuse if it answers otherwise now. Only a server can, with its identity the same."""
 
     @abstractmethod
     def read(self, batches: Sequence[Items], notes: dict[str, str]) -> Results:

@@ -142,6 +142,14 @@ def test_the_fitted_file_is_known_without_documents():
     assert found.results.questions["refund"].seen_rows == 600
 
 
+def test_sorting_hides_no_fitted_rows_that_have_precise_probabilities():
+    frame, new = nouls(600, signal=4), nouls(30, signal=4, seed=1)
+    calibration = evaluated(frame).calibration
+    found = audit(pd.concat([frame[:500], new]).sort_values("p_refund"), calibration)
+    assert found.results.questions["refund"].seen_rows == 500 and found.verdict != "holds"
+    assert audit(new, calibration).results.questions["refund"].seen_rows is None
+
+
 def test_with_no_promise_nothing_is_broken(tmp_path):
     found = audit(nouls(100, signal=0), evaluated(nouls(200, signal=0.5)).calibration)
     assert found.verdict == "no promise"
@@ -302,7 +310,7 @@ def test_only_the_named_classes_are_promises():
     )
 
 
-def test_a_class_that_is_lost_against_no_promise_is_named(team, tmp_path):
+def test_a_class_that_is_lost_against_no_promise_is_named(cli, team, tmp_path):
     frame = choices(1200, 6, seed=1)
     assert findings(audit(frame, team).results)[0].tone == "good"
     frame = frame[frame.team != "account"].reset_index(drop=True)
@@ -312,6 +320,10 @@ def test_a_class_that_is_lost_against_no_promise_is_named(team, tmp_path):
     assert (found.verdict, finding.tone) == ("holds", "warn")
     assert "holds" not in found.save(tmp_path).read_text() + repr(found)
     assert "'account'" in finding.answer and "Of 10 rows labelled 'account', 10" in finding.detail
+    team.save("c.json")
+    frame.to_csv("new.csv")
+    with pytest.raises(SystemExit, match="4"):
+        cli(main, "new.csv", "--calibration", "c.json")
 
 
 def test_the_class_table_has_scikit_learns_scores(team, tmp_path):
@@ -346,6 +358,8 @@ def test_rows_without_documents_are_known_again_whatever_their_labels_are_now():
 
     fitted = judged(0)
     calibration = evaluate(fitted, {"label": Noul()}, answers={"label": ["a", "b"]}).calibration
+    resorted = audit(fitted.sort_values("label"), calibration)
+    assert resorted.results.questions["label"].seen_rows == 400 and resorted.verdict != "holds"
     fitted.loc[0, "label"] = not fitted.label[0]
     again, new = (audit(rows, calibration).results for rows in (fitted, judged(1)))
     assert again.questions["label"].seen_rows == 400 and again.verdict != "holds"

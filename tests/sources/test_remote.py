@@ -6,9 +6,11 @@ import sys
 import threading
 import time
 
+import pandas as pd
 import pytest
 
 from ots import Noul, OtsError
+from ots.evaluation import predict
 from ots.prompting.readout import Item
 from ots.sources.choosing import Server
 from ots.sources.collect import Collector
@@ -64,6 +66,28 @@ def test_answers_of_two_models_are_not_mixed(remote):
         with pytest.raises(SystemExit, match="now answers as another"):
             remote(server.url)
         assert remote(server.url, "model.revision=new")["run"]["rows_cached"] == 0
+
+
+def test_another_model_under_the_same_name_is_noticed_and_noise_is_not(remote):
+    def answer_a_new_row():
+        return predict(
+            pd.DataFrame({"text": [str(shares)]}), "out/calibration.json", url=server.url
+        )
+
+    shares = [0.4, 0.6]
+    with scripted_server(lambda *_: shares) as server:
+        remote(server.url)
+        shares, asked = [0.43, 0.57], len(server.requests)
+        assert remote(server.url)["run"]["rows_cached"] == 20
+        assert len(server.requests) == asked + 5
+        answer_a_new_row()
+        shares = [0.7, 0.3]
+        with pytest.raises(SystemExit, match=r"has changed.*moved by 0\.30.*model\.revision"):
+            remote(server.url)
+        with pytest.raises(OtsError, match=r"has changed.*no longer holds"):
+            answer_a_new_row()
+        shares = 503
+        assert remote(server.url)["run"]["rows_cached"] == 20
 
 
 def test_a_server_that_is_down_or_talks_nonsense_is_explained(remote, monkeypatch):

@@ -47,7 +47,7 @@ from ots.results.folders import is_run
 from ots.rules.file import Calibration
 from ots.rules.matching import Calibrations, load_calibrations
 from ots.rules.predictor import UNFAMILIAR, Prediction
-from ots.rules.stored import RowMarks
+from ots.rules.stored import RowMarks, by_place, in_any_order
 from ots.settings import Settings
 from ots.tables.cells import is_blank, listed
 from ots.tables.columns import ROW_AT, SAMPLE_AT, Column, Fields, Names, named
@@ -58,6 +58,7 @@ from ots.tables.spec import QuestionSpec
 from ots.tables.task import UNLABELLED, Task
 
 _CLEAR_REUSE = 5  # Standard errors.
+_MOST_COINCIDING = 0.1  # Of new rows, with the very probabilities of a fitted row.
 
 _log = logging.getLogger(__name__)
 
@@ -203,7 +204,7 @@ def _seen(task: Task) -> Flags | None:
     rule, rows = rule_of(task.spec), [row for row in task.examples if row.mark != PICKED]
     if rule.origin and (marks := rule.origin.row_marks):
         if not rule.origin.state:
-            if (known := _seen_by_place(marks, rows)) is not None:
+            if (known := _seen_without_documents(marks, rows)) is not None:
                 return known
         elif task.has_documents:
             return np.array(marks.holds(row.document for row in rows), bool)
@@ -216,9 +217,14 @@ def _seen(task: Task) -> Flags | None:
     return None
 
 
-def _seen_by_place(marks: RowMarks, rows: list[Example]) -> np.ndarray | None:
-    """Those that stand where a fitted row stood, with its answers, if chance cannot explain it."""
-    known = np.array(marks.holds(f"{row.row} {row.fingerprint}" for row in rows), bool)
+def _seen_without_documents(marks: RowMarks, rows: list[Example]) -> np.ndarray | None:
+    """Those that have a fitted row's answers, or its place too, if chance cannot explain it."""
+    if marks.holds([in_any_order(rows)])[0]:
+        return np.array([row.label is not None for row in rows], bool)
+    known = np.array(marks.holds(row.fingerprint for row in rows), bool)
+    if known.sum() > _MOST_COINCIDING * len(rows) + _CLEAR_REUSE:
+        return known
+    known = np.array(marks.holds(map(by_place, rows)), bool)
     counts = Counter(row.fingerprint for row in rows)
     chances = np.array([counts[row.fingerprint] for row in rows]) / max(len(rows), 1)
     spread = np.sqrt(chances @ (1 - chances))

@@ -8,10 +8,12 @@ from os import fspath
 from typing import Any, Literal, TypedDict
 
 from ots.backends.models import ModelIdentity
+from ots.batch import Example
 from ots.engine import Engine
 from ots.errors import OtsError
 from ots.jobs.backlog.questions import rule_of
 from ots.prompting.budget import Budget
+from ots.prompting.prompt import CONTENT_FREE_STATE
 from ots.rules.featurizer import Featurizer
 from ots.rules.file import Calibration
 from ots.rules.matching import check_compatible, find_fitted, head_warning
@@ -53,6 +55,11 @@ def open_predictor(
         for text in filter(None, {head_warning(rule.head, source.identity) for rule in rules}):
             _log.warning("%s", text)
     with Featurizer(source, options.get("cache_dir", Settings.cache_dir)) as featurizer:
+        if featurizer.model and kind_of(calibration.model) == "server":
+            # A fit stored its answer to an empty document, which the server must give again.
+            empty = Example(CONTENT_FREE_STATE, place="an empty document")
+            items = [rule.recipe(calibration.orders).item(empty) for rule in rules]
+            featurizer.model.look_up(items)
         yield Predictor(rules, calibration.orders, featurizer)
 
 

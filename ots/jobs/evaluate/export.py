@@ -80,7 +80,7 @@ def origin_of(task: Task, unseen: Indices) -> Origin | None:
     if not (question := task.only_question):
         return None
     documents, characters = [row.document for row in task.examples], None
-    marks = RowMarks.of(f"{row.row} {row.fingerprint}" for row in task.examples)
+    marks = RowMarks.of_rows(task.examples)
     if task.has_documents:
         characters = int(np.median(list(map(len, task.texts))))
         marks = RowMarks.of([*task.shown, *documents])

@@ -19,6 +19,7 @@ from ots.settings import Orders, Settings
 from ots.sources.collect import Collector
 from ots.sources.collected import Collected
 from ots.stats.bootstrap import Bootstrap, as_share, estimate
+from ots.stats.metrics import FEWEST_OF_A_CLASS
 from ots.tables.task import Task
 
 EXHAUSTIVE_OPTIONS = 5
@@ -115,18 +116,21 @@ def _summarise(
         for own in measures.values()
     )
 
-    def stability(draws: dict[str, Floats]) -> Stability:
-        found = {name: estimate(each) for name, each in draws.items()}
-        for name in found.keys() - {"spread", "log_loss"}:
-            if found[name].value in (0, 1):
-                found[name] = as_share(found[name], bootstrap.groups[rows])
+    def stability(mode: Orders, draws: dict[str, Floats]) -> Stability:
+        found = {}
+        for name, drawn in draws.items():
+            own, groups = estimate(drawn), bootstrap.groups[rows & (measures[mode][name][:, 1] > 0)]
+            if own.value in (0, 1) and name not in ("spread", "log_loss"):
+                own = as_share(own, groups)
+            # A rate of confident flips may rest on one row, which no resample can differ on.
+            found[name] = own if len(set(groups)) >= FEWEST_OF_A_CLASS else own.without_interval()
         return Stability(**found)
 
     gains = {name: estimate(balanced[name] - written[name]) for name in ("accuracy", "log_loss")}
     return OrderPart(
         items=int(rows.sum()),
-        written=stability(written),
-        balanced=stability(balanced),
+        written=stability("written", written),
+        balanced=stability("balanced", balanced),
         balanced_minus_written=gains,
     )
 

@@ -1,6 +1,7 @@
 """A report's answer on the terminal, in the page's own words."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 from ots.report.document import (
@@ -14,7 +15,7 @@ from ots.report.document import (
     Verdict,
 )
 from ots.report.words import shorten
-from ots.report.writing import as_plain_text
+from ots.report.writing import INTERVAL, as_plain_text
 
 MOST_LINES = 15  # For each question.
 _WIDTH = 100
@@ -42,6 +43,9 @@ def _lines(part: Block | Finding, room: int) -> list[str]:
         case Heading(text) | Paragraph(text):
             return _wrapped(text)
         case Table():
+            if max(map(len, as_plain_text(part).splitlines())) > _WIDTH:
+                rows = [[INTERVAL.sub("", cell) for cell in row] for row in part.rows]
+                part = replace(part, rows=rows)
             lines = textwrap.indent(as_plain_text(part), "  ").splitlines()
             if _FEWEST_TABLE_LINES <= room < len(lines):
                 lines[room - 1 :] = [f"  The report has {len(lines) - room + 1:,} more lines."]

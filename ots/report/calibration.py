@@ -46,16 +46,17 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
     findings, title = calibration_findings(results), None
     tags = section(f"By {paper.tag_word(results)}", *by_tag)
     paired = section("Paired differences between the methods", _differences(results))
-    judges = [*systems_section(results), *raters_section(results)]
+    systems, raters = systems_section(results), raters_section(results)
     body: list[Block]
     if results.is_measurement:
         title = f"Calibration of {model_name(results)} on {results.task.name}"
         headline, detail, *_ = decision.outcome(results)
         findings.append(Finding("Are its surest answers safe?", headline.rstrip("."), detail))
-        body = [table, *_reliability(results), *tags, *paired, *judges]
+        body = [table, *_reliability(results), *tags, *paired, *raters]
         body += section("Further findings", Verdict(findings))
     else:
-        body = [*_consequences(results), *judges, *readings_section({None: results.readings})]
+        body = [*systems[:2], *_consequences(results), *systems[2:], *raters]
+        body += readings_section({None: results.readings})
         body += section("The evidence", Verdict(findings))
         body += [*section("Every method, on the same rows", table), *paired, *tags]
         body += _reliability(results)
@@ -72,6 +73,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
     ]
     figures = table_of({name: row[name] for name in _KEY_COLUMNS} for row in key_rows(results))
     document = study_document("Calibration", results, blocks, figures, title)
+    document.summary[1:] = systems[:2] or [figures]
     methods = paper.methods_paragraph(results)
     document.blocks += section("A methods paragraph for your paper", Paragraph(methods))
     document.files = {"table.tex": as_latex(table), "table.csv": as_csv(_csv_rows(results))}
@@ -127,7 +129,7 @@ def _consequences(results: CalibrationResults) -> list[Block]:
             )
         blocks.append(cost_table(counts, caption))
     has_shortlist = results.shortlist is not None and results.shortlist.exported
-    if name and (threshold.exported or has_shortlist):
+    if name and (threshold.exported or steps.shortlist_helps(results)):
         shortlist = f" {name}_shortlist lists the likely answers." if has_shortlist else ""
         text = (
             f"ots-predict copies your file, and adds {name}_answer and {name}_probability. Where "

@@ -28,7 +28,7 @@ def document_of(title: str, subtitle: str, blocks: list[Block], summary: list[Bl
 def study_document(
     what: str, results: Results, blocks: list[Block], figures: Table, title: str | None = None
 ) -> Document:
-    """`what` names the study. A terminal shows the first block, and then `figures`."""
+    """`what` names the study. A terminal shows the first block and `figures`, and no notes."""
     task, title = results.task, title or task_title(results.task)
     notes = list(map(Paragraph, [*results.notes, *_caveats(results)]))
     rows = f"{task.rows:,} rows of {rows_source(task)}"
@@ -40,12 +40,10 @@ def study_document(
         told.append(f"The labels are in the column {task.label!r}.")
     if task.groups < task.rows:
         told.append(f"Related rows are kept together, in {task.groups:,} independent groups.")
-    summary = [blocks[0], figures, *notes]
     if task.left_out:
         told.append(f"Rows left out: {describe_left_out(task.left_out)}.")
-        summary.insert(1, Paragraph(told[-1]))
     blocks = blocks + section("Notes on this run", *notes)
-    document = document_of(title, " ".join(told), blocks, summary)
+    document = document_of(title, " ".join(told), blocks, [blocks[0], figures])
     if results.prompt and kind_of(results.model) in ("local", "server"):
         document.blocks += section("The prompt for the first row", Code(results.prompt))
     document.blocks += section("How this run was made", _provenance(results, title))

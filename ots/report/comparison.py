@@ -21,7 +21,15 @@ from ots.report.document import (
 )
 from ots.report.pages import STUDY_PAGES
 from ots.report.tables import PAIRED, Row, grouped, metric_cells, table_of
-from ots.report.words import change, counted, method_phrase, metric_name, rows_source, sentence_case
+from ots.report.words import (
+    change,
+    counted,
+    method_phrase,
+    metric_name,
+    rows_source,
+    sentence_case,
+    shorten,
+)
 from ots.report.writing import as_csv, as_latex
 from ots.results.calibration import CalibrationResults
 from ots.results.comparison import Difference, Run, Section, overrides_of
@@ -38,9 +46,7 @@ def build(sections: list[Section], failures: list[str], folder: Path) -> Documen
     summary = list(blocks)
     for number, (_, runs, differences) in enumerate(sections, 1):
         task, study = runs[0].results.task, runs[0].results.study
-        heading = Heading(
-            f"{task_title(task)} ({study}, {task.rows:,} rows of {rows_source(task)})"
-        )
+        heading = Heading(f"{task_title(task)} ({study})")
         key_rows = STUDY_PAGES[study].key_rows
         rows = [{"Run": run.name, **row} for run in runs for row in key_rows(run.results)]
         own: list[Block] = [table_of(rows)]
@@ -48,13 +54,20 @@ def build(sections: list[Section], failures: list[str], folder: Path) -> Documen
             own = _calibration(runs, own[0], differences, number)
         places = {run.name: Path(os.path.relpath(run.folder, folder)).as_posix() for run in runs}
         links = Links({f"The full report on {name}": place for name, place in places.items()})
-        blocks += [heading, *own, links]
+        blocks += [
+            heading,
+            Paragraph(f"On {task.rows:,} rows of {rows_source(task)}."),
+            *own,
+            links,
+        ]
         summary += [] if is_measurement and study == "calibration" else [heading, *own[:2]]
 
     titles = {task_title(run.results.task) for run in every}
     compared = f"Comparison of {counted(len(every), 'run')}"
     subtitle = f"{compared}. Only runs on the very same rows are compared directly."
-    title = titles.pop() if len(titles) == 1 and not is_measurement else compared
+    title = titles.pop() if len(titles) == 1 else compared
+    if is_measurement:
+        title = shorten(f"Calibration on {', '.join(each.name for each in sections)}", 100)
     files = {"table.csv": _tidy_table(every)} | ({"table.tex": as_latex(grid)} if grid.rows else {})
     document = document_of(title, subtitle, blocks, summary)
     return replace(document, files=files, questions=len(sections))

@@ -51,7 +51,8 @@ def systems_section(results: CalibrationResults) -> list[Block]:
         "covers all automated rows together, and not each line."
     )
     return [
-        *section("Each system as it is", Paragraph(_summary(found, results)), table_of(systems)),
+        Paragraph(_summary(found, results)),
+        table_of(systems),
         *section("Where the answers can be trusted", Paragraph(text)),
         *(table for table in tables if table.rows),
     ]

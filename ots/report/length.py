@@ -31,10 +31,10 @@ def build(results: LengthResults, folder: Path | None) -> Document:
     figures.append(plot(_by_position(lengths), "position", caption))
     for row, length in zip(rows[1:], lengths[1:], strict=True):
         for metric, each in length.minus_unpadded:
-            row[f"{_TRENDS[metric][0]}, its change"] = difference(each, metric)
+            row["Minus the first row", _TRENDS[metric][0]] = difference(each, metric)
     caption = (
         "Each document was padded with unrelated paragraphs, to the median length in the first "
-        "column. The first row has no padding, and each change is a paired difference from it."
+        "column. The first row has no padding, and the differences from it are paired."
     )
     blocks: list[Block] = [
         Verdict([_decay(lengths), _transfer(lengths), format_landed(results)]),

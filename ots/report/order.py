@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from ots.report.canvas import BLUE, guide, new_axes, plot, values_of, whiskers
 from ots.report.common import study_document
 from ots.report.document import Block, Document, Finding, Paragraph, Plots, Tone, Verdict, section
-from ots.report.tables import Row, metric_cells, table_of
+from ots.report.tables import Row, grouped, metric_cells, table_of
 from ots.report.verdict import format_landed
 from ots.report.words import CANNOT_TELL, change, percent, sentence_case, shorten
 from ots.results.studies import CONFIDENT, OrderPart, OrderResults, Stability, WorstCase
@@ -26,16 +26,13 @@ def build(results: OrderResults, folder: Path | None) -> Document:
         for name, part in parts.items()
     ]
     gains = [
-        {"Tag": name, "Accuracy, as written": part.written.accuracy}
-        | {"Log loss, as written": part.written.log_loss}
-        | metric_cells(part.balanced_minus_written, paired=True)
+        {"Tag": name}
+        | grouped("As written", _quality(part.written))
+        | grouped("Balanced minus that", metric_cells(part.balanced_minus_written, paired=True))
         for name, part in parts.items()
         if part.written.accuracy.value is not None
     ]
-    gained = (
-        "This covers the rows that have a label. As written, a figure is the mean over the orders. "
-        "The last two columns are the balanced reading's figure minus that."
-    )
+    gained = "These are the rows with a label. As written, a figure is the mean over the orders."
     positions = results.positions
     caption = (
         f"This covers the {positions.items} rows with {len(positions.shares)} options. Each takes "
@@ -61,10 +58,13 @@ def build(results: OrderResults, folder: Path | None) -> Document:
 def key_rows(results: OrderResults) -> list[Row]:
     flips = {"written": percent(results.written.flip_rate), "balanced": "0, by construction"}
     return [
-        {"Orders": mode, "Flip rate": flips[mode]}
-        | metric_cells({"accuracy": own.accuracy, "log_loss": own.log_loss})
+        {"Orders": mode, "Flip rate": flips[mode], **_quality(own)}
         for mode, own in results.figures().items()
     ]
+
+
+def _quality(own: Stability) -> Row:
+    return {"Accuracy": own.accuracy, "Log loss": own.log_loss}
 
 
 def _stability(written: Stability) -> Row:
@@ -113,12 +113,12 @@ def _gain(results: OrderResults) -> Finding:
     )
     if accuracy.value is None:
         return Finding(question, "That takes labels to tell", detail)
-    detail += f" It changes the accuracy by {change(accuracy)}, and the log loss by {change(loss)}."
+    gains = f"It changes the accuracy by {change(accuracy)}, and the log loss by {change(loss)}."
     sides = {"accuracy": accuracy.side(), "log loss": -loss.side()}
     told = [f"{'better' if side > 0 else 'worse'} {name}" for name, side in sides.items() if side]
     tone: Tone = "warn" if -1 in sides.values() else "good" if told else "plain"
     answer = sentence_case(" and ".join(told)) or "Nothing beyond noise"
-    return Finding(question, answer, detail, tone)
+    return Finding(question, answer, f"{gains} {detail}", tone)
 
 
 def _positions(shares: list[Estimate]) -> Axes:

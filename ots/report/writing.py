@@ -14,9 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from ots.report.document import Document, Plots, Table
 from ots.tables.cells import escape_formula
 
-_END = r"((?:[-+]|\$-\$)?\d[\d.]*\\?%?)"
-_INTERVAL = re.compile(rf" \[{_END}, {_END}\]")
-_BEFORE_INTERVAL = re.compile(r" (?=\[[-+\d][\d.%]*, [-+\d][\d.%]*\])")
+_END = r"((?:[-+]|\$-\$)?\d[\d.]*\\?%?)"  # Also as LaTeX has it.
+INTERVAL = re.compile(rf" \[{_END}, {_END}\]")
 _LATEX_CHARACTERS = 100  # A longer row would not fit on a page.
 
 
@@ -86,9 +85,14 @@ def _templates() -> Environment:
         "md": markdown_text,
         "fenced": _fenced,
         "base64": lambda picture: base64.b64encode(picture).decode(),
-        "split_interval": lambda cell: _BEFORE_INTERVAL.split(cell, maxsplit=1),
+        "split_interval": _split_interval,
     }
     return environment
+
+
+def _split_interval(cell: str) -> list[str]:
+    found = INTERVAL.search(cell)
+    return [cell[: found.start()], cell[found.start() + 1 :]] if found else [cell]
 
 
 def as_plain_text(table: Table) -> str:
@@ -105,9 +109,9 @@ def as_latex(table: Table) -> str:
     columns = "l" + "r" * (len(table.header) - 1)
     opening = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     if is_wide := max(map(len, rows)) > _LATEX_CHARACTERS:
-        rows = [_INTERVAL.sub(_stacked, row) for row in rows]
+        rows = [INTERVAL.sub(_stacked, row) for row in rows]
         opening.insert(1, "% A subscript and a superscript are the ends of a 95% interval.")
-        opening.insert(2, r"\begingroup\footnotesize\setlength{\tabcolsep}{3pt}")
+        opening.insert(2, r"\begingroup\footnotesize\tabcolsep=2.5pt\def\arraystretch{1.4}")
     if table.groups:
         ends = accumulate(width for _, width in table.spans)
         spans = [
@@ -123,7 +127,7 @@ def as_latex(table: Table) -> str:
 
 def _stacked(interval: re.Match[str]) -> str:
     low, high = (end.replace("$", "") for end in interval.groups())
-    return f"$_{{{low}}}^{{{high}}}$"
+    return rf"$\,_{{{low}}}^{{{high}}}$"
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> str:

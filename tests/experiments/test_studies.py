@@ -121,6 +121,7 @@ def test_the_order_study_finds_a_planted_preference_that_balancing_removes(run, 
     # A vague item's winner is its first option, and is confident only where that is the label.
     # Four of the other five orders start with another.
     assert written["unsure_flip_rate"]["value"] == pytest.approx(4 / 5)
+    assert written["unsure_flip_rate"]["low"] is None  # It rests on three rows.
     assert written["confident_flip_rate"]["value"] == pytest.approx(3 * 2 * 4 / 5 / (9 * 6 + 3 * 2))
     assert (balanced["flip_rate"]["value"], balanced["accuracy"]["value"]) == (0, 1)
     assert 0.2 < balanced["flip_rate"]["high"] < 0.3  # Twelve rows are no certainty.

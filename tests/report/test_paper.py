@@ -158,4 +158,4 @@ def test_a_researcher_s_reports_from_the_answer_to_the_table_of_models(sweep, cl
     assert rows[-1].endswith(f"| {interval(results.estimate('temperature', 'log_loss'))} |")
     assert len(printed.splitlines()) <= 15 and "corrected" in printed
     latex = Path("all/table.tex").read_text()
-    assert r"\multicolumn{3}{c}{law}" in latex and latex.count("$_{") == 4 * 6
+    assert r"\multicolumn{3}{c}{law}" in latex and latex.count("}^{") == 4 * 6

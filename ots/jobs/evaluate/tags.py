@@ -30,34 +30,26 @@ def score_tags(
         return {}, None
     # All the tags share their resamples, since one group may have rows in several.
     bootstrap = Bootstrap(saved.groups, settings.seed)
-    draws = bootstrap.draw(
-        {
-            (tag, key): _on_groups(statistic, np.unique(bootstrap.groups[rows]))
-            for tag, rows in masks.items()
-            for key, statistic in _statistics(stages, rows, settings).items()
-        }
-    )
-    own: dict[str, dict[Key, Floats]] = {tag: {} for tag in masks}
-    for (tag, key), drawn in draws.items():
-        own[tag][key] = drawn
-    shown, floors = stages.get("corrected", saved), {}
-    for tag, rows in masks.items():
-        part = shown.take(rows)
-        floor = metrics.ece_noise_floor(
-            *part.forecasts, part.groups, settings.seed, settings.ece_bins
-        )
-        floors[tag] = floor.mean
-    by_tag = {
-        tag: _scores(own[tag], saved.groups[rows], floors[tag]) for tag, rows in masks.items()
+    statistics = {
+        (tag, key): _on_groups(statistic, np.unique(bootstrap.groups[rows]))
+        for tag, rows in masks.items()
+        for key, statistic in _statistics(stages, rows, settings).items()
     }
-    shared = [key for key in next(iter(own.values())) if all(key in each for each in own.values())]
+    own: dict[str, dict[Key, Floats]] = {tag: {} for tag in masks}
+    for (tag, key), drawn in bootstrap.draw(statistics).items():
+        own[tag][key] = drawn
+    by_tag, seed, bins = {}, settings.seed, settings.ece_bins
+    for tag, rows in masks.items():
+        part = stages.get("corrected", saved).take(rows)
+        floor = metrics.ece_noise_floor(*part.forecasts, part.groups, seed, bins)
+        by_tag[tag] = _scores(own[tag], part.groups, floor.mean)
     # A resample may lack a small tag, which then counts with its own value.
     macro = {
         key: np.mean([np.nan_to_num(each[key], nan=each[key][0]) for each in own.values()], axis=0)
-        for key in shared
+        for key in set.intersection(*map(set, own.values()))
     }
-    groups = saved.groups[np.any(list(masks.values()), axis=0)]
-    return by_tag, _scores(macro, groups, float(np.mean(list(floors.values()))))
+    floors = [each.ece_floor or 0 for each in by_tag.values()]
+    return by_tag, _scores(macro, saved.groups[sum(masks.values()) > 0], float(np.mean(floors)))
 
 
 def _on_groups(statistic: Statistic, groups: np.ndarray) -> Statistic:

@@ -107,13 +107,13 @@ def calibration_finding(results: CalibrationResults) -> Finding | None:
 def raw_calibration(results: CalibrationResults, fault: Fault) -> tuple[str, str, Tone]:
     """What they are, and why. To be called calibrated takes evidence that any fault is small."""
     ece, floor = results.estimate("raw", "ece"), results.methods["raw"].ece_floor
-    gap = fault.lean.point * 100
-    lean = f"{abs(gap):.1f} points {'above' if gap > 0 else 'below'}"
-    told = f"The top answer's mean probability is {lean} its accuracy"
-    if results.task.type == "noul":
+    detail = f"The ECE is {interval(ece)}, where noise alone would give {floor.mean:.3f}."
+    is_noul = results.task.type == "noul"
+    if gap := fault.overconfidence if is_noul else fault.lean:
+        detail += f" The answers' mean probability is {_points(gap)} their accuracy."
+    if is_noul:
         yes = class_name(results, "yes")
-        told = f"The mean probability of {yes!r} is {lean} that label's share"
-    detail = f"The ECE is {interval(ece)}, where noise alone would give {floor.mean:.3f}. {told}."
+        detail += f" The mean probability of {yes!r} is {_points(fault.lean)} that label's share."
     if results.estimate("raw", "auc").side(0.5) and fault.slope < 0:  # Else a slope is noise.
         return "reversed", detail, "bad"
     if faults := _faults(results, fault):
@@ -125,6 +125,10 @@ def raw_calibration(results: CalibrationResults, fault: Fault) -> tuple[str, str
         return f"calibrated to within {SMALL_ECE} in ECE", detail, "good"
     detail += f" No fault is clear, but it takes more rows to show an ECE under {SMALL_ECE}."
     return "", detail, "plain"
+
+
+def _points(gap: Estimate) -> str:
+    return f"{abs(gap.point) * 100:.1f} points {'above' if gap.point > 0 else 'below'}"
 
 
 def _faults(results: CalibrationResults, fault: Fault) -> list[str]:

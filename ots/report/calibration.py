@@ -11,7 +11,6 @@ from ots.report.document import (
     Block,
     Decision,
     Document,
-    Finding,
     Paragraph,
     Plots,
     Table,
@@ -50,8 +49,6 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
     body: list[Block]
     if results.is_measurement:
         title = f"Calibration of {model_name(results)} on {results.task.name}"
-        headline, detail, *_ = decision.outcome(results)
-        findings.append(Finding("Are its surest answers safe?", headline.rstrip("."), detail))
         body = [table, *_reliability(results), *tags, *paired, *raters]
         body += section("Further findings", Verdict(findings))
     else:
@@ -93,8 +90,8 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
 
 
 def key_rows(results: CalibrationResults) -> list[Row]:
-    """The raw answers, if there are any, and the saved method or the standard correction."""
-    return [_row(results, name) for name in dict.fromkeys(results.stages.values())]
+    names = dict.fromkeys([*results.stages.values(), results.chosen])
+    return [_row(results, name) for name in names]
 
 
 def _row(results: CalibrationResults, method: str) -> Row:

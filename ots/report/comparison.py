@@ -93,6 +93,7 @@ def _models_by_tasks(sections: list[Section]) -> Table:
                 row = rows.setdefault((name, stage), {"Model": name, "Probabilities": stage})
                 row |= grouped(section.name, cells)
     caption = f"Corrected is after {' or '.join(sorted(corrections))}, cross-fitted on each task."
+    caption += " Where a run prefers another method, that task's own table adds it."
     models = list(dict.fromkeys(name for name, _ in rows))
     ordered = sorted(rows.values(), key=lambda row: models.index(row["Model"]))
     return table_of(ordered, caption if corrections else "")

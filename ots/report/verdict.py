@@ -12,7 +12,9 @@ from ots.report.words import (
     counted,
     interval,
     method_phrase,
+    rate,
     sentence_case,
+    share,
 )
 from ots.results.calibration import CHEAPER_HEAD, GROUPS_TO_JUDGE, CalibrationResults, Fault
 from ots.results.common import Results
@@ -26,7 +28,7 @@ _CORRECTIONS = ("content_free", "temperature", "platt", "bias", "isotonic")
 def calibration_findings(results: CalibrationResults) -> list[Finding]:
     finders = [_test, _saved, _signal, calibration_finding, correction_finding, _head, _words]
     if results.is_measurement:  # Its opening has said how well they are calibrated.
-        finders = [_errors, _signal, _head, _saved]
+        finders = [_errors, _signal, _head, _saved, _surest]
     findings = [finding for find in finders if (finding := find(results))]
     return findings + ([format_landed(results)] if results.raw_mass else [])
 
@@ -61,6 +63,15 @@ def _errors(results: CalibrationResults) -> Finding | None:
     if auc.side(0.5) > 0 and auc.point < _STRONG_AUC:
         return Finding(question, "Yes, but weakly", detail, "warn")
     return _helps(question, auc.side(0.5) > 0, detail)
+
+
+def _surest(results: CalibrationResults) -> Finding:
+    threshold = results.threshold
+    question = f"Can at most {rate(threshold.risk)} error be promised for its surest answers?"
+    if threshold.min_probability is None:
+        return Finding(question, "No", threshold.reason or "")
+    detail = f"That holds with {threshold.confidence:.0%} confidence."
+    return Finding(question, f"Yes, for {share(threshold.coverage)} of the rows", detail)
 
 
 def _signal(results: CalibrationResults) -> Finding | None:
@@ -159,7 +170,10 @@ def correction_finding(results: CalibrationResults) -> Finding | None:
     if not (gains := _gains(results)):
         return None
     clear = [name for name, gain in gains.items() if gain.side() < 0]
-    usual = results.standard if results.is_measurement else results.recommended
+    # A paper reports the standard one, unless that leaves a clear fault.
+    standard = results.methods[results.standard]
+    is_enough = standard.metrics["ece"].point <= standard.ece_floor.high
+    usual = results.standard if results.is_measurement and is_enough else results.recommended
     shown = min(clear or gains, key=lambda name: (name != usual, gains[name].point))
     before, after = (results.estimate(name, "ece").point for name in ("raw", shown))
     detail = (
@@ -234,7 +248,8 @@ def _words(results: CalibrationResults) -> Finding | None:
 def _saved(results: CalibrationResults) -> Finding:
     shipped = results.shipped
     verb = "chosen" if results.recommended == "none" else "fitted"
-    told = [f"It was {verb} on {results.fitted_rows:,} of the {results.task.rows:,} rows."]
+    part = "all" if results.fitted_rows == results.task.rows else f"{results.fitted_rows:,} of the"
+    told = [f"It was {verb} on {part} {results.task.rows:,} rows."]
     if shipped and shipped.method in ("platt", "temperature", "bias"):
         told.append(f"It has a slope of {shipped.scale:.3g}.")
     if shipped and shipped.scored_on == "certifying rows":

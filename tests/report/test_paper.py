@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss
 
@@ -14,7 +14,7 @@ from experiments.run import main
 from ots import OtsError
 from ots.cli.report import main as report
 from ots.report.pages import run_page
-from ots.report.paper import tag_tables
+from ots.report.paper import outcome, tag_tables
 from ots.report.words import interval
 from ots.results.files import load_results
 from tests.evaluation.made_up import evaluated, nouls
@@ -159,3 +159,12 @@ def test_a_researcher_s_reports_from_the_answer_to_the_table_of_models(sweep, cl
     assert len(printed.splitlines()) <= 15 and "corrected" in printed
     latex = Path("all/table.tex").read_text()
     assert r"\multicolumn{3}{c}{law}" in latex and latex.count("}^{") == 4 * 6
+
+
+def test_the_answer_names_another_correction_where_the_standard_one_leaves_a_fault():
+    frame = subjects(a=(3000, 1))
+    gaps = logit(frame.p_refund)
+    results = evaluated(frame.assign(p_refund=expit(np.sign(gaps) * np.minimum(gaps**4, 20))))
+    own = results.results["refund"]
+    asked = own.model_copy(update={"task": own.task.model_copy(update={"question": None})})
+    assert "Isotonic regression changes the log loss by -" in outcome(asked).detail

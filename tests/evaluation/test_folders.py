@@ -88,7 +88,7 @@ def test_a_comparison_names_each_run_by_what_differs(cli, tmp_path, override, na
         name.removeprefix("risk=") for name in names
     }
     assert (
-        len({(row["run"], row["method"], row["metric"]) for row in rows}) == len(rows) == 2 * 5 * 5
+        len({(row["run"], row["method"], row["metric"]) for row in rows}) == len(rows) == 2 * 5 * 8
     )
 
 

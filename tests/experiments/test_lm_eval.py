@@ -5,6 +5,7 @@ import shutil
 import sys
 from contextlib import chdir
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -205,6 +206,9 @@ def test_logged_samples_give_the_same_figures(run, lm_eval_run, models, name, ki
     assert {each["shots"] for each in results["task"]["benchmark"]["subtasks"].values()} == {
         shots or 0
     }
+    page = Path("out/report.md").read_text().replace("\\", "")
+    assert f"**The accuracy of {models(kind).name} is " in page and "Its acc_norm is" in page
+    assert f"We evaluated {models(kind).name} on " in page and "Confusion" not in page
 
 
 def test_a_preset_on_mlx_is_citable_and_is_read_once(ours, lm_eval_run, tmp_path):

@@ -47,7 +47,7 @@ def ridge(vectors: Singles, labels: Indices, options: int, *, penalty: float) ->
     targets = np.eye(options, dtype=np.float32)[labels]
     centre, shares = vectors.mean(axis=0), targets.mean(axis=0)
     centred = vectors - centre
-    weights = _solve(centred.T @ centred, penalty, centred.T @ targets)
+    weights = solve(centred.T @ centred, penalty, centred.T @ targets)
     return weights, shares - centre @ weights
 
 
@@ -78,12 +78,12 @@ def discriminant(vectors: Singles, labels: Indices, options: int) -> Linear:
     residuals = vectors - means[labels]
     within = residuals.T @ residuals / len(labels)
     sphere = max(float(np.trace(within)), 1e-3) / _SPHERE_DIRECTIONS
-    weights = _solve(within, sphere, means.T)
+    weights = solve(within, sphere, means.T)
     lengths = np.sqrt(np.maximum((weights * means.T).sum(axis=0), 1e-9))
     return weights / lengths, np.zeros(options)
 
 
-def _solve(scatter: np.ndarray, diagonal: float, right: np.ndarray) -> np.ndarray:
+def solve(scatter: np.ndarray, diagonal: float, right: np.ndarray) -> np.ndarray:
     scatter[np.diag_indices_from(scatter)] += diagonal
     factor = cho_factor(scatter, overwrite_a=True, check_finite=False)
     return np.asarray(cho_solve(factor, right, check_finite=False))

@@ -17,7 +17,7 @@ from ots.arrays import Floats
 from ots.cli.console import command
 from ots.jobs.backlog.picking import Draw
 from ots.results.common import hardware
-from ots.stats.picking import doubt, pick_rows
+from ots.stats.picking import doubt, pick_rows, word_vectors
 
 START, TOTALS, RANDOM_SHARE = 100, (300, 770), 0.5
 MEASURES = "Accuracy", "Automated", "Promise broken"
@@ -29,6 +29,7 @@ def trial(pool: Pool, seed: int) -> Floats:
     scored, backlog = pool.take(order[: len(order) // 3]), pool.take(order[len(order) // 3 :])
     first = fit(backlog.take(np.arange(START)), settings)
     doubts = doubt(predict(first, backlog).decisions.probabilities)
+    vectors = word_vectors(backlog.texts)
 
     def measures(labelled: Pool) -> list[float]:
         found = judge(fit(labelled, settings), scored)
@@ -37,7 +38,7 @@ def trial(pool: Pool, seed: int) -> Floats:
     results = []
     for total in TOTALS:
         drawn = START + Draw(total - START, RANDOM_SHARE).at_random
-        picks = drawn + pick_rows(doubts[drawn:], backlog.texts[drawn:], total - drawn)
+        picks = pick_rows(np.arange(drawn, len(doubts)), doubts, vectors, total - drawn)
         mixed = backlog.take(np.append(np.arange(drawn), picks))
         mixed = replace(mixed, picked=np.arange(total) >= drawn)
         results.append([measures(backlog.take(np.arange(total))), measures(mixed)])

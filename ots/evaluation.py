@@ -5,6 +5,7 @@ from ots.jobs.backlog.predicting import predict
 from ots.jobs.estimate.api import Estimation, estimate
 from ots.jobs.evaluate.api import evaluate
 from ots.jobs.evaluate.result import Evaluation
+from ots.jobs.label.api import Labelling, label
 from ots.prompting.budget import Budget
 from ots.sources.choosing import Server
 from ots.sources.cluster import Cluster
@@ -15,9 +16,11 @@ __all__ = [
     "Cluster",
     "Estimation",
     "Evaluation",
+    "Labelling",
     "Server",
     "audit",
     "estimate",
     "evaluate",
+    "label",
     "predict",
 ]

@@ -147,7 +147,10 @@ class Standing:
         for option, miss in enumerate(promise.miss_limits(self.classes)):
             if miss < 1:
                 is_own, most = np.arange(self._skip + 1) == option, max(miss, 1 - miss)
-                lost, false = np.outer(wrong[:, option], is_own), np.outer(1 - wrong[:, option], ~is_own)
+                lost, false = (
+                    np.outer(wrong[:, option], is_own),
+                    np.outer(1 - wrong[:, option], ~is_own),
+                )
                 losses = ((1 - miss) * lost + miss * false) / most
                 limits.append(Limit(losses, lost / most, miss * self._class_rows[option] / most))
         return limits

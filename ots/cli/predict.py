@@ -8,7 +8,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from ots.cli.applying import model_options, parser_for
+from ots.cli.applying import add_output_flags, model_options, parser_for
 from ots.cli.console import add_flag, command
 
 _FIRST_SAMPLE = Path("to-label.xlsx")
@@ -64,13 +64,7 @@ def main() -> None:
         "%(prog)s FILE --calibration C --output OUT [--pick N] [options]\n"
         "       %(prog)s FILE --pick N --label NAME [--output OUT] [--option NAME ...]"
     )
-    meaning = "the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet"
-    add("--output OUT", f"{meaning} (default for a first sample: {_FIRST_SAMPLE})", type=Path)
-    add(
-        "--verbatim",
-        "write CSV text exactly as it is, for a program to read; by default, text that a "
-        "spreadsheet would run as a formula is escaped",
-    )
+    add_output_flags(parser, f"default for a first sample: {_FIRST_SAMPLE}")
     add("--pick N", "write N rows for you to label, and no answers", type=int)
     add(
         "--random-share S",

@@ -22,7 +22,7 @@ from ots.jobs.picks import PickStore, document_key, key_of, name_key, probabilit
 from ots.questions import as_text
 from ots.rules.gate import is_junk
 from ots.settings import Settings
-from ots.stats.picking import CANDIDATES, doubt, pick_rows
+from ots.stats.picking import CANDIDATES, doubt, pick_rows, word_vectors
 from ots.stats.shares import Z
 from ots.tables.cells import as_typed, cell_text, header_key, is_blank, listed
 from ots.tables.columns import ROW_COLUMN, SAMPLE_COLUMN, Fields, Names, as_list
@@ -180,8 +180,10 @@ class Picker:
             ranked = sorted(doubtful.items(), key=lambda pair: -pair[1][0])
             doubtful = dict(ranked[: CANDIDATES * wanted])
         rest = [each for _, each in doubtful.values()]
-        texts = [as_text(each.row.document) for each in rest] if self._rows.document_at else None
-        places = pick_rows(np.array([own for own, _ in doubtful.values()]), texts, wanted)
+        texts = [as_text(each.row.document) for each in rest]
+        vectors = word_vectors(texts) if any(texts) else None
+        doubts = np.array([own for own, _ in doubtful.values()])
+        places = pick_rows(np.arange(len(rest)), doubts, vectors, wanted)
         # What is left after picking is no random sample either.
         picks = {e.row.position: e for e in [*(rest[at] for at in places), *drawn[len(kept) :]]}
         return kept + [each._replace(mark=PICKED) for each in list(picks.values())[:wanted]]

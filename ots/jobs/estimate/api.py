@@ -73,7 +73,7 @@ class Estimation(Returned):
 
 
 @taking(Call)
-def estimate(job: Job) -> Estimation:
+def estimate(call: Call) -> Estimation:
     """Estimate each option's share of all the rows, from labels on a random part of them.
 
     The arguments are those of `evaluate`, and `data` holds the labelled and the unlabelled rows.
@@ -88,7 +88,7 @@ def estimate(job: Job) -> Estimation:
         >>> result.table.query("method == 'corrected'")
         >>> result.save("outputs/shares")  # A report, a plot, CSV, LaTeX and a methods paragraph.
     """
-    return run_shares(job)
+    return run_shares(call.job())
 
 
 def run_shares(job: Job) -> Estimation:

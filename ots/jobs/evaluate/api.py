@@ -31,6 +31,7 @@ from ots.tables.spec import LabelsAre, QuestionSpec
 Columns = str | Sequence[str | None] | None
 ByLabel = Mapping[str, Columns] | Columns  # A lone question needs no naming.
 _Keywords = ParamSpec("_Keywords")
+_Call = TypeVar("_Call", bound="Call")
 _Result = TypeVar("_Result")
 
 
@@ -144,18 +145,18 @@ def _validator(name: str) -> TypeAdapter[Any]:
 
 
 def taking(
-    call: Callable[_Keywords, Call],
-) -> Callable[[Callable[[Job], _Result]], Callable[_Keywords, _Result]]:
-    """Turn a function of a job into a public one, which takes the arguments of `call`."""
+    call: Callable[_Keywords, _Call],
+) -> Callable[[Callable[[_Call], _Result]], Callable[_Keywords, _Result]]:
+    """Turn a function of a `call` into a public one, which takes the call's own arguments."""
 
-    def decorate(work: Callable[[Job], _Result]) -> Callable[_Keywords, _Result]:
+    def decorate(work: Callable[[_Call], _Result]) -> Callable[_Keywords, _Result]:
         keywords = signature(call).replace(return_annotation=signature(work).return_annotation)
 
         @wraps(work)
         def public(*arguments: _Keywords.args, **named: _Keywords.kwargs) -> _Result:
             keywords.bind(*arguments, **named)  # Its TypeError names no internal function.
             with worded_for("evaluate"):
-                return work(call(*arguments, **named).job())
+                return work(call(*arguments, **named))
 
         vars(public)["__signature__"] = keywords  # For help() and notebooks.
         return public
@@ -164,7 +165,7 @@ def taking(
 
 
 @taking(Call)
-def evaluate(job: Job) -> Evaluation:
+def evaluate(call: Call) -> Evaluation:
     """Measure the answers to each question, learn from the labels, and certify a threshold.
 
     `data` is a DataFrame, a file's path or a `datasets.Dataset`. `questions` maps each label column
@@ -192,7 +193,7 @@ def evaluate(job: Job) -> Evaluation:
         >>> print(result.verdict)  # How much can be automated at 5% error.
         >>> result.save("outputs/refund")  # The report, and calibration.json for `predict`.
     """
-    return run(job)
+    return run(call.job())
 
 
 def run(job: Job) -> Evaluation:

@@ -54,6 +54,7 @@ class Journal:
     def __init__(self, database: sqlite3.Connection, name: str) -> None:
         self._database, self.name = database, name
         self._histories: dict[str, list[Entry]] = {}
+        self.spellings: dict[Label | None, None] = {}  # Every label, in the order of first use.
         with self._writing():
             self._prepare()
             self.about = dict(database.execute("SELECT key, value FROM about"))
@@ -109,6 +110,7 @@ class Journal:
             raise _unusable(self.name, str(error).splitlines()[0]) from None
 
     def _replay(self, document: str, entry: Entry | None) -> None:
+        self.spellings.setdefault(entry.label if entry else None)
         history = self._histories.pop(document, [])
         self._histories[document] = [*history, entry] if entry else history[:-1]
 

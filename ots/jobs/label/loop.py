@@ -71,7 +71,12 @@ class Loop:
         auto: bool,
         seed: int,
     ) -> None:
-        self.documents, self.schema, self.journal, self.promise = documents, schema, journal, promise
+        self.documents, self.schema, self.journal, self.promise = (
+            documents,
+            schema,
+            journal,
+            promise,
+        )
         self.lock = threading.RLock()
         self.fit: Fit | None = None
         self._learner, self._auto, self._seed = cache(learner), auto, seed
@@ -100,15 +105,16 @@ class Loop:
 
     def _read_journal(self) -> None:
         entries, places, added = self.journal.entries, self.documents.places, dict[str, str]()
+        standing_labels = {entry.label for entry in entries.values()}
         named = {
             label: self.class_of(label, added, self.journal.name)
-            for label in dict.fromkeys(entry.label for entry in entries.values())
-            if label is not None
+            for label in self.journal.spellings
+            if label is not None and label in standing_labels
         }
         names = {key: None if e.label is None else named[e.label] for key, e in entries.items()}
         own = {places[key]: entry for key, entry in entries.items() if key in places}
         used = {names[self.documents.keys[at]] for at in own}
-        classes = [*self.schema.names, *sorted(used & set(added.values()), key=str.casefold)]
+        classes = [*self.schema.names, *(name for name in added.values() if name in used)]
         numbers: dict[str | None, int] = {name: at for at, name in enumerate(classes)}
         labels, is_open = self.documents.given.copy(), self.documents.rows > 0
         labels[list(own)] = [numbers.get(names[self.documents.keys[at]], NO_LABEL) for at in own]
@@ -240,7 +246,10 @@ class Loop:
         return recent[-max(_RECENT, int(_RECENT_SHARE * len(known.entries))) :]
 
     def _review(self, standing: Standing) -> tuple[bool, float]:
-        numbers = [standing.classes.index(name) if name in standing.classes else 0 for name in self.known.classes]
+        numbers = [
+            standing.classes.index(name) if name in standing.classes else 0
+            for name in self.known.classes
+        ]
         recent = [
             each._replace(guess=numbers[each.guess], label=numbers[each.label])
             for each in self._recent(self.known)
@@ -338,7 +347,11 @@ class Loop:
 
     @property
     def stage(self) -> Stage:
-        return "check" if self.known.standing else next(iter(self._queue.values()), Entry(None, "random")).stage
+        return (
+            "check"
+            if self.known.standing
+            else next(iter(self._queue.values()), Entry(None, "random")).stage
+        )
 
     @property
     def error(self) -> float | None:

@@ -47,7 +47,9 @@ def _costs(
     rows = max(len(standing.draws) - len(standing.drawn), 1)
     taught = rows * np.append(0, np.geomspace(2e-3, 0.99, 40))
     draws = []
-    for limit, loss, seen in zip(standing.limits, losses, _recent_losses(standing, recent), strict=True):
+    for limit, loss, seen in zip(
+        standing.limits, losses, _recent_losses(standing, recent), strict=True
+    ):
         gain = _GENERALISING * (seen + 2) / (len(recent) + 4)
         rate = np.minimum(loss * np.exp(-gain * taught / (loss + 1e-9)) / (rows - taught), 1)
         draws.append(draws_needed(rate, rows - taught, limit.breaks_at, -log_alpha))
@@ -79,7 +81,9 @@ def review(standing: Standing, recent: list[Recent], log_alpha: float) -> tuple[
     """Whether a check that has not passed is worth going on with, and about how many draws remain."""
     drawn, left = len(standing.drawn), len(standing.draws) - len(standing.drawn)
     losses, needs = [], [1.0]
-    for limit, target, wealths in zip(standing.limits, standing.targets, standing.log_wealths, strict=True):
+    for limit, target, wealths in zip(
+        standing.limits, standing.targets, standing.log_wealths, strict=True
+    ):
         seen, usual = standing.losses(limit).sum(), _USUAL_LOSS * target / max(drawn + left, 1)
         rate = min((seen + _PRIOR_ERRORS) / (drawn + _PRIOR_ERRORS / max(usual, 1e-9)), 1)
         losses.append(rate * left)

@@ -89,8 +89,6 @@ SETTINGS: dict[str, Names] = {
     "refit_model": Names("model", "model=", "model", "model="),
     "pick": Names(None, None, "--pick", "pick="),
     "journal": Names(None, "journal=", "--journal"),
-    "label_risk": Names(None, "risk=", "--risk"),
-    "label_options": Names(None, "the question's criteria", "--option"),
     "random_share": Names(None, None, "--random-share", "random_share="),
     "first_sample": Names(
         "ots-predict FILE --pick 300 --label NAME", 'predict(data, pick=300, label="NAME")'

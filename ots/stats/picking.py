@@ -1,6 +1,6 @@
 """Choose the rows whose labels would teach most. `--pick` and the labelling loop both ask here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,8 @@ def doubt(probabilities: Floats) -> Floats:
 
 def likeness(vectors: Any, others: Any) -> Singles:
     """A Gaussian kernel between vectors of unit length, which may be sparse."""
-    products = vectors @ others.T
-    found: Singles = (products.toarray() if issparse(products) else products).astype(
-        np.float32, copy=False
-    )
-    found -= 1
-    found *= _SHARPNESS
-    return np.exp(found, out=found)
+    products = (vectors @ others.T).toarray() if issparse(vectors) else vectors @ others.T
+    return np.asarray(np.exp(_SHARPNESS * (products - 1)), np.float32)
 
 
 def word_vectors(texts: Sequence[str]) -> Any:
@@ -43,7 +38,7 @@ def word_vectors(texts: Sequence[str]) -> Any:
 
 
 def pick_rows(
-    rows: Indices, doubts: Floats | None, vectors: Any, count: int, known: Sequence[int] = ()
+    rows: Indices, doubts: Floats | None, vectors: Any, count: int, known: Iterable[int] = ()
 ) -> list[int]:
     """Uncertain `rows` that stand for many others, and are unlike each other and the `known` ones.
 

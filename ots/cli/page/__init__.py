@@ -1,4 +1,4 @@
-"""The labelling page's server. It answers only its own page, on the loopback address."""
+"""The labelling page's server. Nothing that it shows says what the model makes of a row."""
 
 import secrets
 import socket
@@ -8,14 +8,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import uvicorn
 from fastapi import Body, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
 
-from ots.batch import NO_LABEL
 from ots.errors import OtsError
 from ots.jobs.label.column import Column
 from ots.jobs.label.loop import Loop
@@ -24,141 +22,74 @@ from ots.questions import as_text
 from ots.tables.cells import label_text
 from ots.tables.write import Destination
 
-_FILES = {"": "text/html", "page.css": "text/css", "page.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
-    "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_LONGEST_BODY, _LONGEST_CLASS = 20_000, 200
-_Key = Annotated[str, Body(embed=True)]
+_LONGEST_BODY = 10_000
 
 
-class _Page:
-    """What the page shows. None of it says what the model makes of a row."""
+def _routes(column: Column, loop: Loop, output: Destination, changed: threading.Event) -> FastAPI:
+    app, documents, showing = FastAPI(openapi_url=None), loop.documents, list[int]()
+    app.add_exception_handler(OtsError, lambda _, error: JSONResponse({"detail": str(error)}, 400))
 
-    def __init__(self, column: Column, loop: Loop) -> None:
-        self.column, self.loop = column, loop
-        self._showing: int | None = None
+    def row(at: int) -> dict[str, Any]:
+        key, document = documents.keys[at], column.task.examples[documents.shown_by[at]].document
+        parts = document.items() if isinstance(document, dict) else [("", document)]
+        shown = {"key": key, "parts": [[name, as_text(part)] for name, part in parts]}
+        return shown | {"copies": int(documents.rows[at]), "label": loop.known.names.get(key)}
 
-    def place_of(self, key: str) -> int:
-        if key not in self.loop.documents.places:
-            raise OtsError("The file no longer has this row to label. Reload the page.")
-        return self.loop.documents.places[key]
-
-    def row(self, at: int) -> dict[str, Any]:
-        documents, known = self.loop.documents, self.loop.known
-        document = self.column.task.examples[documents.shown_by[at]].document
-        parts = document if isinstance(document, dict) else {"": document}
-        return {
-            "key": documents.keys[at],
-            "parts": [[name, as_text(part)] for name, part in parts.items()],
-            "copies": int(documents.rows[at]),
-            "label": None if known.labels[at] == NO_LABEL else known.classes[known.labels[at]],
-        }
-
-    def state(self) -> dict[str, Any]:
-        loop, schema = self.loop, self.loop.schema
+    @app.get("/state")
+    def state() -> Any:
         with loop.lock:
+            known, described = loop.known, documents.schema.options.described
             # A refit never takes away the row that somebody is reading.
-            if (
-                self._showing is None
-                or not loop.known.is_open[self._showing]
-                or loop.undone
-                or loop.is_over
-            ):
-                self._showing = next(iter(loop.upcoming(1)), None)
-            entries, described = loop.known.entries, schema.options.described
+            if not known.is_open[showing].any() or known.undone or loop.is_over:
+                showing[:] = loop.upcoming(1)
             return {
-                "column": self.column.name,
-                "question": self.column.instructions,
-                "type": schema.type,
-                "classes": [[name, as_text(described.get(name))] for name in loop.known.classes],
-                "row": None if self._showing is None else self.row(self._showing),
-                "last": loop.documents.keys[next(reversed(entries))] if entries else None,
-                "labels": sum(entry.label is not None for entry in entries.values()),
-                "skipped": sum(entry.label is None for entry in entries.values()),
-                "stage": loop.stage,
-                "risk": loop.promise.risk,
+                "question": column.instructions,
+                "type": documents.schema.type,
+                "classes": [[name, as_text(described.get(name))] for name in known.classes],
+                "row": row(*showing) if showing else None,
+                "last": documents.keys[[*known.entries][-1]] if known.entries else None,
+                "labels": len(known.entries),
+                "stage": "checking" if known.standing else "teaching" if loop.fit else "starting",
+                "risk": loop.settings.risk,
                 "error": loop.error,
                 "remaining": loop.remaining,
-                "notice": self.column.notice,
-                "verdict": verdict(self.column, loop) if loop.is_over else None,
+                "notice": column.notice,
+                "verdict": verdict(column, loop) if loop.is_over else None,
+                "output": output.path.name,
             }
 
-    def own_labels(self) -> list[dict[str, Any]]:
-        with self.loop.lock:
-            return list(map(self.row, reversed(self.loop.known.entries)))
+    @app.get("/labels")
+    def own_labels() -> Any:
+        return list(map(row, reversed(loop.known.entries)))
 
-
-def create_app(
-    column: Column, loop: Loop, output: Destination, port: int, changed: threading.Event
-) -> FastAPI:
-    app, page = FastAPI(openapi_url=None), _Page(column, loop)
-    hosts, secret = {f"127.0.0.1:{port}", f"localhost:{port}"}, loop.journal.about["secret"]
-
-    @app.middleware("http")
-    async def guard(
-        request: Request, respond: Callable[[Request], Awaitable[Response]]
-    ) -> Response:
-        """The host stops DNS rebinding, the origin other sites, and the secret other accounts."""
-        host, length = request.headers.get("host"), request.headers.get("content-length", "")
-        is_own = host in hosts and request.headers.get("origin") in (None, f"http://{host}")
-        sent = request.scope["path"].split("/")[1:2] or [""]
-        if not (is_own and secrets.compare_digest(sent[0].encode(), secret.encode())):
-            response: Response = _refusal("Open the address that ots-label printed.", 403)
-        elif request.method != "GET" and not (length.isdecimal() and int(length) <= _LONGEST_BODY):
-            response = _refusal("That label is too long.", 413)
+    @app.post("/label")
+    def take(
+        key: Annotated[str, Body()], label: Annotated[str | None, Body()] = None, undo: bool = False
+    ) -> Any:
+        if key not in documents.places or (label is not None and not label_text(label)):
+            raise OtsError("That label is blank, or its row is gone. Reload the page.")
+        if undo:
+            loop.undo(documents.places[key])
         else:
-            response = await respond(request)
-        response.headers.update(_HEADERS)
-        return response
-
-    app.add_exception_handler(OtsError, lambda _, error: _refusal(str(error), 400))
-    app.add_exception_handler(RequestValidationError, lambda *_: _refusal("That is no label.", 422))
-    app.get(f"/{secret}/state", response_model=None)(page.state)
-    app.get(f"/{secret}/labels", response_model=None)(page.own_labels)
-
-    @app.post(f"/{secret}/label", response_model=None)
-    def take(key: _Key, label: Annotated[str | None, Body(min_length=1)] = None) -> dict[str, Any]:
-        if (
-            label is not None
-            and label not in loop.known.classes
-            and not 0 < len(label_text(label)) <= _LONGEST_CLASS
-        ):
-            raise OtsError(f"A new class's name has 1 to {_LONGEST_CLASS} characters.")
-        written = loop.schema.written.get(label, label) if label else None
-        loop.add({page.place_of(key): written}, lambda _: "This row")
+            written = label and documents.schema.written.get(label, as_text(label))
+            loop.add({documents.places[key]: written}, "This row")
         changed.set()
-        return page.state()
+        return state()
 
-    @app.post(f"/{secret}/undo", response_model=None)
-    def undo(key: _Key) -> dict[str, Any]:
-        loop.undo(page.place_of(key))
-        changed.set()
-        return page.state()
-
-    @app.get(f"/{secret}/download")
+    @app.get("/download")
     def download() -> Response:
         with tempfile.TemporaryDirectory() as folder:
             column.write(loop, output._replace(path=(path := Path(folder, output.path.name))))
-            name = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.name)}"}
-            return Response(path.read_bytes(), 200, name, "application/octet-stream")
+            return Response(path.read_bytes(), media_type="application/octet-stream")
 
-    @app.get(f"/{secret}/{{name:path}}")
-    def file(name: str) -> Response:
-        if name not in _FILES:
-            return _refusal("There is no such page.", 404)
-        content = Path(__file__).with_name(name or "page.html").read_bytes()
-        return Response(content, media_type=_FILES[name])
-
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
-
-
-def _refusal(message: str, status: int) -> Response:
-    return JSONResponse({"message": message}, status)
 
 
 @contextmanager
@@ -169,15 +100,28 @@ def serving(
     listener: socket.socket,
     changed: threading.Event,
 ) -> Iterator[str]:
-    """Gives the page's address. With the same journal and port, that stays the same."""
-    loop.journal.note(secret=loop.journal.about.get("secret") or secrets.token_hex(16))
-    port = listener.getsockname()[1]
-    app = create_app(column, loop, output, port, changed)
+    """Gives the page's address, which stays the same for a journal and a port."""
+    loop.journal.note("secret", secret := loop.journal.about.get("secret", secrets.token_hex(16)))
+    app, port = FastAPI(openapi_url=None), listener.getsockname()[1]
+    app.mount(f"/{secret}", _routes(column, loop, output, changed))
+
+    @app.middleware("http")
+    async def guard(request: Request, reply: Callable[[Request], Awaitable[Response]]) -> Response:
+        """The host stops DNS rebinding, the origin other sites, and the secret other accounts."""
+        host, length = request.headers.get("host"), request.headers.get("content-length", "")
+        is_own = request.headers.get("origin") in (None, f"http://{host}")
+        if not (is_own and host in (f"127.0.0.1:{port}", f"localhost:{port}")):
+            return JSONResponse({"detail": "Open the address that ots-label printed."}, 403)
+        if request.method == "POST" and not (length.isdecimal() and int(length) <= _LONGEST_BODY):
+            return JSONResponse({"detail": "That label is too long."}, 413)
+        (response := await reply(request)).headers.update(_HEADERS)
+        return response
+
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
     listener.listen()
     (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
     try:
-        yield f"http://127.0.0.1:{port}/{loop.journal.about['secret']}/"
+        yield f"http://127.0.0.1:{port}/{secret}/"
     finally:
         server.should_exit = True
         thread.join()

@@ -94,8 +94,16 @@ def predict(
             counts = f"{tally.unfamiliar:,} of {tally.rows:,}"
             _log.warning("Rows %s for %r: %s.", UNFAMILIAR, tally.name, counts)
     frame = data.copy() if is_frame else pd.DataFrame(inputs, columns=backlog.rows.header)
+    return with_columns(frame, types, outputs)
+
+
+def with_columns(
+    frame: "pd.DataFrame", types: dict[str, Any], cells: list[list[Any]]
+) -> "pd.DataFrame":
+    import pandas as pd
+
     for at, (name, kind) in enumerate(types.items()):
-        values = [row[at] for row in outputs]
+        values = [row[at] for row in cells]
         whole, with_gaps = _DTYPES.get(kind, ("object", "object"))
         frame[name] = pd.Series(values, dtype=with_gaps if None in values else whole).array
     return frame

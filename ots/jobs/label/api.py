@@ -1,7 +1,7 @@
 """`label`: finish a column by asking a function for labels."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ots.errors import OtsError
 from ots.jobs.backlog.predicting import with_columns
 from ots.jobs.evaluate.api import Call, taking
-from ots.jobs.label.column import Column
+from ots.jobs.label.column import JOURNAL_SUFFIX, Column
 from ots.jobs.label.journal import Label
-from ots.jobs.label.loop import Loop
 from ots.jobs.label.outcome import fit_rule, verdict
 from ots.rules.file import Calibration
 from ots.settings import Folder
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _log = logging.getLogger(__name__)
+_ONE_EACH = "Return a list with one label for each row, and None where you cannot tell."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,6 @@ class Labelling:
     verdict: str
     estimated_error: float | None  # As a share of all the rows.
     calibration: Calibration | None  # For later rows. None if there are too few labels to fit.
-    journal: Path
 
     def __repr__(self) -> str:
         return self.verdict
@@ -55,15 +54,6 @@ def label(call: LabelCall) -> Labelling:
     Each round is saved in the SQLite file `journal`, so the same call goes on where it stopped. By
     default that lies beside the data's file, or in the current folder. Once it holds `max_labels`
     answers, the column is returned as it stands, with an estimate of its error and no promise.
-
-    Example:
-        >>> from ots import Noul
-        >>> from ots.evaluation import label
-        >>> def ask(rows):
-        ...     return [input(f"{text} ") for text in rows["text"]]
-        >>> refund = {"refund": Noul(instructions="Does the customer ask for money back?")}
-        >>> done = label("messages.csv", refund, ask=ask)
-        >>> done.table.to_csv("finished.csv", index=False)
     """
     import pandas as pd
 
@@ -72,81 +62,58 @@ def label(call: LabelCall) -> Labelling:
         raise OtsError(f"ask is a {type(call.ask).__name__}. Pass a function from rows to labels.")
     if most is not None and not (pd.api.types.is_integer(most) and most >= 0):
         raise OtsError(f"max_labels is {most!r}. It should be a whole number, 0 or more, or None.")
-    column = Column(call.job())
-    frame = call.data
+    column, frame = Column(call.job()), call.data
     if not isinstance(frame, pd.DataFrame):
         frame = pd.DataFrame([row.cells for row in column.rows], columns=column.source.header)
-    path = column.usual_journal if call.journal is None else Path(call.journal)
-    with column.open(path) as loop:
+    with column.open(Path(call.journal or column.usual_output.with_suffix(JOURNAL_SUFFIX))) as loop:
         while True:
             loop.advance()
             left = loop.round_size if most is None else max(most - len(loop.known.entries), 0)
-            if not (documents := loop.upcoming(min(loop.round_size, left))):
+            if not (asked := loop.upcoming(min(loop.round_size, left))):
                 break
-            _ask_round(call.ask, frame, documents, column, loop)
-        table = with_columns(frame.copy(), *column.filled(loop))
-        rule = fit_rule(column, loop)
-        return Labelling(table, loop.promised, verdict(column, loop), loop.error, rule, path)
+            rows = frame.iloc[
+                [column.task.examples[at].row for at in column.documents.shown_by[asked]]
+            ]
+            answers, labels = _in_order(call.ask(rows.copy()), rows), list[Label | None]()
+            try:
+                labels.extend(map(_plain, answers))
+            except BaseException:  # A generator has been paid for the labels that it gave.
+                loop.add(dict(zip(asked, labels, strict=False)), "ask")
+                raise
+            if len(labels) != len(asked):
+                raise OtsError(
+                    f"ask returned {len(labels)} labels for {len(asked)} rows.", _ONE_EACH
+                )
+            loop.add(dict(zip(asked, labels, strict=True)), "ask")
+        if added := loop.known.classes[len(column.documents.schema.names) :]:
+            _log.warning("These labels are no option, so they are new classes: %s.", listed(added))
+        table, rule = with_columns(frame.copy(), *column.filled(loop)), fit_rule(column, loop)
+        return Labelling(table, loop.promised, verdict(column, loop), loop.error, rule)
 
 
-def _ask_round(
-    ask: Callable[["pd.DataFrame"], Any],
-    frame: "pd.DataFrame",
-    documents: list[int],
-    column: Column,
-    loop: Loop,
-) -> None:
-    shown = {at: column.task.examples[column.documents.shown_by[at]] for at in documents}
-    rows, classes = frame.iloc[[each.row for each in shown.values()]], loop.known.classes
-
-    def save(labels: list[Label | None]) -> None:
-        loop.add(dict(zip(documents, labels, strict=False)), lambda at: shown[at].place)
-
-    answers, labels = _in_order(ask(rows.copy()), rows), list[Label | None]()
-    try:
-        labels.extend(map(_plain, answers))
-    except BaseException:  # A generator has been paid for the labels that it gave.
-        save(labels)
-        raise
-    if len(labels) != len(rows):
-        raise OtsError(
-            f"ask was given {len(rows)} rows and returned {len(labels)} labels, so none of those "
-            "was saved. Return one for each row, with None where you cannot tell."
-        )
-    save(labels)
-    if new := [name for name in loop.known.classes if name not in classes]:
-        _log.warning(
-            "ask gave labels that are no option, so they are new classes: %s.", listed(new)
-        )
-
-
-def _in_order(answers: Any, rows: "pd.DataFrame") -> Iterator[Any]:
-    """A mapping goes by the rows' index, and so does a Series that has it."""
+def _in_order(answers: Any, rows: "pd.DataFrame") -> Iterable[Any]:
+    """A mapping goes by the rows' index, and so does a Series that has an index of its own."""
     import pandas as pd
 
     is_indexed = isinstance(answers, pd.Series) and not isinstance(answers.index, pd.RangeIndex)
     if isinstance(answers, Mapping) or (is_indexed and not answers.index.equals(rows.index)):
-        if not (rows.index.is_unique and len(answers) == len(rows)) or set(answers.keys()) != set(
-            rows.index
+        if (
+            len(answers) != len(rows)
+            or not rows.index.is_unique
+            or {*answers.keys()} != {*rows.index}
         ):
-            raise OtsError(
-                "ask returned labels under another index than that of its rows, so none was saved. "
-                "Keep the index, or return a list with one label for each row."
-            )
-        return iter(map(dict(answers.items()).get, rows.index))
+            raise OtsError("ask returned labels under another index than its rows'.", _ONE_EACH)
+        return map(answers.get, rows.index)
     if isinstance(answers, str | bytes | set | pd.DataFrame) or not isinstance(answers, Iterable):
-        raise OtsError(
-            f"ask returned a {type(answers).__name__}. Return a list with one label for each row, "
-            "with None where you cannot tell."
-        )
-    return iter(answers)
+        raise OtsError(f"ask returned a {type(answers).__name__}.", _ONE_EACH)
+    return answers
 
 
 def _plain(label: Any) -> Label | None:
     import pandas as pd
 
     if not pd.api.types.is_scalar(label):
-        raise OtsError(f"ask gave {quoted(label)} as one row's label. Give one option's name.")
+        raise OtsError(f"ask gave {quoted(label)} as one row's label.", _ONE_EACH)
     if pd.isna(label) or not label_text(label := label.item() if hasattr(label, "item") else label):
         return None
     return label if isinstance(label, Label) else str(label)

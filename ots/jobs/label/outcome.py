@@ -2,10 +2,7 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from ots.batch import NO_LABEL, PICKED, RANDOM, Example
-from ots.errors import Message
+from ots.batch import NO_LABEL, PICKED, RANDOM
 from ots.jobs.evaluate.certifying import Certifier, choose_rule
 from ots.jobs.evaluate.export import as_calibration
 from ots.jobs.label.column import Column
@@ -17,83 +14,59 @@ from ots.tables.cells import listed
 
 
 def verdict(column: Column, loop: Loop) -> str:
-    known, rows, skipped = loop.known, len(column.task), loop.skipped_rows
-    left = int(column.documents.rows[known.labels == NO_LABEL].sum())
-    given = sum(entry.label is not None for entry in known.entries.values())
-    filler = "the model filled" if loop.answers.max() != NO_LABEL else "nothing could fill"
-    sentences = [
-        _promise(column.name, loop) if loop.promised else _no_promise(column.name, loop),
-        f"Labels given: {given:,}. With their copies and the file's own labels, they fill "
-        f"{rows - left:,} of the {rows:,} rows"
-        + (f", and {filler} the other {left:,}." if left else "."),
-    ]
-    if skipped:
-        sentences.append(f"Skipped rows, which count as wrong: {skipped:,}.")
+    known, settings, rows = loop.known, loop.settings, len(column.task)
+    risk, standing = f"{100 * settings.risk:g}%", known.standing
+    if loop.promised:
+        beyond = " beyond the tolerance" if settings.tolerance else ""
+        text = (
+            f"The column {column.name!r} is finished: with {CONFIDENCE:.0%} confidence, at most "
+            f"{risk} of its rows differ{beyond} from what you would have written."
+        )
+        if standing and isinstance(miss := standing.check.promise.miss, dict):
+            text += f" Nor do over {max(miss.values()):.0%} of any of {listed(list(miss), 5)}."
+    elif loop.has_skipped_too_many:
+        text = f"There is no promise, as over {risk} of the rows were skipped. Allow more risk."
+    else:
+        text = (
+            "There is no promise: labelling stopped before a check passed. Run it again to go on."
+        )
+    filled = rows - column.documents.rows[known.labels == NO_LABEL].sum()
+    text += f" After {len(known.entries):,} answers, your labels fill {filled:,} of {rows:,} rows."
+    if known.skipped_rows:
+        text += f" Skipped rows, which count as wrong: {known.skipped_rows:,}."
     if blank := column.task.left_out.get("without a document"):
-        sentences.append(f"Rows without a document, which are left as they were: {blank:,}.")
-    return " ".join([*sentences, _estimate(loop), column.notice]).strip()
-
-
-def _promise(name: str, loop: Loop) -> str:
-    standing, promise = loop.known.standing, loop.promise
-    differ = f"differ by more than {promise.tolerance} level(s)" if promise.tolerance else "differ"
-    text = (
-        f"The column {name!r} is finished: with {CONFIDENCE:.0%} confidence, at most "
-        f"{100 * promise.risk:g}% of its rows {differ} from what you would have written."
-    )
-    if standing and isinstance(miss := standing.check.promise.miss, dict):
-        for limit in dict.fromkeys(miss.values()):
-            classes = listed([each for each in miss if miss[each] == limit], 5)
-            text += f" So do at most {100 * limit:g}% of the rows of each of {classes}."
-    return text
-
-
-def _no_promise(name: str, loop: Loop) -> str:
-    opening = f"There is no promise about the column {name!r}"
-    if loop.is_over:
-        cause = f"{opening}: more rows were skipped than the {loop.allowed:,} that may be wrong."
-        return str(Message(cause, "Label some of those, or raise {label_risk}."))
-    return f"{opening}, since labelling stopped before a check had passed. Run it again to go on."
-
-
-def _estimate(loop: Loop) -> str:
-    if not loop.known.is_open.any():
-        return ""
-    if (error := loop.error) is None:
-        return "There are too few labels to estimate the error."
-    if loop.known.standing and (drawn := len(loop.known.standing.drawn)):
-        return f"The estimated error is {error:.1%}, from {drawn:,} random rows."
-    return (
-        f"The estimated error is {error:.1%}. That is rough, since no random rows have tested it."
-    )
+        text += f" Rows without a document, which are neither filled nor counted: {blank:,}."
+    if loop.error is None:
+        text += " There are too few labels to estimate the error."
+    elif standing and len(standing.drawn):
+        text += (
+            f" The estimated error is {loop.error:.1%}, from {len(standing.drawn):,} random rows."
+        )
+    elif known.is_open.any():
+        text += f" The estimated error is {loop.error:.1%}, which no random rows have tested."
+    return f"{text} {column.notice}".strip()
 
 
 def fit_rule(column: Column, loop: Loop) -> Calibration | None:
     """None with too few labels. Only a fair sample of the table's rows may certify a threshold."""
     with loop.lock:
         schema, known = column.final_schema(loop), loop.known
-    if len(schema.names) < 2:
-        return None
-    is_same = schema.names == column.task.schema.names if column.task.schema else False
-    question = column.task.only_question if is_same else None
-    question = question or schema.question(column.instructions, column.name)
-    examples: list[Example] = []
-    for row, at in zip(column.task.examples, column.documents.of_row, strict=True):
-        is_asked = (
-            at in known.entries and column.task.examples[column.documents.shown_by[at]] is row
+    task, documents = column.task, column.documents
+    asked = {documents.shown_by[at]: int(known.labels[at]) for at in known.entries}
+    is_census = not (known.is_open.any() or known.skipped_rows)
+    examples = [
+        row._replace(
+            label=label,
+            mark=RANDOM if is_census else (row.label is not None and row.mark) or PICKED,
         )
-        if row.label is not None:
-            examples.append(row._replace(question=question, mark=row.mark or PICKED))
-        elif is_asked and known.labels[at] != NO_LABEL:
-            examples.append(
-                row._replace(question=question, label=int(known.labels[at]), mark=PICKED)
-            )
-    if not known.is_open.any() and not loop.skipped_rows:
-        examples = [row._replace(mark=RANDOM) for row in examples]
-    spec = replace(column.task.spec, type=question.type)
-    task = replace(column.task, examples=examples, schema=schema, spec=spec)
-    if len(np.unique(task.labels)) < 2 or task.group_count < FOLDS:
+        for at, row in enumerate(task.examples)
+        if (label := asked.get(at, task.labels[at])) != NO_LABEL
+    ]
+    if len({row.label for row in examples}) < 2 or len({row.group for row in examples}) < FOLDS:
         return None
-    job, evidence = column.read(task)
-    saved = choose_rule(Certifier(evidence, job.settings), job.settings.seed)
-    return as_calibration(evidence, saved.rules)
+    if task.schema and schema.names != task.schema.names:
+        question = schema.question(column.instructions, column.name)
+        examples = [row._replace(question=question) for row in examples]
+    spec = replace(task.spec, type=schema.type)
+    evidence, settings = column.read(replace(task, examples=examples, schema=schema, spec=spec))
+    return as_calibration(evidence, choose_rule(Certifier(evidence, settings), settings.seed).rules)

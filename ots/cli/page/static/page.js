@@ -6,10 +6,9 @@ const MOST_WITH_KEYS = 9;
 const MOST_LISTED = 200;
 const POLL_MILLISECONDS = 1500;
 const STAGES = {
-  random: "The model is still reading the file, so these rows are in random order.",
-  cover: "Teaching: these rows cover the file.",
-  doubt: "Teaching: these are the rows that the model is least sure of.",
-  check: "Checking the model's answers on random rows.",
+  starting: "The model is still reading the file, or has no labels yet.",
+  teaching: "Teaching the model: first rows that cover the file, then those it is least sure of.",
+  checking: "Checking the model's answers on random rows.",
 };
 const OFFLINE =
   "ots-label is not answering, so nothing can be saved now. Your earlier labels are safe. " +
@@ -56,7 +55,7 @@ async function request(path, body) {
   const response = await fetch(path, sending).catch(() => null);
   const reply = await response?.json().catch(() => null);
   if (response?.ok && reply) return reply;
-  throw new Error(reply?.message ?? OFFLINE);
+  throw new Error(typeof reply?.detail === "string" ? reply.detail : OFFLINE);
 }
 
 async function save(path, body, done) {
@@ -92,7 +91,7 @@ function give(label) {
 function undo() {
   const key = labelledHere.at(-1) ?? state?.last;
   if (!key) return;
-  save("undo", { key }, () => {
+  save("label?undo=true", { key }, () => {
     labelledHere.pop();
     return "Undone.";
   });
@@ -117,11 +116,11 @@ async function poll() {
 }
 
 function draw() {
-  const { labels, skipped, error, remaining, verdict } = state;
+  const { labels, error, remaining, verdict } = state;
   const row = shownRow();
-  document.title = `${state.column}: ots-label`;
-  show("question", state.question || state.column);
-  show("labels", labels.toLocaleString() + (skipped ? `, and ${skipped} skipped` : ""));
+  element("download").download = state.output;
+  show("question", state.question);
+  show("labels", labels.toLocaleString());
   const estimate = error === null ? "not known yet" : percent(error);
   show("error", `${estimate} (${percent(state.risk)} allowed)`);
   const rounded = Number(remaining?.toPrecision(2)).toLocaleString();

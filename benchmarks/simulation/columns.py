@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Floats, Indices
+from ots.arrays import Flags, Floats, Indices
 from ots.batch import NO_LABEL
 from ots.certify.counting import AUTO_MISS
 from ots.jobs.label.journal import Journal
@@ -66,7 +66,7 @@ class JustOverTheLimit(QuickLearner):
         super().__init__({"encoder": vectors}, {})
         self._truth, self._errors = truth, errors
 
-    def logprobs(self, rows: Indices, labels: Indices, options: int, seed: int) -> Floats:
+    def logprobs(self, rows: Indices, labels: Indices, picked: Flags, options: int) -> Floats:
         answers = self._truth.copy()
         wrong = np.setdiff1d(np.arange(len(answers)), rows)[::-1][: self._errors]
         answers[wrong] = 1 - answers[wrong]

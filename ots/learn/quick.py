@@ -6,7 +6,7 @@ head, and it is many times as fast to fit. It keeps the labelled rows' vectors, 
 
 import numpy as np
 
-from ots.arrays import Features, Floats, Indices, Singles, normalise
+from ots.arrays import Features, Flags, Floats, Indices, Singles, normalise
 from ots.learn.dataset import FOLDS, folds
 from ots.learn.linear import MOST_BIASES, Scaling, discriminant, fit_stack, solve
 from ots.stats.picking import likeness
@@ -15,7 +15,7 @@ _COMPONENTS = 384  # Of each source.
 _PENALTY = 0.2
 _MOST_EXAMPLES = 2500  # The kernel takes the latest, which are the hardest. This bounds its time.
 _ROWS_AT_ONCE = 4096
-_DISCRIMINANT_WEIGHT = 1.5
+_DISCRIMINANT_WEIGHT, _OWN_SHARE = 1.5, 0.1
 _TIE_BREAK = 1e-3  # Where the stack has learnt nothing yet, the kernel still ranks the rows.
 
 
@@ -34,7 +34,9 @@ class QuickLearner:
         self.vectors, self._names = np.split(joined, [len(own)])
         self._logits = features.get("logits")
 
-    def logprobs(self, rows: Indices, labels: Indices, options: int, seed: int) -> Floats | None:
+    def logprobs(
+        self, rows: Indices, labels: Indices, picked: Flags, options: int
+    ) -> Floats | None:
         """Every row's answer, from the `labels` of some `rows`. None if there is no example."""
         if not len(rows) + len(self._names):
             return None
@@ -52,9 +54,13 @@ class QuickLearner:
             return normalise(scores.sum(axis=1).astype(float))
         rows, labels = rows[-_MOST_EXAMPLES:], labels[-_MOST_EXAMPLES:]
         held_out = np.empty((len(rows), *scores.shape[1:]))
-        for held in folds(rows, seed, strata=labels if options == 2 else None):
+        for held in folds(rows, 0, strata=labels if options == 2 else None):
             unseen = self._scores(rows[~held], labels[~held], options, rows[held])
             held_out[held] = weights @ unseen
+        if options <= MOST_BIASES:
+            # Later picks were made in the light of a picked row, so it looks worse held out than a
+            # new row would. With two options, the estimated error was then six times too high.
+            held_out += _OWN_SHARE * picked[-len(rows) :, None, None] * (scores[rows] - held_out)
         return normalise(fit_stack(held_out, labels).apply(scores) + _TIE_BREAK * ranking)
 
     def _scores(self, rows: Indices, labels: Indices, options: int, asked: Indices) -> Singles:

@@ -16,6 +16,7 @@ from ots.arrays import Floats, Indices
 from ots.batch import NO_LABEL
 from ots.certify.columns import Check, Standing, allowed_errors
 from ots.certify.counting import AUTO_MISS, auto_miss
+from ots.errors import OtsError
 from ots.jobs.label import pacing
 from ots.jobs.label.journal import Entry, Journal, Label
 from ots.jobs.label.labels import Documents, Labels
@@ -64,15 +65,18 @@ class Loop:
             self._give_up(self.known.standing)
 
     def add(self, labels: Mapping[int, Label | None], place: str) -> None:
-        """By document. Those before one that is refused are saved."""
+        """By document. If one is refused, the others are still saved."""
         with self.lock:
-            entries: dict[str, Entry | None] = {}
-            try:
-                for at, label in labels.items():
+            entries, refusals = dict[str, Entry | None](), list[OtsError]()
+            for at, label in labels.items():
+                try:
                     self.known.class_of(label, place)
                     entries[self.documents.keys[at]] = Entry(label, self._queue.get(at))
-            finally:
-                self._write(entries)
+                except OtsError as error:
+                    refusals.append(error)
+            self._write(entries)
+        if refusals:
+            raise refusals[0]
 
     def undo(self, document: int) -> None:
         with self.lock:
@@ -188,7 +192,8 @@ class Loop:
         covered = asked + documents.given_rows.clip(0, _COVER_AN_OPTION).sum()
         is_covering = covered < max(_LEAST_COVER, _COVER_AN_OPTION * options) or not has_classes
         cover = pick_rows(open_ones, None, learner.vectors, 2 * size, seen) if is_covering else []
-        if (logprobs := learner.logprobs(taught, labels, options, self.settings.seed)) is None:
+        picked = np.isin(taught, [at for at, entry in known.entries.items() if entry.guess])
+        if (logprobs := learner.logprobs(taught, labels, picked, options)) is None:
             return None, dict.fromkeys(cover), None
         probabilities, answers = np.exp(logprobs), logprobs.argmax(axis=1)
         if is_covering and (len(taught) < _LEAST_COVER // 2 or not has_classes):

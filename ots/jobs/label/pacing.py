@@ -6,8 +6,8 @@ from ots.arrays import Floats, Indices
 from ots.certify.columns import STAKES, Standing
 
 # These were chosen on BANKING77's training file, CLINC150's banking domain and two NLU++ columns.
-HOPELESS = 0.1  # The wealth at which a check is given up.
-_GENERALISING = 1.3  # The errors that a label removes, for each that it puts right itself.
+HOPELESS = 0.15  # The wealth at which a check is given up.
+_OVERSTATED = 1.2  # The model's estimate of its errors, over their number, near the end.
 _MOSTLY_RIGHT, _TIMES_THE_LIMIT, _FEWEST_RECENT = 0.25, 4.5, 40
 _TIMES_THE_LABELS, _AFFORDABLE = 3, 500  # A check may take either number of draws.
 _COST_OF_MIXING = 0.4  # The log of what the best stake would gain over their mean, roughly.
@@ -40,9 +40,9 @@ def plan(
     costs, is_mostly_right = taught, len(recent) >= _FEWEST_RECENT
     goal, affordable = -log_alpha, max(_TIMES_THE_LABELS * asked, _AFFORDABLE)
     for losses, _, total in standing.limits:
-        loss = (losses[:options, :options] * confusion).sum() + 1e-9
+        loss = (losses[:options, :options] * confusion).sum() / _OVERSTATED + 1e-9
         found = losses[recent[:, 0], recent[:, 1]] @ recent[:, 2]
-        left = loss * np.exp(-_GENERALISING * (found + 2) / (len(recent) + 4) * taught / loss)
+        left = loss * np.exp(-(found + 2) / (len(recent) + 4) * taught / loss)
         costs = np.maximum(costs, taught + _draws_needed(left, rows - taught, total, goal))
         most = min(_MOSTLY_RIGHT, _TIMES_THE_LIMIT * total / rows) * len(recent) * copies
         is_mostly_right &= bool(found <= most and _draws_needed(0, rows, total, goal) <= affordable)

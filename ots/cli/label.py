@@ -17,7 +17,7 @@ from ots.cli.applying import add_output_flags, model_options, parser_for
 from ots.cli.console import add_flag, command, say
 from ots.cli.page import serving
 from ots.errors import CancelledError, OtsError
-from ots.jobs.backlog.questions import rule_of, saved_specs, with_documents
+from ots.jobs.backlog.questions import saved_specs, with_documents
 from ots.jobs.evaluate.api import Call
 from ots.jobs.label.column import JOURNAL_SUFFIX, Column
 from ots.jobs.label.loop import Loop
@@ -35,7 +35,7 @@ from ots.tables.spec import QuestionSpec
 from ots.tables.write import Destination, write_rows
 
 _HELP = {
-    "calibration": "a calibration.json, to take the question, the columns and the encoder from",
+    "calibration": "a calibration.json, to take the question and the columns from",
     "label": "the column to finish, which the file may lack or have partly filled",
     "question": "the question to show; without options, it is a yes/no question",
     "option": "a label to offer; repeat the flag (default: those in the column)",
@@ -45,41 +45,34 @@ _HELP = {
 
 def _open_column(given: argparse.Namespace) -> Column:
     fields = Fields(state=given.state, sheet=given.sheet, encoding=given.encoding)
-    own: dict[str, Any] = {**model_options(given), "encoder": given.encoder, "miss": given.miss}
-    server = Server(
-        own.pop("url"), given.model, "openai", None, own.pop("concurrency"), own.pop("timeout")
-    )
-    own |= {"risk": given.risk, "seed": given.seed, "model": server if given.url else given.model}
+    own: dict[str, Any] = {**model_options(given), "risk": given.risk, "miss": given.miss}
+    limits = {name: own.pop(name) for name in ("concurrency", "timeout")}
+    own["model"] = Server(url, given.model, **limits) if (url := own.pop("url")) else given.model
     if given.calibration:
         fitted, open_ended = load_calibrations(given.calibration), False
         saved = saved_specs(fitted, given.label, given.question, given.option)
-        fields, encoder = with_documents(fields, fitted, saved)[0], rule_of(saved[0]).encoder
+        fields = with_documents(fields, fitted, saved)[0]
         specs = [replace(each, rule=None, given=None) for each in saved]
-        own["encoder"] = given.encoder or (encoder and encoder.name)
     else:
         fields = replace(fields, state=given.state or Fields.state)
         specs = [QuestionSpec("noul", (name,), given.question or name) for name in given.label]
-        at = specs[0].label_at
-        cells = {
-            label_text(row.values.get(at))
-            for row in Rows(given.file, fields, [at], [at])
-            if not row.aside
-        }
-        names = given.option or {
-            each for each in cells - NO_VALUE if each and not marks_no_label(each)
-        }
+        names = given.option or _labels_in(given.file, fields, specs[0])
         is_noul = all(map(means_yes_or_no, names)) and (names or given.question)
         kind: Any = given.type or ("noul" if is_noul else "choice")
-        open_ended = kind == "choice" and not (names or given.url)
-        if kind != "noul" and len(names) < 2 and not open_ended:
-            raise OtsError(f"This {kind} needs two options or more. Name each with --option.")
-        options = given.option and dict.fromkeys(given.option)
-        specs = (
-            specs if open_ended else [replace(each, type=kind, options=options) for each in specs]
-        )
+        if not (open_ended := kind == "choice" and not (names or url)):
+            if kind != "noul" and len(names) < 2:
+                raise OtsError(f"This {kind} needs two options or more. Name each with --option.")
+            options = given.option and dict.fromkeys(given.option)
+            specs = [replace(each, type=kind, options=options) for each in specs]
     own = vars(fields) | {name: value for name, value in own.items() if value is not None}
-    job = Call(given.file, {"stand-in": Noul()}, **own).job()
+    job = Call(given.file, {"": Noul()}, encoder=given.encoder, seed=given.seed, **own).job()
     return Column(replace(job, specs={each.name: each for each in specs}), open_ended=open_ended)
+
+
+def _labels_in(file: Path, fields: Fields, spec: QuestionSpec) -> set[str]:
+    rows = Rows(file, fields, [spec.label_at], [spec.label_at])
+    cells = {label_text(row.values.get(spec.label_at)) for row in rows if not row.aside}
+    return {each for each in cells - NO_VALUE if each and not marks_no_label(each)}
 
 
 def _label(given: argparse.Namespace) -> None:
@@ -92,10 +85,8 @@ def _label(given: argparse.Namespace) -> None:
         raise CancelledError("An output that cannot be written is refused before anybody works.")
     changed, saved = threading.Event(), None
     with column.open(given.journal or path.with_suffix(JOURNAL_SUFFIX)) as loop:
-        with (
-            suppress(KeyboardInterrupt),
-            serving(column, loop, output, listener, changed) as address,
-        ):
+        page = serving(column, loop, output, listener, changed)
+        with suppress(KeyboardInterrupt), page as address:
             print(f"Label at {address}", flush=True)
             say(f"Your labels are saved in {loop.journal.name}. Press Ctrl-C when you are done.")
             if not given.no_browser:
@@ -130,7 +121,7 @@ def main() -> None:
     add("--type TYPE", "one of %(choices)s", choices=["noul", "choice", "score"])
     add("--risk R", "the share of all the rows that may be wrong", type=float, default=Call.risk)
     add("--miss M", "the same for each class; 1 leaves a rare class unprotected", type=float)
-    add("--encoder M", "a sentence encoder's Hugging Face id or folder")
+    add("--encoder M", "a sentence encoder's Hugging Face id or folder", default=Call.encoder)
     add("--seed N", "the random seed", type=int, default=0)
     add("--journal PATH", "the file that keeps your labels (default: beside OUT)", type=Path)
     add("--port N", "the page's port, where 0 is any free one", type=int, default=0)

@@ -62,6 +62,14 @@ def test_after_an_error_and_a_shuffle_it_asks_what_it_would_have_asked(quickly, 
     assert quickly(data, TEAM, ask=pytest.fail).promised
 
 
+def test_only_rows_that_the_file_marks_as_random_certify_the_rule(finish):
+    data, truth = messages(300)
+    data = data.assign(team=truth[:150])
+    for mark, journal in (None, "one.sqlite"), ("random", "two.sqlite"):
+        done = finish(data.assign(ots_sample=mark), TEAM, ask=Teacher(truth), journal=journal)
+        assert bool(done.calibration.corrections[0].threshold) == bool(mark)
+
+
 def test_a_generator_keeps_what_it_gave_and_the_journal_has_a_default(quickly, tmp_path):
     data, truth = messages(200)
 

@@ -36,7 +36,7 @@ def _routes(column: Column, loop: Loop, output: Destination, changed: threading.
     app.add_exception_handler(OtsError, lambda _, error: JSONResponse({"detail": str(error)}, 400))
 
     def row(at: int) -> dict[str, Any]:
-        key, document = documents.keys[at], column.task.examples[documents.shown_by[at]].document
+        key, document = documents.keys[at], column.shown(at).document
         parts = document.items() if isinstance(document, dict) else [("", document)]
         shown = {"key": key, "parts": [[name, as_text(part)] for name, part in parts]}
         return shown | {"copies": int(documents.rows[at]), "label": loop.known.names.get(key)}

@@ -1,6 +1,7 @@
 """`label`: finish a column by asking a function for labels."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,9 +72,7 @@ def label(call: LabelCall) -> Labelling:
             left = loop.round_size if most is None else max(most - len(loop.known.entries), 0)
             if not (asked := loop.upcoming(min(loop.round_size, left))):
                 break
-            rows = frame.iloc[
-                [column.task.examples[at].row for at in column.documents.shown_by[asked]]
-            ]
+            rows = frame.iloc[[column.shown(at).row for at in asked]]
             answers, labels = _in_order(call.ask(rows.copy()), rows), list[Label | None]()
             try:
                 labels.extend(map(_plain, answers))
@@ -81,9 +80,7 @@ def label(call: LabelCall) -> Labelling:
                 loop.add(dict(zip(asked, labels, strict=False)), "ask")
                 raise
             if len(labels) != len(asked):
-                raise OtsError(
-                    f"ask returned {len(labels)} labels for {len(asked)} rows.", _ONE_EACH
-                )
+                raise OtsError(f"ask gave {len(labels)} labels for {len(asked)} rows.", _ONE_EACH)
             loop.add(dict(zip(asked, labels, strict=True)), "ask")
         if added := loop.known.classes[len(column.documents.schema.names) :]:
             _log.warning("These labels are no option, so they are new classes: %s.", listed(added))
@@ -97,11 +94,7 @@ def _in_order(answers: Any, rows: "pd.DataFrame") -> Iterable[Any]:
 
     is_indexed = isinstance(answers, pd.Series) and not isinstance(answers.index, pd.RangeIndex)
     if isinstance(answers, Mapping) or (is_indexed and not answers.index.equals(rows.index)):
-        if (
-            len(answers) != len(rows)
-            or not rows.index.is_unique
-            or {*answers.keys()} != {*rows.index}
-        ):
+        if Counter(answers.keys()) != Counter(rows.index) or not rows.index.is_unique:
             raise OtsError("ask returned labels under another index than its rows'.", _ONE_EACH)
         return map(answers.get, rows.index)
     if isinstance(answers, str | bytes | set | pd.DataFrame) or not isinstance(answers, Iterable):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ots.batch import NO_LABEL
+from ots.batch import NO_LABEL, Example
 from ots.errors import OtsError
 from ots.jobs.evaluate.evidence import Evidence, gather
 from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_tasks
@@ -64,6 +64,9 @@ class Column:
         file = self.source.path or Path(f"{self.documents.digest[:12]}.csv")
         self.usual_output = file.with_stem(file.stem + "-" + re.sub(r"[^-\w]+", "_", self.name))
 
+    def shown(self, document: int) -> Example:
+        return self.task.examples[int(self.documents.shown_by[document])]
+
     @contextmanager
     def open(self, path: Path) -> Iterator[Loop]:
         settings = self.job.settings
@@ -100,9 +103,9 @@ class Column:
         """A local model skips the options, which is faster, and lets a class be added."""
         settings = replace(self.job.settings, effort="full")
         source = self.job.model() if callable(self.job.model) else None
-        if source and "states" in source.gives and settings.head == "auto":
-            settings = replace(settings, head="only")
-        elif source and settings.encoder == "auto":
+        if source and "states" in source.gives:
+            settings = replace(settings, head="always" if settings.head == "always" else "only")
+        elif source and not self.job.encoder:  # A server gives no vectors.
             settings = replace(settings, encoder=AUTO_ENCODER)
         with Featurizer(source, settings.cache_dir) as featurizer:
             gathered = gather(replace(self.job, settings=settings), {self.name: task}, featurizer)

@@ -31,6 +31,8 @@ _SMALLEST_ROUND, _LARGEST_ROUND, _ROUND_SHARE = 10, 100, 0.04  # Of the labels s
 _RECENT, _RECENT_SHARE = 60, 0.08
 _STILL_LEARNING = 0.5  # While more of the picks are wrong, they are also spread out.
 _TRUSTED_DRAWS = 10  # What the model's own estimate is worth beside a check's.
+_Read = Callable[[], QuickLearner]
+_Queue = dict[int, str | None]  # The documents to ask, with the model's guesses.
 
 
 class Fit(NamedTuple):
@@ -43,21 +45,13 @@ class Fit(NamedTuple):
 class Loop:
     """The settings' `miss` names any class as the documents' schema does."""
 
-    def __init__(
-        self,
-        documents: Documents,
-        journal: Journal,
-        settings: Settings,
-        learner: Callable[[], QuickLearner],
-    ) -> None:
+    def __init__(self, documents: Documents, journal: Journal, settings: Settings, read: _Read):
         self.documents, self.journal, self.settings = documents, journal, settings
-        self.lock, self._learner = threading.RLock(), cache(learner)
+        self.lock, self._learner = threading.RLock(), cache(read)
         self._promise = Promise(risk=settings.risk, tolerance=settings.tolerance)
-        self._terms = key_of(
-            documents.digest, documents.schema.names, dict(self._promise), settings.miss
-        )
+        self._terms = key_of(documents.digest, settings.risk, settings.tolerance, settings.miss)
         self._shuffled = np.random.default_rng([settings.seed, 0]).permutation(len(documents.keys))
-        self._queue: dict[int, str | None] = {}  # With the model's guesses.
+        self._queue: _Queue = {}
         self._changes = 0  # Since the last fit.
         self.fit: Fit | None = None
         self.known = Labels(documents, journal)
@@ -84,10 +78,8 @@ class Loop:
 
     def _write(self, entries: Mapping[str, Entry | None]) -> None:
         self.journal.add(entries)
-        self.known, self._changes = (
-            Labels(self.documents, self.journal),
-            self._changes + len(entries),
-        )
+        self.known = Labels(self.documents, self.journal)
+        self._changes += len(entries)
 
     def _give_up(self, standing: Standing) -> None:
         self.journal.give_up(len(standing.drawn))
@@ -106,20 +98,18 @@ class Loop:
     def promised(self) -> bool:
         if self.has_skipped_too_many or self.known.undone:
             return False
-        standing = self.known.standing
-        has_passed = (
-            standing and standing.passes(self._log_alpha) and not self._lacks_limit(standing)
-        )
-        return bool(has_passed or not self.known.is_open.any())
+        if not (self.known.is_open.any() and (standing := self.known.standing)):
+            return not self.known.is_open.any()
+        return standing.passes(self._log_alpha) and not self._is_outdated(standing)
 
     @property
     def is_over(self) -> bool:
         return self.promised or self.has_skipped_too_many
 
-    def _lacks_limit(self, standing: Standing) -> bool:
-        """Whether a class has turned out to need one since the check began."""
-        needed = list(self._miss(self.known, self.answers))
-        return bool((standing.check.promise.miss_limits(needed) == 1).any())
+    def _is_outdated(self, standing: Standing) -> bool:
+        """Whether, since the check began, a class has gone or has turned out to need a limit."""
+        limits = standing.check.promise.miss_limits(list(self._miss(self.known, self.answers)))
+        return 1 in limits or not set(standing.check.classes) <= set(self.known.classes)
 
     def _miss(self, known: Labels, answers: Indices) -> dict[str, float]:
         """The classes' limits, if the documents without a label get these answers."""
@@ -152,36 +142,31 @@ class Loop:
         known = self.known
         draws = known.standing.draws if known.standing else ()
         order = np.fromiter(chain(known.undone, draws, self._queue, self._shuffled), int)
-        return (
-            []
-            if self.is_over
-            else list(dict.fromkeys(order[known.is_open[order]].tolist()))[:count]
-        )
+        order = order[known.is_open[order]]
+        return [] if self.is_over else list(dict.fromkeys(order.tolist()))[:count]
 
     def advance(self, *, at_once: bool = True) -> None:
         """Give up a failing check, refit, and begin a check. Unless `at_once`, await a round."""
         with self.lock:
             if (standing := self.known.standing) and not (self.is_over or self.known.undone):
                 is_hopeless = standing.log_wealths[:, -1].min() <= np.log(pacing.HOPELESS)
-                if is_hopeless or self._lacks_limit(standing):
+                if is_hopeless or self._is_outdated(standing):
                     self._give_up(standing)
             awaited = 1 if at_once or self.is_over else self.round_size
             is_filled = not (self.known.is_open.any() or self.known.skipped_rows)
             if self.known.standing or is_filled or (self.fit and self._changes < awaited):
                 return
-        learner = self._learner()
-        with self.lock:
-            known, self._changes = self.known, 0
-        fit, queue, check = self._refit(learner, known)
+        self._learner()  # The first call reads every document, and labels may come meanwhile.
+        self._changes = 0
+        fit, queue, check = self._refit(self.known)
         with self.lock:
             self.fit, self._queue = fit, queue
             if check:
                 self.journal.begin(self._terms, check)
                 self.known, self._queue = Labels(self.documents, self.journal), {}
 
-    def _refit(
-        self, learner: QuickLearner, known: Labels
-    ) -> tuple[Fit | None, dict[int, str | None], Check | None]:
+    def _refit(self, known: Labels) -> tuple[Fit | None, _Queue, Check | None]:
+        learner = self._learner()
         documents, order, size = self.documents, self._shuffled, self.round_size
         seen = np.array([*order[documents.given[order] != NO_LABEL], *known.entries], int)
         taught, open_ones = seen[known.labels[seen] != NO_LABEL], order[known.is_open[order]]

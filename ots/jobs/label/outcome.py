@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ots.batch import NO_LABEL, PICKED, RANDOM
+from ots.batch import NO_LABEL, PICKED
 from ots.jobs.evaluate.certifying import Certifier, choose_rule
 from ots.jobs.evaluate.export import as_calibration
 from ots.jobs.label.column import Column
@@ -11,6 +11,7 @@ from ots.learn.dataset import FOLDS
 from ots.rules.file import Calibration
 from ots.rules.promises import CONFIDENCE
 from ots.tables.cells import listed
+from ots.tables.task import UNLABELLED
 
 
 def verdict(column: Column, loop: Loop) -> str:
@@ -27,9 +28,7 @@ def verdict(column: Column, loop: Loop) -> str:
     elif loop.has_skipped_too_many:
         text = f"There is no promise, as over {risk} of the rows were skipped. Allow more risk."
     else:
-        text = (
-            "There is no promise: labelling stopped before a check passed. Run it again to go on."
-        )
+        text = "There is no promise, as no check has passed yet. Run it again to go on."
     filled = rows - column.documents.rows[known.labels == NO_LABEL].sum()
     text += f" After {len(known.entries):,} answers, your labels fill {filled:,} of {rows:,} rows."
     if known.skipped_rows:
@@ -38,30 +37,24 @@ def verdict(column: Column, loop: Loop) -> str:
         text += f" Rows without a document, which are neither filled nor counted: {blank:,}."
     if loop.error is None:
         text += " There are too few labels to estimate the error."
-    elif standing and len(standing.drawn):
-        text += (
-            f" The estimated error is {loop.error:.1%}, from {len(standing.drawn):,} random rows."
-        )
     elif known.is_open.any():
-        text += f" The estimated error is {loop.error:.1%}, which no random rows have tested."
+        drawn = f"{len(standing.drawn):,}" if standing else "no"
+        text += f" The estimated error is {loop.error:.1%}, and {drawn} random rows have tested it."
     return f"{text} {column.notice}".strip()
 
 
 def fit_rule(column: Column, loop: Loop) -> Calibration | None:
-    """None with too few labels. Only a fair sample of the table's rows may certify a threshold."""
+    """None with too few labels. Only rows that the file marks as random may certify a threshold.
+
+    A check's rows may not: they leave out the hard ones, and end where the errors were few.
+    """
     with loop.lock:
         schema, known = column.final_schema(loop), loop.known
-    task, documents = column.task, column.documents
-    asked = {documents.shown_by[at]: int(known.labels[at]) for at in known.entries}
-    is_census = not (known.is_open.any() or known.skipped_rows)
-    examples = [
-        row._replace(
-            label=label,
-            mark=RANDOM if is_census else (row.label is not None and row.mark) or PICKED,
-        )
-        for at, row in enumerate(task.examples)
-        if (label := asked.get(at, task.labels[at])) != NO_LABEL
-    ]
+    task = column.task.without(lambda row: row.label is None, UNLABELLED)
+    examples = [row._replace(mark=row.mark or PICKED) for row in task.examples]
+    for at in known.entries:
+        if (label := int(known.labels[at])) != NO_LABEL:
+            examples.append(column.shown(at)._replace(label=label, mark=PICKED))
     if len({row.label for row in examples}) < 2 or len({row.group for row in examples}) < FOLDS:
         return None
     if task.schema and schema.names != task.schema.names:

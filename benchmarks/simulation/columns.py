@@ -66,7 +66,7 @@ class JustOverTheLimit(QuickLearner):
         super().__init__({"encoder": vectors}, {})
         self._truth, self._errors = truth, errors
 
-    def logprobs(self, rows: Indices, labels: Indices, picked: Flags, options: int) -> Floats:
+    def answer(self, rows: Indices, labels: Indices, picked: Flags, options: int) -> Floats:
         answers = self._truth.copy()
         wrong = np.setdiff1d(np.arange(len(answers)), rows)[::-1][: self._errors]
         answers[wrong] = 1 - answers[wrong]

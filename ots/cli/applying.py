@@ -1,7 +1,6 @@
 """The flags that `ots-predict`, `ots-audit` and `ots-label` share."""
 
 import argparse
-from collections.abc import Mapping
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -18,11 +17,7 @@ BACKENDS = ["auto", "mlx", "torch"]
 DTYPES = ["auto", "float32", "bfloat16", "float16"]
 
 
-def parser_for(
-    docstring: str | None, *, needs_calibration: bool = True, helps: Mapping[str, str] | None = None
-) -> argparse.ArgumentParser:
-    """`helps` reword some flags, for a command that does not apply a calibration."""
-    usual = "" if helps else " (by default, as the calibration was fitted)"
+def parser_for(docstring: str | None, *, needs_calibration: bool = True) -> argparse.ArgumentParser:
     parser = command_parser(docstring)
     parser.usage = "%(prog)s FILE --calibration C [--output OUT] [options]"
     add_flag(parser, "file FILE", "a CSV, TSV, XLSX, JSON Lines, JSON or Parquet file", type=Path)
@@ -40,7 +35,9 @@ def parser_for(
     if not needs_calibration:
         label_help += "; with --pick and no calibration, name the empty column to add"
         option_help += "; with --pick and no calibration, give it once for each label to offer"
-    add = partial(add_flag, parser.add_argument_group(f"columns and questions{usual}"))
+    add = partial(
+        add_flag, parser.add_argument_group("columns and questions (by default, a calibration's)")
+    )
     add("--state COLUMN", state_help, action="append")
     add("--label COLUMN", label_help, action="append")
     add("--sheet NAME", "the sheet to read, if several have the columns")
@@ -48,7 +45,7 @@ def parser_for(
     add("--question TEXT", "the question to ask, if the calibration does not hold one")
     add("--option NAME", option_help, action="append")
 
-    add = partial(add_flag, parser.add_argument_group(f"the model{usual}"))
+    add = partial(add_flag, parser.add_argument_group("the model (by default, a calibration's)"))
     count = partial(add, type=_positive)
     add("--model M", "a Hugging Face id or a folder; with --url, the server's name for the model")
     add("--url URL", "the server's base URL, if the calibration was fitted on a server")
@@ -69,20 +66,14 @@ def parser_for(
     meaning = "CPUs for each worker (default: an equal share of this machine's, or 1 on a cluster)"
     count("--ray-cpus-per-worker N", meaning)
     add("--ray-gpus-per-worker N", "GPUs for each worker (default: 0)", type=float)
-    for action in parser._actions:
-        action.help = (helps or {}).get(action.dest, action.help)
     return parser
 
 
 def add_output_flags(parser: argparse.ArgumentParser, default: str) -> None:
     meaning = "the file to write, which ends in .csv, .tsv, .xlsx, .jsonl or .parquet"
     add_flag(parser, "--output OUT", f"{meaning} ({default})", type=Path)
-    add_flag(
-        parser,
-        "--verbatim",
-        "write CSV text exactly as it is, for a program to read; by default, text that a "
-        "spreadsheet would run as a formula is escaped",
-    )
+    meaning = "by default, text that a spreadsheet would run as a formula is escaped"
+    add_flag(parser, "--verbatim", f"write CSV text as it is, for a program to read; {meaning}")
 
 
 def _positive(text: str) -> int:

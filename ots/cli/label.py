@@ -26,6 +26,7 @@ from ots.questions import Noul
 from ots.rules.matching import load_calibrations
 from ots.server.main import reserve
 from ots.sources.choosing import Server
+from ots.sources.source import kind_of
 from ots.tables.cells import label_text
 from ots.tables.columns import Fields
 from ots.tables.labels import NO_VALUE, marks_no_label
@@ -35,7 +36,7 @@ from ots.tables.spec import QuestionSpec
 from ots.tables.write import Destination, write_rows
 
 _HELP = {
-    "calibration": "a calibration.json, to take the question and the columns from",
+    "calibration": "a calibration.json, to take the question, columns and model from",
     "label": "the column to finish, which the file may lack or have partly filled",
     "question": "the question to show; without options, it is a yes/no question",
     "option": "a label to offer; repeat the flag (default: those in the column)",
@@ -52,6 +53,8 @@ def _open_column(given: argparse.Namespace) -> Column:
         fitted, open_ended = load_calibrations(given.calibration), False
         saved = saved_specs(fitted, given.label, given.question, given.option)
         fields = with_documents(fields, fitted, saved)[0]
+        if kind_of(fitted.model) == "local":
+            own["model"] = own["model"] or fitted.model.name
         specs = [replace(each, rule=None, given=None) for each in saved]
     else:
         fields = replace(fields, state=given.state or Fields.state)
@@ -83,21 +86,20 @@ def _label(given: argparse.Namespace) -> None:
     output = Destination(path, force=given.force, verbatim=given.verbatim)
     with suppress(CancelledError), write_rows(output, column.source, {}):
         raise CancelledError("An output that cannot be written is refused before anybody works.")
-    changed, saved = threading.Event(), None
+    saved = None
     with column.open(given.journal or path.with_suffix(JOURNAL_SUFFIX)) as loop:
-        page = serving(column, loop, output, listener, changed)
-        with suppress(KeyboardInterrupt), page as address:
+        with suppress(KeyboardInterrupt), serving(column, loop, output, listener) as address:
             print(f"Label at {address}", flush=True)
             say(f"Your labels are saved in {loop.journal.name}. Press Ctrl-C when you are done.")
             if not given.no_browser:
                 threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
             while True:
-                changed.clear()
+                loop.changed.clear()
                 loop.advance(at_once=False)
                 if loop.is_over and saved is not (known := loop.known):
                     _save(column, loop, output)
                     saved = known
-                changed.wait()
+                loop.changed.wait()
         if saved is not loop.known and (loop.known.entries or column.documents.given_rows.any()):
             say("\nFilling in the column. Your labels are safe, so Ctrl-C may skip this.")
             loop.advance()
@@ -115,7 +117,9 @@ def _save(column: Column, loop: Loop, output: Destination) -> None:
 
 
 def main() -> None:
-    add = partial(add_flag, parser := parser_for(__doc__, needs_calibration=False, helps=_HELP))
+    add = partial(add_flag, parser := parser_for(__doc__, needs_calibration=False))
+    for action in parser._actions:
+        action.help = _HELP.get(action.dest, action.help)
     parser.usage = "%(prog)s FILE --label NAME [--question TEXT] [--option NAME ...] [options]"
     add_output_flags(parser, "default: beside FILE, with the label in its name")
     add("--type TYPE", "one of %(choices)s", choices=["noul", "choice", "score"])

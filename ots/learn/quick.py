@@ -34,10 +34,8 @@ class QuickLearner:
         self.vectors, self._names = np.split(joined, [len(own)])
         self._logits = features.get("logits")
 
-    def logprobs(
-        self, rows: Indices, labels: Indices, picked: Flags, options: int
-    ) -> Floats | None:
-        """Every row's answer, from the `labels` of some `rows`. None if there is no example."""
+    def answer(self, rows: Indices, labels: Indices, picked: Flags, options: int) -> Floats | None:
+        """Every row's log-probabilities, from the `labels` of some `rows`, if there are any."""
         if not len(rows) + len(self._names):
             return None
         if options == 1:

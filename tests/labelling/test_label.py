@@ -229,7 +229,7 @@ def test_bad_answers_are_refused_and_good_ones_kept(quickly, answers, message, s
         ({"max_labels": -1}, "max_labels"),
         ({"risk": 5}, "risk is 5"),
         ({"limit": 5}, "Leave out"),
-        ({"state": None}, "documents must be read"),
+        ({"state": None}, "learn from the documents"),
         ({"data": pd.DataFrame({"text": ["a"], "team_by": [""]})}, "already has a column"),
         ({"data": pd.DataFrame({"text": ["a"], "team": ["biling"]})}, "is not one of"),
     ],

@@ -8,7 +8,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import threading
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -60,7 +59,7 @@ def start(cli, monkeypatch):
             loop = stack.enter_context(column.open(Path("work.sqlite")))
             listener = stack.enter_context(command.reserve("127.0.0.1", 0))
             output = command.Destination(Path("done.csv"))
-            return stack.enter_context(serving(column, loop, output, listener, threading.Event()))
+            return stack.enter_context(serving(column, loop, output, listener))
 
         yield call
 

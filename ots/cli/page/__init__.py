@@ -1,12 +1,12 @@
 """The labelling page's server. Nothing that it shows says what the model makes of a row."""
 
 import secrets
-import socket
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from socket import socket
 from typing import Annotated, Any
 
 import uvicorn
@@ -31,7 +31,7 @@ _HEADERS = {
 _LONGEST_BODY = 10_000
 
 
-def _routes(column: Column, loop: Loop, output: Destination, changed: threading.Event) -> FastAPI:
+def _routes(column: Column, loop: Loop, output: Destination) -> FastAPI:
     app, documents, showing = FastAPI(openapi_url=None), loop.documents, list[int]()
     app.add_exception_handler(OtsError, lambda _, error: JSONResponse({"detail": str(error)}, 400))
 
@@ -79,7 +79,6 @@ def _routes(column: Column, loop: Loop, output: Destination, changed: threading.
         else:
             written = label and documents.schema.written.get(label, as_text(label))
             loop.add({documents.places[key]: written}, "This row")
-        changed.set()
         return state()
 
     @app.get("/download")
@@ -93,17 +92,11 @@ def _routes(column: Column, loop: Loop, output: Destination, changed: threading.
 
 
 @contextmanager
-def serving(
-    column: Column,
-    loop: Loop,
-    output: Destination,
-    listener: socket.socket,
-    changed: threading.Event,
-) -> Iterator[str]:
+def serving(column: Column, loop: Loop, output: Destination, listener: socket) -> Iterator[str]:
     """Gives the page's address, which stays the same for a journal and a port."""
     loop.journal.note("secret", secret := loop.journal.about.get("secret", secrets.token_hex(16)))
     app, port = FastAPI(openapi_url=None), listener.getsockname()[1]
-    app.mount(f"/{secret}", _routes(column, loop, output, changed))
+    app.mount(f"/{secret}", _routes(column, loop, output))
 
     @app.middleware("http")
     async def guard(request: Request, reply: Callable[[Request], Awaitable[Response]]) -> Response:

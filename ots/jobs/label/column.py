@@ -42,9 +42,7 @@ class Column:
             raise OtsError("One column is finished at a time. Give one noul, choice or score.")
         has_vectors = job.fields.document_at and (job.encoder or job.has_model)
         if spec.given or not has_vectors or job.settings.head == "never":
-            raise OtsError(
-                "The rows' documents must be read. Name {state}, and {model} or {encoder}."
-            )
+            raise OtsError("A head must learn from the documents.", "Name {state} and {encoder}.")
         if spec.raters or job.limit or job.settings.examples or job.calibrators or job.metrics:
             raise OtsError("Leave out raters, limit, examples, calibrators and metrics.")
         optional = [SAMPLE_AT, spec.label_at]
@@ -121,8 +119,8 @@ class Column:
         pairs, types = list(enumerate(schema.written.values())), self.source.types_in(self.name)
         if not self.documents.given_rows.any():
             given = [(known.labels[at], each.label) for at, each in known.entries.items()]
-            types = {type(label) for _, label in given if label is not None}
-            pairs = [(int(at), as_typed(label)) for at, label in given if label is not None]
+            types = {type(label) for _, label in given} - {type(None)}
+            pairs = [(at, as_typed(it)) for at, it in given if at >= 0 and schema.type != "choice"]
             if schema.names == ["no", "yes"] and types and str not in types:  # One may be unused.
                 pairs = list(enumerate(["false", "true"] if types == {bool} else ["0", "1"]))
         if known.classes != schema.names:
@@ -136,13 +134,12 @@ class Column:
         with loop.lock:
             schema, labels, answers = self.final_schema(loop), loop.known.labels, loop.answers
         words, label_at = schema.values(set()), self.task.spec.label_at
-        found = [(schema.find(label_text(row.values.get(label_at))), "person") for row in self.rows]
+        given = (schema.find(label_text(row.values.get(label_at))) for row in self.rows)
+        found = [(NO_LABEL if at is None else at, "person") for at in given]
         for row, at in zip(self.task.examples, self.documents.of_row, strict=True):
             label = labels[at] if row.label is None else row.label
             found[row.row] = (answers[at], "model") if label == NO_LABEL else (label, "person")
-        cells = [
-            [None, None] if at in (None, NO_LABEL) else [words[at or 0], by] for at, by in found
-        ]
+        cells = [[words[at], by] if at != NO_LABEL else [None, None] for at, by in found]
         return dict(zip(self._added, [type(words[0]) if words else str, str], strict=True)), cells
 
     def write(self, loop: Loop, output: Destination) -> None:

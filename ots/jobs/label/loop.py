@@ -47,7 +47,7 @@ class Loop:
 
     def __init__(self, documents: Documents, journal: Journal, settings: Settings, read: _Read):
         self.documents, self.journal, self.settings = documents, journal, settings
-        self.lock, self._learner = threading.RLock(), cache(read)
+        self.lock, self.changed, self._learner = threading.RLock(), threading.Event(), cache(read)
         self._promise = Promise(risk=settings.risk, tolerance=settings.tolerance)
         self._terms = key_of(documents.digest, settings.risk, settings.tolerance, settings.miss)
         self._shuffled = np.random.default_rng([settings.seed, 0]).permutation(len(documents.keys))
@@ -80,6 +80,7 @@ class Loop:
         self.journal.add(entries)
         self.known = Labels(self.documents, self.journal)
         self._changes += len(entries)
+        self.changed.set()
 
     def _give_up(self, standing: Standing) -> None:
         self.journal.give_up(len(standing.drawn))
@@ -178,7 +179,7 @@ class Loop:
         is_covering = covered < max(_LEAST_COVER, _COVER_AN_OPTION * options) or not has_classes
         cover = pick_rows(open_ones, None, learner.vectors, 2 * size, seen) if is_covering else []
         picked = np.isin(taught, [at for at, entry in known.entries.items() if entry.guess])
-        if (logprobs := learner.logprobs(taught, labels, picked, options)) is None:
+        if (logprobs := learner.answer(taught, labels, picked, options)) is None:
             return None, dict.fromkeys(cover), None
         probabilities, answers = np.exp(logprobs), logprobs.argmax(axis=1)
         if is_covering and (len(taught) < _LEAST_COVER // 2 or not has_classes):

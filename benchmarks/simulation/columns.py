@@ -39,8 +39,7 @@ class World(NamedTuple):
 
 
 WORLDS = {
-    "6% of labels noisy": World((0.5, 0.5), noise=0.06),
-    "four classes, 8% of labels noisy": World((0.4, 0.3, 0.2, 0.1), noise=0.08),
+    "6% of labels noisy": World((0.5, 0.3, 0.2), noise=0.06),
     "copies, 7% of labels noisy": World((0.5, 0.5), rows=2000, noise=0.07, copies=True),
     "a 3% class, a third of it hidden": World((0.97, 0.03), hidden=1 / 3),
     "skips, a new class, slips and undo": World(

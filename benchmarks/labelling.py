@@ -8,7 +8,6 @@ whichever proves better. DATA is a folder with banking77/ and clinc150/.
 import argparse
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -26,6 +25,7 @@ from ots.evaluation import Labelling, label
 from ots.questions import option_names
 from ots.results.common import hardware
 from ots.rules.file import Calibration
+from ots.tables.groups import same_text
 
 EARLY, MANY_ROWS = (300, 770), 50_000
 
@@ -75,10 +75,9 @@ def trial(pool: Pool, test: Pool | None, store: str, seed: int) -> dict[str, flo
             found[f"random at {most}"] = float(np.mean(answers == test.labels))
         done, found["error"] = finish(pool, folder, store, seed, None)
     assert done.promised
-    found["labels"] = pool_labels = int(
-        re.findall(r"After ([\d,]+)", done.verdict)[0].replace(",", "")
+    found["labels"] = (
+        done.table["text"][done.table["intent_by"] == "person"].map(same_text).nunique()
     )
-    assert pool_labels <= (done.table["intent_by"] == "person").sum()
     for each in (10, 20):
         sample = each * len(option_names(pool.question))
         found[f"threshold on {sample}"], found[f"error on {sample}"] = by_threshold(

@@ -19,7 +19,8 @@ from ots.results.common import hardware
 _LABELS, _ROWS = 770, 500
 # It runs in a fresh process, and with any release.
 _PROGRAM = """
-import json, resource, sys, time
+import json, sys, time
+import psutil
 from ots import Engine
 
 folder = sys.argv[1]
@@ -27,7 +28,7 @@ asked, texts = json.load(open(f"{folder}/work.json"))
 engine = Engine(calibration=f"{folder}/calibration.json")
 engine.ask(texts[0], asked)
 found = {"CPU seconds to the first answer": time.process_time()}
-found["MB by then"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+found["MB by then"] = psutil.Process().memory_info().rss / 1e6
 ways = {"ask": lambda: [engine.ask(text, asked) for text in texts]}
 if hasattr(engine, "ask_many"):
     ways["ask_many"] = lambda: engine.ask_many(texts)

@@ -35,6 +35,7 @@ GERMAN = {" ".join(parts): REQUESTS[parts[1]] for parts in itertools.product(OPE
         (ENGLISH, None),
         (["ok", "thanks", "lol", "PIN?", "asap", "USB-C cable 2m", "", "12", "🙂"], None),
         ([f"@anna_k https://t.co/x{n} #läuft great game" for n in range(9)], None),
+        ([f"{word} " * 4 for word in ("garden", "kitchen", "railway")], None),
         ([*ENGLISH, *list(GERMAN)[:3]], None),
         (list(GERMAN), "de"),
         ([*ENGLISH[:200], *GERMAN], "de"),

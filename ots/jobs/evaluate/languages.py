@@ -40,7 +40,8 @@ def _opening(document: Content) -> str:
 
 
 def _foreign_language(text: str) -> str | None:
-    ranked = _identifier().rank(_NO_WORD.sub(" ", text))
+    words = dict.fromkeys(_NO_WORD.sub(" ", text).split())  # A repeated word is no more evidence.
+    ranked = _identifier().rank(" ".join(words))
     language, chance = ranked[0]
     # zxx is the code for what is no language.
     is_foreign = language != "zxx" and chance > _ODDS_AGAINST_ENGLISH * dict(ranked)["en"]

@@ -1,4 +1,5 @@
 import gc
+import hashlib
 import inspect
 import json
 import os
@@ -14,6 +15,7 @@ import yaml
 from experiments.resources import CONF_DIR
 from ots.backends.process import preload_openblas
 from ots.jobs.evaluate.job import AUTO_ENCODER
+from ots.jobs.evaluate.languages import MULTILINGUAL_ENCODER
 from tests.support import save_encoder, save_model
 
 preload_openblas()  # Before any test module imports MLX.
@@ -22,7 +24,7 @@ gc.set_threshold(100_000)  # As the commands do. At Python's own, importing take
 os.environ.setdefault("RAY_worker_niceness", "0")
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def imports_frozen():
     """Closing a model collects garbage, which would search all that PyTorch has imported."""
     gc.collect()
@@ -79,7 +81,7 @@ def small_default_encoder(tmp_path_factory):
     find = evidence.find_encoder
 
     def find_small(name, prefix):
-        return find(str(small()) if name == AUTO_ENCODER else name, prefix)
+        return find(str(small()) if name in (AUTO_ENCODER, MULTILINGUAL_ENCODER) else name, prefix)
 
     small = cache(lambda: save_encoder(tmp_path_factory.mktemp("auto")))
     with pytest.MonkeyPatch.context() as patch:
@@ -107,6 +109,24 @@ def presets_parsed_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(yaml, "load", remembering)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def regressions_fitted_once():
+    """They are the slowest part of a head, and many tests fit the very same rows."""
+    from ots.learn.linear import LINEAR, logistic
+
+    fitted = {}
+
+    def remembering(vectors, labels, options):
+        key = hashlib.sha1(vectors.tobytes() + labels.tobytes()).digest(), vectors.shape, options
+        if key not in fitted:
+            fitted[key] = logistic(vectors, labels, options)
+        return deepcopy(fitted[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(LINEAR, "logistic", remembering)
         yield
 
 

@@ -3,6 +3,7 @@
 import csv
 import socket
 import time
+import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -154,6 +155,17 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@contextmanager
+def memory_peaks(peaks):
+    """Appends the block's. Tracing that a failure left on would give the next test a false peak."""
+    tracemalloc.start()
+    try:
+        yield
+        peaks.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
 
 
 def wait_until(condition, seconds=120):

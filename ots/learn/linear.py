@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ots.arrays import Floats, Indices, Singles, normalise
 from ots.learn.calibrators import FREE, Bounds, fit_softmax
@@ -32,6 +32,7 @@ _SAMPLE_ROWS = 2000  # The cost of finding directions grows with the cube of thi
 # Of a block's typical spread. Without it, the rounding noise of a flat feature would be magnified.
 _SPREAD_FLOOR = 0.1
 _NOISE = 1e-5  # Of the largest variance.
+_THREAD_POOLS = ThreadpoolController()  # Finding them takes longer than a small fit.
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -39,7 +40,7 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
     A fit goes back and forth between the two, and on two cores it then takes six times as long.
     """
-    return cast(AbstractContextManager[object], threadpool_limits(1, user_api="blas"))
+    return cast(AbstractContextManager[object], _THREAD_POOLS.limit(limits=1, user_api="blas"))
 
 
 def ridge(vectors: Singles, labels: Indices, options: int, *, penalty: float) -> Linear:

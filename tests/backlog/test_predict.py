@@ -1,7 +1,6 @@
 import csv
 import doctest
 import json
-import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -24,7 +23,7 @@ from tests.evaluation.made_up import (
     nouls,
     scores,
 )
-from tests.support import FIXTURES
+from tests.support import FIXTURES, memory_peaks
 
 CASES = FIXTURES / "cases"
 ADDED = ["refund_answer", "refund_probability", "refund_needs_person", "refund_reason"]
@@ -175,10 +174,8 @@ def test_memory_does_not_grow_with_the_rows(cli, saved, monkeypatch):
     peaks = []
     for rows in (10, 300, 1200):
         with_text(nouls(rows), "words " * 700).to_csv("in.csv", index=False)
-        tracemalloc.start()
-        cli(main, "in.csv", *saved, "--output", "out.csv")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        with memory_peaks(peaks):
+            cli(main, "in.csv", *saved, "--output", "out.csv")
     assert peaks[2] - peaks[1] < 1_000_000  # The added documents alone take 3.8 MB.
 
 

@@ -72,6 +72,7 @@ def test_only_auto_takes_the_multilingual_encoder_and_it_says_so(
 
 
 @pytest.mark.download
+@pytest.mark.usefixtures("real_default_encoder")
 def test_a_rule_from_german_rows_understands_words_that_they_lack(tmp_path):
     rows = pd.DataFrame({"text": list(GERMAN), "label": list(GERMAN.values())})
     fitted = evaluate(rows, {"label": Noul(instructions="Geld zurück?")}, cache_dir=tmp_path)

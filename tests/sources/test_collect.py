@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -16,7 +14,7 @@ from ots.sources.encoder import EncoderSource
 from ots.sources.progress import Progress
 from ots.sources.source import Source, item_keys
 from ots.sources.work import in_batches
-from tests.support import QUESTIONS, STATE, save_encoder
+from tests.support import QUESTIONS, STATE, memory_peaks, save_encoder
 
 HOT, COLD = Noul(instructions="Hot?"), Noul(instructions="Cold?")
 
@@ -100,13 +98,12 @@ def test_a_source_without_states_gives_none(tmp_path):
 def test_states_are_held_once_whether_read_or_fetched(tmp_path, monkeypatch):
     monkeypatch.setattr("ots.sources.store._FLUSH_BYTES", 1_000_000)
     for computed in (2000, 0):
-        tracemalloc.start()
-        collected = Collector(Numbers((9, 1024)), tmp_path).collect(rows(*range(2000)), "", "auto")
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        with memory_peaks(peaks := []):
+            collector = Collector(Numbers((9, 1024)), tmp_path)
+            collected = collector.collect(rows(*range(2000)), "", "auto")
         assert collected.computed == computed
         assert (collected.vectors[:, -1, -1] == np.arange(2000)).all()
-        assert peak < 1.3 * collected.vectors.nbytes
+        assert peaks[0] < 1.3 * collected.vectors.nbytes
 
 
 def test_chunks_open_only_their_own_parts_and_report_every_row(tmp_path, monkeypatch):

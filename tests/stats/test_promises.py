@@ -1,6 +1,7 @@
 """Promises on simulated labels. `python -m benchmarks.simulation` has more worlds and draws."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,8 +14,18 @@ from ots.certify import counting
 from ots.certify.counting import most_errors
 from ots.certify.shortlists import shortlist_cut
 from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.rules import gate
 from ots.rules.promises import Shortlist
 from ots.rules.rule import Rule
+
+
+@pytest.fixture(scope="module", autouse=True)
+def texts_searched_once():
+    """Every draw's gate reads the same backlog."""
+    with pytest.MonkeyPatch.context() as patch:
+        for search in (gate.is_junk, gate.is_quoting):
+            patch.setattr(gate, search.__name__, cache(search))
+        yield
 
 
 def totals(name, draws, **settings):

@@ -1,9 +1,10 @@
+from tests.support import memory_peaks
+
 """Every row and column goes from any format to any other, as other libraries read them back."""
 
 import csv
 import datetime as dt
 import json
-import tracemalloc
 from decimal import Decimal
 from pathlib import Path
 
@@ -271,10 +272,7 @@ def test_rows_are_not_held(tmp_path, monkeypatch, suffix):
     frame = pd.DataFrame({"text": [f"{n}{'x' * 20_000}" for n in range(600)]})
     source = copy(frame, tmp_path / f"a.{suffix}").rename(tmp_path / f"in.{suffix}")
     rows = open_rows(source, ["text"])
-    tracemalloc.start()
-    with write_rows(tmp_path / f"b.{suffix}", rows, {}) as write:
+    with memory_peaks(peaks := []), write_rows(tmp_path / f"b.{suffix}", rows, {}) as write:
         for row in rows:
             write(row.cells)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 6_000_000  # Half of the text.
+    assert peaks[0] < 6_000_000  # Half of the text.

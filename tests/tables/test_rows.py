@@ -1,5 +1,3 @@
-from tests.support import memory_peaks
-
 """Every row and column goes from any format to any other, as other libraries read them back."""
 
 import csv
@@ -20,6 +18,7 @@ from ots.tables.columns import Fields
 from ots.tables.load import load_tasks
 from ots.tables.rows import Rows
 from ots.tables.spec import QuestionSpec
+from tests.support import memory_peaks
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 SUFFIXES = ["csv", "tsv", "xlsx", "jsonl", "parquet"]

@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from ots.learn.components import Scaling
 from scipy.special import entr
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import roc_auc_score
@@ -24,6 +23,7 @@ from ots.arrays import Flags, Floats, Indices, normalise
 from ots.jobs.evaluate.evidence import from_model
 from ots.learn.dataset import Dataset, folds
 from ots.learn.heads import HeadLearner
+from ots.learn.linear import Scaling
 from ots.report.words import interval
 from ots.rules.featurizer import Featurizer
 from ots.stats.bootstrap import Bootstrap, estimate

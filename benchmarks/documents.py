@@ -4,7 +4,7 @@ from itertools import cycle, islice, product
 
 from experiments.resources import DATA_DIR
 from ots.backends.models import LocalModel
-from ots.prompting.chat import Chat
+from ots.prompting.tokenising import Chat
 
 _VERBS = [
     "mention",

@@ -18,10 +18,9 @@ from benchmarks.timing import BATCH_SIZES, Builder, Contender, fastest
 from ots.backends.models import LocalModel
 from ots.backends.tree import Tokens, shared_length
 from ots.prompting.budget import Budget
-from ots.prompting.chat import Chat
 from ots.prompting.planning import Planner
 from ots.prompting.readout import Item
-from ots.prompting.tokenising import PromptTokeniser
+from ots.prompting.tokenising import Chat, PromptTokeniser
 
 KINDS = ("F32", "F16", "BF16", "Q8_0")
 

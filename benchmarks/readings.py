@@ -20,7 +20,6 @@ from ots.batch import Example
 from ots.cli.console import command
 from ots.errors import OtsError
 from ots.learn.calibrators import fit_temperature
-from ots.prompting.chat import Chat
 from ots.prompting.long_lists import CONTENT_FREE_WEIGHT, FINAL_ROTATIONS, merge_rounds
 from ots.prompting.prompt import (
     CONTENT_FREE_STATE,
@@ -31,7 +30,7 @@ from ots.prompting.prompt import (
 )
 from ots.prompting.reader import score_branches
 from ots.prompting.rotations import average_rotations, reorder, rotate
-from ots.prompting.tokenising import PromptTokeniser
+from ots.prompting.tokenising import Chat, PromptTokeniser
 from ots.questions import Choice, as_text, canonical_order
 from ots.report.document import Table
 from ots.report.writing import as_plain_text

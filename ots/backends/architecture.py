@@ -4,81 +4,51 @@ They run any stack of attention and gated SiLU layers. Which projections are fus
 weights' names; all else that sets a family apart is described here.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ots.backends.models import LocalModel
+from ots.backends.states import state_depths
 
 _ROPE_TYPES = ("default", "linear", "dynamic", "llama3", "yarn", "longrope")
+_GRANITES = ("granite", "granitemoehybrid")
+_EVERY_LAYER_WINDOWED = ("mistral", "phi3")
+_SOME_LAYERS_WINDOWED = ("ministral", "qwen2", "qwen3", "smollm3")
+FAMILIES = ("llama", "olmo", "olmo2", *_GRANITES, *_EVERY_LAYER_WINDOWED, *_SOME_LAYERS_WINDOWED)
 
 
-@dataclass(frozen=True)
 class Architecture:
-    config: Any
-    head_size: int
-    attention_scale: float
-    windows: list[int | None]  # For each layer, how many tokens it sees, if not all.
-    rotates: list[bool]  # For each layer, whether it applies RoPE.
-    embedding_scale: float = 1.0
-    residual_scale: float = 1.0
-    logit_scale: float = 1.0
-    clip: float | None = None  # A bound on queries, keys and values.
-    head_norms: Literal["each", "all"] | None = None  # Of the heads of queries, and of keys.
-    norms_after: bool = False  # Whether attention's and the MLP's outputs are normed, not inputs.
+    """Llama's, except where the model's family differs."""
 
-    @property
-    def heads(self) -> list[int]:
-        """Of queries, keys and values."""
-        return [self.config.num_attention_heads, *[self.config.num_key_value_heads] * 2]
+    def __init__(self, config: Any) -> None:
+        self.config, family = config, config.model_type
+        layers, heads = config.num_hidden_layers, config.num_attention_heads
+        self.heads = [heads, *[config.num_key_value_heads] * 2]  # Of queries, keys and values.
+        self.head_size: int = getattr(config, "head_dim", 0) or config.hidden_size // heads
+        turning_share = config.rope_parameters.get("partial_rotary_factor", 1.0)
+        self.rotary_size = int(self.head_size * turning_share)
+        self.state_depths = state_depths(layers)
 
-    @property
-    def rotary_size(self) -> int:
-        share = self.config.rope_parameters.get("partial_rotary_factor", 1.0)
-        return int(self.head_size * share)
+        is_granite = family in _GRANITES
+        self.attention_scale = config.attention_multiplier if is_granite else self.head_size**-0.5
+        self.embedding_scale = config.embedding_multiplier if is_granite else 1.0
+        self.residual_scale = config.residual_multiplier if is_granite else 1.0
+        self.logit_scale = 1 / config.logits_scaling if is_granite else 1.0
+        # A bound on queries, keys and values.
+        self.clip: float | None = config.clip_qkv if family == "olmo" else None
+        # Whether the heads of queries, and of keys, are normed each alone or all together.
+        self.head_norms = {"qwen3": "each", "olmo2": "all"}.get(family)
+        # Whether attention's and the MLP's outputs are normed, and not their inputs.
+        self.norms_after: bool = family == "olmo2"
 
-
-def _granite(config: Any) -> dict[str, Any]:
-    return {
-        "attention_scale": config.attention_multiplier,
-        "embedding_scale": config.embedding_multiplier,
-        "residual_scale": config.residual_multiplier,
-        "logit_scale": 1 / config.logits_scaling,
-    }
-
-
-def _granite_4(config: Any) -> dict[str, Any]:
-    rotates = config.position_embedding_type == "rope"
-    return _granite(config) | {"rotates": [rotates] * config.num_hidden_layers}
-
-
-def _every_layer_windowed(config: Any) -> dict[str, Any]:
-    return {"windows": [config.sliding_window] * config.num_hidden_layers}
-
-
-def _some_layers_windowed(config: Any) -> dict[str, Any]:
-    sliding = [kind == "sliding_attention" for kind in config.layer_types]
-    return {"windows": [config.sliding_window if slides else None for slides in sliding]}
-
-
-def _smollm3(config: Any) -> dict[str, Any]:
-    return _some_layers_windowed(config) | {"rotates": list(map(bool, config.no_rope_layers))}
-
-
-# How each family differs from Llama.
-FAMILIES: dict[str, Callable[[Any], dict[str, Any]]] = {
-    "llama": lambda _: {},
-    "granite": _granite,
-    "granitemoehybrid": _granite_4,
-    "ministral": _some_layers_windowed,
-    "mistral": _every_layer_windowed,
-    "olmo": lambda config: {"clip": config.clip_qkv},
-    "olmo2": lambda _: {"head_norms": "all", "norms_after": True},
-    "phi3": _every_layer_windowed,
-    "qwen2": _some_layers_windowed,
-    "qwen3": lambda config: _some_layers_windowed(config) | {"head_norms": "each"},
-    "smollm3": _smollm3,
-}
+        # For each layer, how many tokens it sees, if not all, and whether it applies RoPE.
+        slides, self.rotates = [family in _EVERY_LAYER_WINDOWED] * layers, [True] * layers
+        if family in _SOME_LAYERS_WINDOWED:
+            slides = [kind == "sliding_attention" for kind in config.layer_types]
+        self.windows = [config.sliding_window if each else None for each in slides]
+        if family == "granitemoehybrid":
+            self.rotates = [config.position_embedding_type == "rope"] * layers
+        elif family == "smollm3":
+            self.rotates = list(map(bool, config.no_rope_layers))
 
 
 def describe(model: LocalModel) -> Architecture | None:
@@ -98,13 +68,7 @@ def describe(model: LocalModel) -> Architecture | None:
         or (rope.get("partial_rotary_factor", 1.0) != 1 and config.model_type != "phi3")
     ):
         return None
-    head_size = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
-    llama = {
-        "attention_scale": head_size**-0.5,
-        "windows": [None] * config.num_hidden_layers,
-        "rotates": [True] * config.num_hidden_layers,
-    }
-    return Architecture(config, head_size, **llama | FAMILIES[config.model_type](config))
+    return Architecture(config)
 
 
 def long_after(config: Any) -> int | None:

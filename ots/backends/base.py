@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ NO_STATES = (
     "Use {head=never}.",
     "Another model may show them.",
 )
-OVERFLOWED = ("The model's logits overflowed.", "Use {dtype=bfloat16} or {dtype=float32}.")
 READS_AT_ONCE = 64  # Each one takes a vocabulary's worth of logits.
 
 
@@ -29,6 +28,14 @@ class Step(NamedTuple):
 
 
 Walk = Iterator[tuple[Step, Pooling | None]]
+Found = tuple[Floats, list[States]]  # For each query, and for each probe.
+
+
+def found_in(tree: PrefixTree, target_logprobs: Floats, sums: Sums) -> Found:
+    logprobs = tree.totals(target_logprobs)
+    if not (np.isfinite(logprobs).all() and np.isfinite(sums).all()):
+        raise OtsError("The model's logits overflowed.", "Use {dtype=bfloat16} or {dtype=float32}.")
+    return logprobs, [state_blocks(sums, *pools) for pools in enumerate(tree.document_pools)]
 
 
 class Backend(ABC):
@@ -53,7 +60,7 @@ class Backend(ABC):
         probes: Sequence[StatesQuery],
         preamble: Tokens = (),
         cancelled: Callable[[], bool] = lambda: False,
-    ) -> tuple[Floats, list[States]]:
+    ) -> Found:
         """As `score`, and from the same passes each probe's states."""
         logprobs = np.zeros(len(queries))
         states: dict[int, States] = {}
@@ -72,7 +79,7 @@ class Backend(ABC):
 
     def _read_tree(
         self, tree: PrefixTree, preamble: Tokens, cancelled: Callable[[], bool]
-    ) -> tuple[Floats, list[States]]:
+    ) -> Found:
         parts, sums = [], np.zeros(0, dtype=np.float32)
         for step, pooling in self._walk(tree, preamble):
             if cancelled():
@@ -83,10 +90,7 @@ class Backend(ABC):
                     depths, _, width = step.sums.shape
                     sums = np.zeros((depths, tree.pool_count, width), dtype=np.float32)
                 sums[:, pooling.pools] += step.sums
-        logprobs = tree.totals(np.concatenate(parts))
-        if not (np.isfinite(logprobs).all() and np.isfinite(sums).all()):
-            raise OtsError(*OVERFLOWED)
-        return logprobs, [state_blocks(sums, *pools) for pools in enumerate(tree.document_pools)]
+        return found_in(tree, np.concatenate(parts), sums)
 
     def close(self) -> None:
         """Let go of the weights, even if a traceback somewhere still refers to this backend."""
@@ -103,13 +107,16 @@ class PackedBackend(Backend):
     _trunk: tuple[tuple[Tokens, bool], Any] = (((), False), None)
 
     def _walk(self, tree: PrefixTree, preamble: Tokens) -> Walk:
-        # The preamble is always a pass of its own, so an answer never depends on earlier requests.
         trunk = preamble[: tree.trunk_length(preamble)]
+        return self._run_after(trunk, tree.packs(self.pack_tokens, start=len(trunk)))
+
+    def _run_after(self, trunk: Tokens, packs: Iterable[Pack]) -> Walk:
+        # The preamble is always a pass of its own, so an answer never depends on earlier requests.
         if (key := (trunk, self._long)) != self._trunk[0]:
             self._trunk = key, self._run(trunk_pack(trunk), None)[1] if trunk else None
             self.tokens_computed += len(trunk)
         cache = self._trunk[1]
-        for pack in tree.packs(self.pack_tokens, start=len(trunk)):
+        for pack in packs:
             step, cache = self._run(pack, cache)
             self.tokens_computed += len(pack.tokens)
             yield step, pack.pooling

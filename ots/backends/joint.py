@@ -5,21 +5,18 @@ and its own attention blocks, and no sum runs over the rows of two. What is left
 that a row of a product does not depend on the others, and `is_exact` tries that.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ots.arrays import Floats, Indices
-from ots.backends.base import OVERFLOWED, Backend, PackedBackend, Step
-from ots.backends.states import Pooling, States, Sums, state_blocks
+from ots.arrays import Indices
+from ots.backends.base import Backend, Found, PackedBackend, Step, found_in
+from ots.backends.states import Pooling, Sums
 from ots.backends.tree import Block, Pack, PrefixTree, Query, StatesQuery, Tokens
-from ots.errors import OtsError
 
 SHORT_TOKENS = 512  # A longer request fills a pass well enough by itself.
 PASS_TOKENS = 1024  # More would gain little, and the first request would wait for it.
-
-Found = tuple[Floats, list[States]]
 
 
 class Part:
@@ -38,16 +35,14 @@ class Part:
 
     def found(self, step: Step) -> Found:
         """`step.sums` are the states of the pooled tokens, one by one."""
-        logprobs, states = self.tree.totals(step.logprobs), []
-        if step.sums is not None and self.pack.pooling:
+        pooling, sums = self.pack.pooling, np.zeros(0, dtype=np.float32)
+        if step.sums is not None and pooling:
             depths, _, width = step.sums.shape
             sums = np.zeros((depths, self.tree.pool_count, width), dtype=np.float32)
-            pooling = self.pack.pooling
             for pool, counts in zip(pooling.pools, pooling.members[:, self.pooled], strict=True):
                 own = np.repeat(np.arange(len(counts)), counts.astype(np.int64))
                 sums[:, pool] = step.sums.take(own, axis=1).sum(axis=1)
-            states = [state_blocks(sums, *pools) for pools in enumerate(self.tree.document_pools)]
-        return logprobs, states
+        return found_in(self.tree, step.logprobs, sums)
 
 
 def longest_prompt(backend: Backend) -> float:
@@ -57,10 +52,7 @@ def longest_prompt(backend: Backend) -> float:
 
 def read_jointly(backend: Backend, parts: Sequence[Part]) -> list[Found]:
     """As `Backend.read` for each of `parts`, which have the same trunk."""
-    steps = _steps(backend, parts)
-    if not all(np.isfinite(x).all() for step in steps for x in step if x is not None):
-        raise OtsError(*OVERFLOWED)
-    return [part.found(step) for part, step in zip(parts, steps, strict=True)]
+    return list(map(Part.found, parts, _steps(backend, parts)))
 
 
 def is_exact(backend: Backend, preamble: Tokens) -> bool:
@@ -87,8 +79,9 @@ def is_exact(backend: Backend, preamble: Tokens) -> bool:
 
 
 def _steps(backend: Backend, parts: Sequence[Part]) -> list[Step]:
+    assert isinstance(backend, PackedBackend)
     backend._long = False
-    ((step, _),) = backend._walk(_Joined(parts), parts[0].trunk)
+    ((step, _),) = backend._run_after(parts[0].trunk, [_joined(parts)])
     logprobs = np.split(step.logprobs, _starts([len(part.pack.targets) for part in parts])[1:])
     if step.sums is None:
         return [Step(own) for own in logprobs]
@@ -112,8 +105,9 @@ class _JointPack(Pack):
     def blocks(
         self, size: int, *, read_only: bool = False, window: int | None = None
     ) -> list[Block]:
-        trunk, blocks, row, token = self.mask.shape[1] - len(self.mask), [], 0, 0
+        blocks, row, token = [], 0, 0
         for part in self.parts:
+            trunk = part.mask.shape[1] - len(part.mask)
             for block in part.blocks(size, read_only=read_only, window=window):
                 rows = slice(row + block.rows.start, row + block.rows.stop)
                 keys = np.where(block.keys < trunk, block.keys, block.keys + token)
@@ -123,39 +117,26 @@ class _JointPack(Pack):
         return blocks
 
 
-class _Joined(PrefixTree):
-    """The parts' trees side by side on their trunk, as far as a walk needs to know."""
-
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._parts = parts
-
-    def trunk_length(self, tokens: Tokens) -> int:
-        return len(self._parts[0].trunk)
-
-    def packs(self, size: int, start: int = 0) -> Iterator[Pack]:
-        packs, sizes = [part.pack for part in self._parts], [part.tokens for part in self._parts]
-        mask = np.zeros((sum(sizes), start + sum(sizes)), dtype=bool)
-        mask[:, :start] = True
-        for pack, first in zip(packs, _starts(sizes), strict=True):
-            own = slice(first, first + len(pack.tokens))
-            mask[:, start:][own, own] = pack.mask[:, start:]
-        logit_rows = _end_to_end([p.logit_rows for p in packs], [len(p.read_rows) for p in packs])
-        # A pool for each token, since a sum's rounding would follow its place in the pass.
-        pooled = _end_to_end([part.pooled for part in self._parts], sizes)
-        members = (pooled[:, None] == np.arange(sum(sizes))).astype(np.float32)
-        yield _JointPack(
-            tokens=np.concatenate([pack.tokens for pack in packs]),
-            positions=np.concatenate([pack.positions for pack in packs]),
-            mask=mask,
-            keep=np.arange(0),
-            read_rows=_end_to_end([pack.read_rows for pack in packs], sizes),
-            # Logits come some rows at a time. Of an even number, none is left to be a single row.
-            logit_rows=np.append(logit_rows, logit_rows[: len(logit_rows) % 2]),
-            target_rows=_end_to_end(
-                [pack.target_rows for pack in packs], [len(pack.logit_rows) for pack in packs]
-            ),
-            targets=np.concatenate([pack.targets for pack in packs]),
-            pooling=Pooling(np.arange(len(pooled)), members) if len(pooled) else None,
-            eighths=max(pack.eighths for pack in packs),
-            parts=packs,
-        )
+def _joined(parts: Sequence[Part]) -> Pack:
+    """The parts' packs side by side, after the trunk that they share."""
+    packs, sizes = [part.pack for part in parts], [part.tokens for part in parts]
+    logit_rows = _end_to_end([p.logit_rows for p in packs], [len(p.read_rows) for p in packs])
+    # A pool for each token, since a sum's rounding would follow its place in the pass.
+    pooled = _end_to_end([part.pooled for part in parts], sizes)
+    members = (pooled[:, None] == np.arange(sum(sizes))).astype(np.float32)
+    return _JointPack(
+        tokens=np.concatenate([pack.tokens for pack in packs]),
+        positions=np.concatenate([pack.positions for pack in packs]),
+        mask=np.zeros((0, 0), dtype=bool),  # Each part has its own.
+        keep=np.arange(0),
+        read_rows=_end_to_end([pack.read_rows for pack in packs], sizes),
+        # Logits come some rows at a time. Of an even number, none is left to be a single row.
+        logit_rows=np.append(logit_rows, logit_rows[: len(logit_rows) % 2]),
+        target_rows=_end_to_end(
+            [pack.target_rows for pack in packs], [len(pack.logit_rows) for pack in packs]
+        ),
+        targets=np.concatenate([pack.targets for pack in packs]),
+        pooling=Pooling(np.arange(len(pooled)), members) if len(pooled) else None,
+        eighths=max(pack.eighths for pack in packs),
+        parts=packs,
+    )

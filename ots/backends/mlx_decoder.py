@@ -10,7 +10,7 @@ from mlx_lm.models.rope_utils import SuScaledRoPE, initialize_rope
 from ots.arrays import Indices
 from ots.backends.architecture import Architecture, long_after
 from ots.backends.base import PackedBackend, Step
-from ots.backends.states import layers_to_run, state_depths
+from ots.backends.states import layers_to_run
 from ots.backends.tree import Block, Pack
 
 Cache = list[tuple[mx.array, mx.array]]
@@ -30,7 +30,8 @@ def selection(indices: Indices) -> slice | mx.array:
 class Attention:
     """Prepared once for a pack, for every layer. All arrays are tokens x heads x head size."""
 
-    def __init__(self, blocks: list[Block], scale: float) -> None:
+    def __init__(self, pack: Pack, size: int, scale: float, window: int | None, last: bool) -> None:
+        blocks = pack.blocks(size, read_only=last, window=window)
         self._blocks = [(block.rows, selection(block.keys), _mask(block)) for block in blocks]
         self._scale = scale
 
@@ -62,7 +63,6 @@ class MlxDecoder(PackedBackend):
         self.pack_tokens, self._block_tokens = (256, 128) if on_cpu else (512, 512)
         self._long_after = long_after(architecture.config)
         self._ropes = [_rope(architecture, long=long) for long in (False, True)]
-        self._depths = state_depths(len(self._body.layers))
 
     def _run(self, pack: Pack, cache: Cache | None) -> tuple[Step, Cache]:
         shape = self._architecture
@@ -70,12 +70,13 @@ class MlxDecoder(PackedBackend):
         hidden = _scaled(hidden, shape.embedding_scale)
         positions, keep = mx.array(pack.positions.astype(np.int32)), selection(pack.keep)
         members = mx.array(pack.pooling.members) if pack.pooling else None
-        attention = functools.cache(functools.partial(self._attention, pack))
+        prepare = functools.partial(Attention, pack, self._block_tokens, shape.attention_scale)
+        attention = functools.cache(prepare)
         kept: Cache = []
         sums: list[mx.array] = []
         for index, layer in enumerate(self._body.layers):
-            if members is not None and index in self._depths:
-                sums += [members @ hidden] * self._depths.count(index)
+            if members is not None and index in shape.state_depths:
+                sums += [members @ hidden] * shape.state_depths.count(index)
             if index == layers_to_run(len(self._body.layers), pack.eighths):
                 mx.eval(kept, sums)
                 return as_step(mx.zeros(0), sums), kept
@@ -100,16 +101,11 @@ class MlxDecoder(PackedBackend):
         mx.eval(logprobs, kept, sums)
         return as_step(logprobs, sums), kept
 
-    def _attention(self, pack: Pack, window: int | None, read_only: bool) -> Attention:
-        blocks = pack.blocks(self._block_tokens, read_only=read_only, window=window)
-        return Attention(blocks, self._architecture.attention_scale)
-
     def _project(self, layer: Any, hidden: mx.array) -> list[mx.array]:
         """Queries, keys and values, each as tokens x heads x head size."""
         shape, attention = self._architecture, layer.self_attn
-        inputs = (hidden if shape.norms_after else layer.input_layernorm(hidden)).astype(
-            self._dtype
-        )
+        inputs = hidden if shape.norms_after else layer.input_layernorm(hidden)
+        inputs = inputs.astype(self._dtype)
         if "qkv_proj" in attention:
             ends = np.cumsum(shape.heads[:2]) * shape.head_size
             parts = list(mx.split(attention.qkv_proj(inputs), ends.tolist(), axis=-1))

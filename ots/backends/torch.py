@@ -1,7 +1,7 @@
 """The PyTorch backend (CPU, CUDA): the packed decoder where it fits, transformers elsewhere."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,7 @@ class TorchPlain(PlainBackend):
         network, report = loaded
         if report["missing_keys"]:  # transformers would fill them with random numbers.
             raise ValueError(f"the weight {min(report['missing_keys'])} is missing")
-        self._network: Any = network
-        self._network.to(self._device).eval()
+        self._network: Any = network.to(self._device).eval()
         _project_tail_in_float32(self._network.get_output_embeddings(), lambda: self._tail)
         self._long_after = long_after(network.config)
         self._resumes = self._resumes_exactly()
@@ -72,8 +71,8 @@ class TorchPlain(PlainBackend):
     def _advance(
         self, cache: Any, tokens: Indices, rows: Indices, targets: Indices, pooling: Pooling | None
     ) -> tuple[Step, Any]:
-        with ExitStack() as stack:
-            streams = stack.enter_context(self._recording()) if pooling else []
+        with ExitStack() as hooks:
+            streams = self._record(hooks) if pooling else []
             # transformers chooses LongRoPE's frequencies by the tokens that it has seen so far.
             if self._resumes and not self._long:
                 logprobs, cache = self._forward(tokens, cache, keep=True)
@@ -85,8 +84,7 @@ class TorchPlain(PlainBackend):
         sums = _sums(streams, pooling) if pooling else None
         return Step(logprobs[rows, targets].cpu().numpy(), sums), cache
 
-    @contextmanager
-    def _recording(self) -> Iterator[list[torch.Tensor]]:
+    def _record(self, hooks: ExitStack) -> list[torch.Tensor]:
         """The residual stream at each depth. transformers' own list ends after the final norm."""
         count = self._network.config.get_text_config().num_hidden_layers
         stacks = (
@@ -104,13 +102,10 @@ class TorchPlain(PlainBackend):
         def after(_: Any, __: Any, output: Any) -> None:
             streams.append(output[0] if isinstance(output, tuple | list) else output)
 
-        with ExitStack() as hooks:
-            for depth in state_depths(count)[:-1]:
-                hooks.enter_context(
-                    layers[depth].register_forward_pre_hook(before, with_kwargs=True)
-                )
-            hooks.enter_context(layers[-1].register_forward_hook(after))
-            yield streams
+        for depth in state_depths(count)[:-1]:
+            hooks.enter_context(layers[depth].register_forward_pre_hook(before, with_kwargs=True))
+        hooks.enter_context(layers[-1].register_forward_hook(after))
+        return streams
 
 
 def _sums(streams: list[torch.Tensor], pooling: Pooling) -> Sums:

@@ -32,9 +32,9 @@ def choose_finalists(
 
 
 def final_orders(finalists: list[int], orders: Orders) -> list[Order]:
-    return (
-        rotate(finalists, FINAL_ROTATIONS) if orders == "balanced" else [tuple(sorted(finalists))]
-    )
+    if orders == "balanced":
+        return rotate(finalists, FINAL_ROTATIONS)
+    return [tuple(sorted(finalists))]
 
 
 def largest_final(question: Question, names: Branch, orders: Orders) -> list[Question]:

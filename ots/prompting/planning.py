@@ -7,11 +7,11 @@ from ots.backends.models import LocalModel
 from ots.backends.tree import StatesQuery, Tokens
 from ots.prompting.budget import Budget, check_context
 from ots.prompting.long_lists import largest_final
-from ots.prompting.prompt import is_long_list, word_long_list, word_question, word_states
+from ots.prompting.prompt import word_item, word_question, word_states
 from ots.prompting.readout import Item
-from ots.prompting.rotations import Order, reading_orders, reorder
+from ots.prompting.rotations import Order
 from ots.prompting.tokenising import Branch, PromptTokeniser
-from ots.questions import Choice, as_text
+from ots.questions import as_text
 
 
 class Plan(NamedTuple):
@@ -39,45 +39,37 @@ class Planner:
 
     def plan(self, items: Sequence[Item], *, one_request: bool = True) -> list[Plan]:
         """Tokenise, and check every limit. The total is a limit on one request alone."""
+        tokeniser, budget = self._tokeniser, self._budget
         documents: dict[str, Tokens] = {}
         plans: list[Plan] = []
         total = 0
         for item in items:
             text, where = as_text(item.document), None if one_request else item.name
             if text not in documents:
-                self._budget.check_state(
-                    where, self._tokeniser.fewest_tokens(len(text)), at_least=True
-                )
-                documents[text] = self._tokeniser.document(text)
-                self._budget.check_state(where, self._tokeniser.state_tokens(documents[text]))
-            plan = self._plan(item, text, documents[text])
+                budget.check_state(where, tokeniser.fewest_tokens(len(text)), at_least=True)
+                documents[text] = tokeniser.document(text)
+                budget.check_state(where, tokeniser.state_tokens(documents[text]))
+            make = self._plan_states if item.wants == "states" else self._plan_question
+            plan = make(item, text, documents[text])
+            if item.extent.stops_early:
+                plan = _stopped_early(plan)
             total = (total if one_request else 0) + plan.question_tokens
             shares_document = not item.preface and item.wants != "states"
             if one_request and plans and not shares_document:
                 total += plan.state_tokens
-            self._budget.check_total(plan.state_tokens + total)
+            budget.check_total(plan.state_tokens + total)
             plans.append(plan)
         return plans
 
-    def _plan(self, item: Item, text: str, document: Tokens) -> Plan:
-        make = self._plan_states if item.wants == "states" else self._plan_question
-        plan = make(item, text, document)
-        return _stopped_early(plan) if item.extent.stops_early else plan
-
     def _plan_question(self, item: Item, text: str, document: Tokens) -> Plan:
-        question, tokeniser = item.question, self._tokeniser
-        if isinstance(question, Choice) and is_long_list(question):
-            orders, wordings = [], [word_long_list(question)]
-        else:
-            orders = reading_orders(question, item.orders)
-            wordings = [word_question(reorder(question, each), bare=item.bare) for each in orders]
-        characters = len(item.preface + wordings[0].body) + sum(
-            len(option[0]) for option in wordings[0].labels
-        )
+        tokeniser = self._tokeniser
+        orders, wordings = word_item(item)
+        labels = sum(len(option[0]) for option in wordings[0].labels)
+        characters = len(item.preface + wordings[0].body) + labels
         self._budget.check_question(item.name, tokeniser.fewest_tokens(characters), at_least=True)
         branches = checked = [tokeniser.branch(wording) for wording in wordings]
         if not orders:  # The finalists are not known yet, so allow for the longest.
-            final = largest_final(question, branches[0], item.orders)
+            final = largest_final(item.question, branches[0], item.orders)
             checked = branches + [tokeniser.branch(word_question(menu)) for menu in final]
 
         state_tokens, largest = tokeniser.state_tokens(document), max(b.tokens for b in checked)
@@ -87,19 +79,16 @@ class Planner:
             document = tokeniser.document(text, item.preface, bare=item.bare)
         deepest = len(document) + max(branch.depth for branch in checked)
         self._check(item.name, state_tokens, shown + largest, deepest)
-        probe = (
-            tokeniser.probe(text, document, branches, item.preface)
-            if item.wants == "both"
-            else None
-        )
+        probe = None
+        if item.wants == "both":
+            probe = tokeniser.probe(text, document, branches, item.preface)
         question_tokens = shown + sum(branch.tokens for branch in checked)
         return Plan(item, document, branches, orders, state_tokens, question_tokens, probe)
 
     def _plan_states(self, item: Item, text: str, document: Tokens) -> Plan:
         tokeniser, wording = self._tokeniser, word_states(item.question, item.preface)
-        self._budget.check_question(
-            item.name, tokeniser.fewest_tokens(len(wording.body)), at_least=True
-        )
+        characters = len(wording.body)
+        self._budget.check_question(item.name, tokeniser.fewest_tokens(characters), at_least=True)
         probe, state_tokens = tokeniser.lone_probe(text, wording), tokeniser.state_tokens(document)
         question_tokens = sum(map(len, tokeniser.states_frame(wording)))
         self._check(item.name, state_tokens, question_tokens, probe.length)

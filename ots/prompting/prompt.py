@@ -17,7 +17,7 @@ from ots.backends.states import EIGHTHS
 from ots.backends.tree import shared_length
 from ots.prompting.continuations import Continuations
 from ots.prompting.readout import STATES_VERSION, Item
-from ots.prompting.rotations import reading_orders, reorder
+from ots.prompting.rotations import Order, as_shown
 from ots.questions import Choice, Noul, Question, Score, as_text, canonical_order, option_names
 
 # Raise it for any change that moves an answer. Stored readouts and calibrations are tied to it.
@@ -131,6 +131,14 @@ def word_long_list(question: Choice) -> Wording:
     )
 
 
+def word_item(item: Item) -> tuple[list[Order], list[Wording]]:
+    """A wording for each order of the options. A long list has one wording, and no order."""
+    if isinstance(item.question, Choice) and is_long_list(item.question):
+        return [], [word_long_list(item.question)]
+    shown = as_shown(item.question, item.orders)
+    return list(shown), [word_question(each, bare=item.bare) for each in shown.values()]
+
+
 def word_states(question: Question, preface: str = "") -> Wording:
     """No options and no labels. Here the body stands before the document."""
     asked = as_text(question.instructions) or "What is it about?"
@@ -146,12 +154,10 @@ def word_preface(examples: Sequence[tuple[str, Question, int]]) -> str:
     for state, question, label in examples:
         if isinstance(question, Choice):
             answer = option_lines(question)[label]
+        elif isinstance(question, Score):
+            answer = as_text(question.criteria[label])
         else:
-            answer = (
-                as_text(question.criteria[label])
-                if isinstance(question, Score)
-                else ("No", "Yes")[label]
-            )
+            answer = ("No", "Yes")[label]
         text += JOINT.lstrip() if bare else f"Document:\n{state}{JOINT}"
         text += f"{_asking(question, 'Which fits best?')}Answer: {answer}\n\n"
     return text
@@ -167,11 +173,7 @@ def example_prompt(template: str, item: Item) -> str:
     if item.wants == "states":
         wording = word_states(question)
         return head + wording.body + state + reply_opening(tail, wording)
-    if isinstance(question, Choice) and is_long_list(question):
-        wording = word_long_list(question)
-    else:
-        shown = reorder(question, reading_orders(question, item.orders)[0])
-        wording = word_question(shown, bare=item.bare)
+    _, (wording, *_) = word_item(item)
     head += "".join(word_document(state, bare=item.bare))
     return head + wording.body + reply_opening(tail, wording)
 

@@ -1,6 +1,6 @@
 """Items -> raw readouts: plan the prompts, then run them on the model's own thread."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Literal
 
@@ -8,13 +8,12 @@ import numpy as np
 
 from ots.arrays import Floats, log_total
 from ots.backends import joint, load_backend
-from ots.backends.base import Backend
-from ots.backends.joint import Found, Part
+from ots.backends.base import Backend, Found
+from ots.backends.joint import Part
 from ots.backends.models import LocalModel, ModelIdentity
 from ots.backends.process import measure_memory, release_memory, tune_allocator
 from ots.backends.tree import PrefixTree, Query, StatesQuery, Tokens
 from ots.prompting.budget import Budget
-from ots.prompting.chat import Chat
 from ots.prompting.continuations import CONTEXT_NOTE, ContinuationReader, Continuations
 from ots.prompting.long_lists import choose_finalists, final_orders, merge_rounds
 from ots.prompting.model_thread import Batchable, Cancelled, ModelThread
@@ -22,7 +21,7 @@ from ots.prompting.planning import Plan, Planner
 from ots.prompting.prompt import CONTENT_FREE_STATE, word_question, word_states
 from ots.prompting.readout import Item, Readout
 from ots.prompting.rotations import Order, average_rotations, reorder
-from ots.prompting.tokenising import Branch, PromptTokeniser
+from ots.prompting.tokenising import Branch, Chat, PromptTokeniser
 from ots.questions import Noul
 
 Batching = Literal["auto", "always", "never"]
@@ -173,7 +172,8 @@ class Reader:
         }
         finals = {at: final_orders(names[at][1], plans[at].item.orders) for at in names}
         menus = [self._menus(plans[index], orders) for index, orders in finals.items()]
-        second = dict(zip(finals, self._score(menus, self._preamble(plans)), strict=True))
+        scores = score_branches(self.backend, menus, self._preamble(plans), self._cancelled)
+        second = dict(zip(finals, scores, strict=True))
 
         readouts = []
         for index, plan in enumerate(plans):
@@ -212,14 +212,9 @@ class Reader:
         return plan.document, [self._tokeniser.branch(wording) for wording in wordings]
 
     def _score_without_document(self, branch: Branch) -> Floats:
-        return np.asarray(
-            self._score([(self._tokeniser.document(CONTENT_FREE_STATE), [branch])])[0][0]
-        )
-
-    def _score(self, groups: Sequence[Group], preamble: Tokens = ()) -> list[Floats]:
-        return score_branches(
-            self.backend, groups, preamble or self._tokeniser.preamble, self._cancelled
-        )
+        group = self._tokeniser.document(CONTENT_FREE_STATE), [branch]
+        (scores,) = score_branches(self.backend, [group], self._tokeniser.preamble, self._cancelled)
+        return np.asarray(scores[0])
 
 
 def _unload(loaded: list[Backend], model: ModelIdentity) -> None:
@@ -232,7 +227,7 @@ def score_branches(
     backend: Backend,
     groups: Sequence[Group],
     preamble: Tokens,
-    cancelled: Callable[[], bool] = lambda: False,
+    cancelled: Cancelled = lambda: False,
 ) -> list[Floats]:
     """One tree for them all. Each group gets branches x options, summed over spellings."""
     return _by_option(groups, backend.score(_queries(groups), preamble, cancelled))

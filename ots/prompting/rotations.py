@@ -44,6 +44,11 @@ def reorder(question: Question, order: Sequence[int]) -> Question:
     return question.model_copy(update={"criteria": dict(options[index] for index in order)})
 
 
+def as_shown(question: Question, orders: Orders) -> dict[Order, Question]:
+    """The question in each of the orders in which it is read."""
+    return {order: reorder(question, order) for order in reading_orders(question, orders)}
+
+
 def average_rotations(shown: Floats, orders: Sequence[Order]) -> tuple[Floats, float]:
     """Log-probabilities by position (a row an order) -> one list as written, and the spread.
 

@@ -12,12 +12,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ots import Choice, Engine, Noul, OtsError
-from ots.backends import load_backend, torch_layer, torch_weights
+from ots.backends import load_backend, torch_decoder, torch_weights
 from ots.backends.models import find_model
 from ots.backends.tree import Query
-from ots.prompting.chat import Chat
 from ots.prompting.prompt import word_long_list, word_question
-from ots.prompting.tokenising import PromptTokeniser
+from ots.prompting.tokenising import Chat, PromptTokeniser
 from ots.questions import parse_questions
 from tests.support import (
     BACKENDS,
@@ -87,8 +86,8 @@ def test_the_attention_for_cuda_equals_that_for_a_cpu():
     torch.manual_seed(0)
     mask = torch.where(torch.ones(5, 7).tril(2).bool(), 0.0, -torch.inf)
     inputs = torch.randn(6, 5, 8), torch.randn(2, 7, 8), torch.randn(2, 7, 8), mask
-    expected = torch_layer._fused(*inputs)
-    assert torch.allclose(torch_layer._fused_on_cuda(*inputs), expected, atol=1e-5)
+    expected = torch_decoder._fused(*inputs)
+    assert torch.allclose(torch_decoder._fused_on_cuda(*inputs), expected, atol=1e-5)
 
 
 def test_float32_on_metal_is_kept_from_tf32(tiny_model, monkeypatch, caplog):

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from ots.backends.torch_layer import _turn
+from ots.backends.torch_decoder import _turn
 
 PROGRAM = """
 import sys

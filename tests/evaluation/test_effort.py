@@ -12,7 +12,7 @@ import safetensors.numpy
 from benchmarks.simulation.draws import evidence_of, fit, settings_of
 from benchmarks.simulation.made_up import Rows
 from ots import Choice, Engine, Multi, Noul, OtsError
-from ots.backends.torch_layer import Layer
+from ots.backends.torch_decoder import Layer
 from ots.batch import Example
 from ots.evaluation import evaluate, predict
 from ots.jobs.evaluate.certifying import Certifier, choose_rule

@@ -6,10 +6,9 @@ from transformers import AutoTokenizer
 
 from ots import Choice, Noul, Score
 from ots.backends.models import find_model
-from ots.prompting.chat import Chat
 from ots.prompting.prompt import example_prompt, word_long_list, word_preface, word_question
 from ots.prompting.readout import Item
-from ots.prompting.tokenising import PromptTokeniser
+from ots.prompting.tokenising import Chat, PromptTokeniser
 from ots.questions import parse_questions
 from tests.support import CHATML, QUESTIONS, SHARED, SMOL, needs_shared, save_tokenizer
 

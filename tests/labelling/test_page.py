@@ -105,7 +105,7 @@ def test_keys_label_skip_undo_correct_and_download(start, page):
     page.keyboard.press("Enter")
     assert shown(page) == first
     page.keyboard.press("3")
-    expect(page.locator("#taken")).to_have_text("Saved: technical")
+    expect(page.locator("#taken")).to_contain_text("saved as: technical")
     assert shown(page) == third
     with page.expect_download() as download:
         page.keyboard.press("d")

@@ -61,9 +61,10 @@ class Journal:
     @contextmanager
     def open(cls, path: Path) -> Iterator["Journal"]:
         """For one run at a time. Other programs may still read the file."""
+        lock = path.resolve().parent / f".{path.resolve().name}.lock"
         with ExitStack() as stack:
             with _explained(str(path)):
-                stack.enter_context(FileLock(f"{path.resolve()}.lock", blocking=False))
+                stack.enter_context(FileLock(lock, blocking=False))
                 database = sqlite3.connect(path, check_same_thread=False)
             yield cls(stack.enter_context(closing(database)), str(path))
 

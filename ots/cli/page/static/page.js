@@ -6,7 +6,7 @@ const MOST_WITH_KEYS = 9;
 const MOST_LISTED = 200;
 const POLL_MILLISECONDS = 1500;
 const STAGES = {
-  starting: "The model is still reading the file, or has no labels yet.",
+  starting: "The model is not ready yet, so a download has only your own labels.",
   teaching: "Teaching the model: first rows that cover the file, then those it is least sure of.",
   checking: "Checking the model's answers on random rows.",
 };
@@ -84,7 +84,8 @@ function give(label) {
   if (!row) return;
   save("label", { key: row.key, label }, () => {
     labelledHere.push(row.key);
-    return label === null ? "Skipped. A skipped row counts as wrong." : `Saved: ${label}`;
+    if (label === null) return "The last row was skipped, and counts as wrong.";
+    return `The last row was saved as: ${label}`;
   });
 }
 
@@ -126,7 +127,8 @@ function draw() {
   const rounded = Number(remaining?.toPrecision(2)).toLocaleString();
   show("remaining", verdict ? "none" : remaining === null ? "not known yet" : `about ${rounded}`);
   element("progress").value = verdict ? 1 : remaining ? labels / (labels + remaining) : 0;
-  element("stage").textContent = verdict ? "" : STAGES[state.stage];
+  const ending = `The column goes to ${state.output}. You may still correct labels.`;
+  element("stage").textContent = verdict ? ending : STAGES[state.stage];
   show("notice", verdict ? null : state.notice);
   show("verdict", verdict);
   const was = correcting?.label === null ? "skipped" : `labelled ${correcting?.label}`;

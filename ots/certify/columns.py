@@ -38,10 +38,6 @@ class Limit(NamedTuple):
     breaks_at: float  # m
 
 
-def allowed_errors(risk: float, rows: int) -> int:
-    return int(risk * rows + 1e-9)
-
-
 def log_wealth(losses: Floats, total: float, rows: int) -> Floats:
     """Before any draw and after each, of the bet against a sum of `total` over so many rows."""
     means = (total - (losses.cumsum() - losses)) / (rows - np.arange(len(losses)))
@@ -86,7 +82,7 @@ class Standing:
         """
         promise, wrong, labels = self.check.promise, self._wrong, np.arange(self._skip + 1)
         unfilled = self.rows[~self.is_open & np.isin(self._labels, [NO_LABEL, self._skip])].sum()
-        allowed = allowed_errors(promise.risk, self.rows.sum() + sum(self.check.given))
+        allowed = int(promise.risk * (self.rows.sum() + sum(self.check.given)) + 1e-9)
         limits = [Limit(wrong, wrong * (labels != self._skip), allowed - unfilled + 1)]
         for option, miss in enumerate(promise.miss_limits(self.classes)):
             if miss < 1:

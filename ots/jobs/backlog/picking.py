@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -81,6 +80,9 @@ class Picker:
         self._own.append(SAMPLE_COLUMN)
         self._found = {name: rows.find(name) for name in [*labels, *self._own]}
         self._added = [name for name, at in self._found.items() if at is None]
+        if backlog:
+            self._store = PickStore(backlog.options.get("cache_dir", Settings.cache_dir))
+            self._fitted_on = key_of(*(rule_of(e).fitted_on.data_sha256 for e in backlog.specs))
 
     @classmethod
     def first(
@@ -125,16 +127,6 @@ class Picker:
         if self._backlog:
             self._store.remember(_keyed(chosen, self._backlog), self._fitted_on)
         return chosen
-
-    @cached_property
-    def _store(self) -> PickStore:
-        options = self._backlog.options if self._backlog else {}
-        return PickStore(options.get("cache_dir", Settings.cache_dir))
-
-    @cached_property
-    def _fitted_on(self) -> str:
-        specs = self._backlog.specs if self._backlog else []
-        return key_of(*(rule_of(each).fitted_on.data_sha256 for each in specs))
 
     def _named(self) -> Iterator[Chosen | None]:
         """For every row, None unless it is still to be labelled. A labelled text's copy is."""
@@ -193,10 +185,10 @@ class Picker:
         added, count = dict.fromkeys(self._added, str), min(self._count, self._rows.count)
         with write_rows(output, self._rows, added, count, self.labels) as write:
             for each in (chosen := self.choose()):
-                cells: list[Any] = [*each.row.cells, *[None] * len(added)]
-                for name in self._own:
-                    cells[self._place_of(name)] = each.name if name == ROW_COLUMN else each.mark
-                write(cells)
+                own = {name: each.name if name == ROW_COLUMN else each.mark for name in self._own}
+                placed = {self._found[name]: cell for name, cell in own.items()}
+                cells = (placed.get(at, cell) for at, cell in enumerate(each.row.cells))
+                write([*cells, *map(own.get, added)])
         return [each.mark for each in chosen]
 
     def frame(self, chosen: list[Chosen], data: object) -> "pd.DataFrame":
@@ -214,10 +206,6 @@ class Picker:
             heading = name if (at := self._found[name]) is None else frame.columns[at]
             frame[heading] = [each.name if name == ROW_COLUMN else each.mark for each in chosen]
         return frame
-
-    def _place_of(self, name: str) -> int:
-        at = self._found[name]
-        return len(self._rows.header) + self._added.index(name) if at is None else at
 
     def outlook(self, drawn: int) -> str:
         """How many labels to expect to need."""

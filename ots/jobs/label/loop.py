@@ -14,7 +14,7 @@ import numpy as np
 
 from ots.arrays import Floats, Indices
 from ots.batch import NO_LABEL
-from ots.certify.columns import Check, Standing, allowed_errors
+from ots.certify.columns import Check, Standing
 from ots.certify.counting import AUTO_MISS, auto_miss
 from ots.errors import OtsError
 from ots.jobs.label import pacing
@@ -92,8 +92,7 @@ class Loop:
 
     @property
     def has_skipped_too_many(self) -> bool:
-        rows = len(self.documents.of_row)
-        return self.known.skipped_rows > allowed_errors(self.settings.risk, rows)
+        return self.known.skipped_rows / len(self.documents.of_row) > self.settings.risk
 
     @property
     def promised(self) -> bool:

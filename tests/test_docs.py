@@ -20,6 +20,7 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.re
     [
         ("docs/python.md", r"dirichlet +macro_f1 +0\.\d+"),
         pytest.param("README.md", r"\d+% of answers can be automated", marks=pytest.mark.download),
+        ("docs/labelling.md", "The column 'team' is finished"),
         ("docs/serving.md", r"0\.\d+ (billing|shipping)"),
     ],
 )

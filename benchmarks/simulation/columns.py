@@ -40,10 +40,10 @@ class World(NamedTuple):
 
 WORLDS = {
     "6% of labels noisy": World((0.5, 0.3, 0.2), noise=0.06),
-    "copies, 7% of labels noisy": World((0.5, 0.5), rows=2000, noise=0.07, copies=True),
-    "a 3% class, a third of it hidden": World((0.97, 0.03), hidden=1 / 3),
+    "copies, 7% of labels noisy": World((0.5, 0.5), rows=1200, noise=0.07, copies=True),
+    "a 3% class, a third of it hidden": World((0.97, 0.03), rows=600, hidden=1 / 3),
     "skips, a new class, slips and undo": World(
-        (0.49, 0.49, 0.02), noise=0.02, hidden=1, skips=0.02, unlisted=True, is_untidy=True
+        (0.49, 0.49, 0.02), 600, noise=0.02, hidden=1, skips=0.02, unlisted=True, is_untidy=True
     ),
     "every refit 1 row over the limit": World((0.5, 0.5), over=1),
     "every refit 3 rows over the limit": World((0.5, 0.5), over=3),

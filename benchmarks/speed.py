@@ -13,10 +13,9 @@ from benchmarks.racing import Options, Results
 from benchmarks.timing import Timing, own_process
 from ots.backends.models import DTYPES
 from ots.cli.console import command, say
-from ots.cli.printing import print_report
 from ots.report.canvas import BLUE, GREY, new_axes, plot, plot_style
 from ots.report.document import Block, Document, Heading, Plots, Table
-from ots.report.writing import write_document
+from ots.report.writing import print_report, write_document
 from ots.results.common import hardware
 from ots.results.files import write_json
 

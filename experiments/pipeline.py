@@ -6,7 +6,6 @@ from pathlib import Path
 
 from experiments.settings import RunSettings
 from experiments.studies import length, order
-from ots.cli.printing import print_report
 from ots.errors import OtsError
 from ots.jobs.estimate.api import run_shares
 from ots.jobs.evaluate.api import run
@@ -15,8 +14,8 @@ from ots.jobs.evaluate.describe import Answered, Invocation, describe_run
 from ots.jobs.evaluate.job import Job
 from ots.jobs.returned import write_run
 from ots.report.document import Document
-from ots.results.files import STUDIES
-from ots.results.folders import planned_files, replacing_run, run_outputs
+from ots.report.writing import print_report
+from ots.results.files import STUDIES, planned_files, replacing_run, run_outputs
 from ots.rules.featurizer import Recipe
 from ots.sources.collect import Collector
 from ots.tables.benchmark import LM_EVAL

@@ -21,7 +21,7 @@ class SweepWatcher(Callback):
     folder: Path | None = None
 
     def on_multirun_start(self, config: Any, **kwargs: Any) -> None:
-        from ots.results.folders import planned_files, run_outputs
+        from ots.results.files import planned_files, run_outputs
 
         folder = Path(config.hydra.sweep.dir)
         with ending_quietly():
@@ -79,11 +79,12 @@ def comparing_jobs(*, force: bool) -> Iterator[None]:
 
 
 def _compare(folder: Path, started: float, force: bool) -> int:
-    from ots.cli.report import compare
-    from ots.results.folders import find_failures, find_runs
+    from ots.report.comparison import compare
+    from ots.report.writing import print_report
+    from ots.results.files import find_failures, find_runs
 
     # The folder may hold the jobs of an earlier sweep.
     runs, failures = find_runs(folder, since=started), find_failures(folder, since=started)
     if runs:
-        compare(runs, failures, folder, force=force)
+        print_report(compare(runs, failures, folder, force=force), folder)
     return len(failures)

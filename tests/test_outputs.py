@@ -17,7 +17,7 @@ from ots.cli.report import main as report
 from ots.drafts import RECORD_FILE
 from ots.evaluation import audit, evaluate
 from ots.report.next_step import next_step
-from ots.results.folders import planned_files
+from ots.results.files import planned_files
 from tests.evaluation.made_up import REFUND, choices, evaluated, nouls
 from tests.support import FIXTURES
 

@@ -15,8 +15,8 @@ from benchmarks.labels.tuning import Tuning
 from benchmarks.simulation.public import MODEL, Data
 from ots.backends.models import find_model
 from ots.cli.console import command, say
-from ots.cli.printing import print_report
 from ots.errors import OtsError
+from ots.report.writing import print_report
 from ots.results.common import hardware
 
 

@@ -12,7 +12,7 @@ from benchmarks.labels.tuning import PAIRS_A_STEP
 from benchmarks.simulation.draws import Outcome
 from ots.records import Record
 from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, new_axes, plot, plot_style, whiskers
-from ots.report.document import Block, Code, Document, Heading, Paragraph, Plots, Table
+from ots.report.document import Block, Code, Document, Heading, Plots, Table
 from ots.report.words import interval
 from ots.report.writing import write_document
 from ots.results.files import write_json
@@ -159,7 +159,7 @@ def _method(results: LabelResults) -> list[str]:
 
 
 def publish(results: LabelResults, folder: Path) -> Document:
-    blocks: list[Block] = [*map(Paragraph, _method(results))]
+    blocks: list[Block] = [*_method(results)]
     with plot_style():
         for each in results.sets:
             blocks += [Heading(each.title), _plots(each), *_tables(each)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from experiments.resources import DATA_DIR
 from experiments.settings import StudySettings
-from ots.arrays import Floats
+from ots.arrays import Flags, Floats, shuffled
 from ots.errors import OtsError
 from ots.jobs.evaluate.job import check_can_fit
 from ots.learn.calibrators import fit_platt
@@ -47,8 +47,7 @@ def run(
     check_can_fit(task)
     filler = (DATA_DIR / "filler.txt").read_text(encoding="utf-8").strip().split("\n\n")
     # A group keeps one position at every length, so its questions still share one document.
-    group_of = np.unique(task.groups, return_inverse=True)[1]
-    draws = np.random.default_rng(settings.seed).permutation(task.group_count)[group_of]
+    draws = shuffled(task.groups, np.random.default_rng(settings.seed))
     positions = np.array(list(POSITIONS))[draws % len(POSITIONS)]
     targets = [0, *sorted(set(study.lengths))]
     items = [
@@ -70,55 +69,40 @@ def run(
         else readout.state_tokens
         for item, readout in zip(items, collected.readouts, strict=True)
     ]
-
+    medians = np.median(np.reshape(tokens, (len(targets), -1)), axis=1)
     short = Sample(by_length[0], task.labels, task.groups)
-    bootstrap = Bootstrap(task.groups, settings.seed)
     lengths = [
-        _measure(int(np.median(counts)), logprobs, short, positions, bootstrap, settings)
-        for logprobs, counts in zip(
-            by_length, np.split(np.array(tokens), len(targets)), strict=True
-        )
+        _measure(int(median), logprobs, short, positions, settings)
+        for median, logprobs in zip(medians, by_length, strict=True)
     ]
     return collected, {"lengths": lengths}
 
 
-def _signal(
-    logprobs: Floats, labels: np.ndarray, rows: np.ndarray, bootstrap: Bootstrap
-) -> dict[str, Statistic]:
-    gaps = logprobs[:, 1] - logprobs[:, 0]
-    yes, no = (bootstrap.mean(gaps, rows & (labels == label)) for label in (1, 0))
-    return {
-        "separation": lambda weights: yes(weights) - no(weights),
-        "auc": metrics.auc(bootstrap, logprobs, labels, rows),
-    }
-
-
 def _measure(
-    tokens: int,
-    logprobs: Floats,
-    short: Sample,
-    positions: np.ndarray,
-    bootstrap: Bootstrap,
-    settings: Settings,
+    tokens: int, logprobs: Floats, short: Sample, positions: np.ndarray, settings: Settings
 ) -> Length:
-    seed, bins = settings.seed, settings.ece_bins
-    labels, everything = short.labels, np.ones(len(positions), dtype=bool)
-    answers = cross_fit(fit_platt, short.logprobs, short, seed, apply_to=logprobs)
-    corrected = Sample(answers, labels, short.groups).forecasts
-    here = bootstrap.draw(
-        _signal(logprobs, labels, everything, bootstrap)
-        | {"ece": metrics.ece(bootstrap, *corrected, bins)}
-    )
-    unpadded = bootstrap.draw(_signal(short.logprobs, labels, everything, bootstrap))
+    seed, bins, labels = settings.seed, settings.ece_bins, short.labels
+    bootstrap, everything = Bootstrap(short.groups, seed), np.ones(len(labels), dtype=bool)
+
+    def signal(answers: Floats, rows: Flags) -> dict[str, Statistic]:
+        gaps = answers[:, 1] - answers[:, 0]
+        yes, no = (bootstrap.mean(gaps, rows & (labels == label)) for label in (1, 0))
+        return {
+            "separation": lambda weights: yes(weights) - no(weights),
+            "auc": metrics.auc(bootstrap, answers, labels, rows),
+        }
+
+    scaled = cross_fit(fit_platt, short.logprobs, short, seed, apply_to=logprobs)
+    corrected = Sample(scaled, labels, short.groups).forecasts
+    here, unpadded = (bootstrap.draw(signal(own, everything)) for own in (logprobs, short.logprobs))
     return Length(
         tokens=tokens,
         **{name: estimate(values) for name, values in here.items()},
+        ece=bootstrap.estimate(metrics.ece(bootstrap, *corrected, bins)),
         ece_floor=metrics.ece_noise_floor(*corrected, short.groups, seed, bins),
         minus_unpadded=Signal(**{name: estimate(here[name] - unpadded[name]) for name in unpadded}),
         by_position={
-            position: Signal(
-                **bootstrap.estimates(_signal(logprobs, labels, positions == position, bootstrap))
-            )
+            position: Signal(**bootstrap.estimates(signal(logprobs, positions == position)))
             for position in POSITIONS
         },
     )

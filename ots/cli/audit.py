@@ -17,10 +17,10 @@ _KEYWORDS = ("state", "label", "raters", "group", "question", "sheet", "encoding
 
 
 def _audit(given: argparse.Namespace) -> int:
-    from ots.cli.printing import print_report
     from ots.jobs.backlog.auditing import audit, audit_outputs
+    from ots.report.writing import print_report
     from ots.results.audit import AUDIT_FILE
-    from ots.results.folders import PAGES
+    from ots.results.files import PAGES
 
     folder, keywords = given.output.expanduser(), {key: getattr(given, key) for key in _KEYWORDS}
     inputs = [Path(each).expanduser() for each in [given.file, *given.calibration]]

@@ -7,62 +7,12 @@ from ots.cli.console import add_flag, command, command_parser
 from ots.errors import OtsError
 
 
-def rebuild(run: Path, output: Path, *, force: bool = False, pdf: bool = False) -> None:
-    from ots.cli.printing import print_report
-    from ots.report.pages import overview_page, run_page
-    from ots.report.writing import write_document
-    from ots.results.files import RESULTS_FILE, load_results
-    from ots.results.folders import question_folders, replacing_run
-    from ots.results.multi import QuestionResults
-
-    with replacing_run(output, force=force, displacing=False) as draft:
-        if (run / RESULTS_FILE).is_file():
-            document = run_page(load_results(run), run)
-        else:
-            parts = {each.relative_to(run): load_results(each) for each in question_folders(run)}
-            for place, results in parts.items():
-                write_document(run_page(results, run), draft / place, pdf=pdf)
-            document = overview_page(
-                {at: each for at, each in parts.items() if isinstance(each, QuestionResults)},
-                run,
-            )
-        write_document(document, draft, pdf=pdf)
-    print_report(document, output)
-
-
-def compare(
-    runs: list[Path],
-    failures: list[str],
-    folder: Path,
-    *,
-    force: bool = False,
-    displacing: bool = True,
-    pdf: bool = False,
-) -> None:
-    from ots.cli.printing import print_report
-    from ots.report import comparison
-    from ots.report.writing import write_document
-    from ots.results.comparison import compare_runs
-    from ots.results.files import load_results
-    from ots.results.folders import replacing_run
-
-    document = comparison.build(
-        compare_runs({run: load_results(run) for run in runs}), failures, folder
-    )
-    with replacing_run(folder, force=force, displacing=displacing) as draft:
-        write_document(document, draft, pdf=pdf)
-    print_report(document, folder)
-
-
 def _report(folders: list[Path], output: Path | None, *, force: bool, pdf: bool) -> None:
-    from ots.results.files import RESULTS_FILE
-    from ots.results.folders import find_failures, find_runs, is_run
+    from ots.report.comparison import compare
+    from ots.report.pages import rebuild
+    from ots.report.writing import print_report
+    from ots.results.files import RESULTS_FILE, find_failures, find_runs, is_run
 
-    if len(folders) == 1 and is_run(folders[0]):
-        if output and output.resolve() != folders[0].resolve():
-            _check_holds_no_run(output, force=force)
-        rebuild(folders[0], output or folders[0], force=force, pdf=pdf)
-        return
     runs: list[Path] = []
     for folder in folders:
         if not (found := [folder] if (folder / RESULTS_FILE).is_file() else find_runs(folder)):
@@ -71,18 +21,18 @@ def _report(folders: list[Path], output: Path | None, *, force: bool, pdf: bool)
             )
         runs += found
     output = output or (folders[0] if len(folders) == 1 else Path("outputs/comparison"))
-    _check_holds_no_run(output, force=force)
-    failures = [failure for folder in folders for failure in find_failures(folder)]
-    compare(runs, failures, output, force=force, displacing=not is_run(output), pdf=pdf)
-
-
-def _check_holds_no_run(output: Path, *, force: bool) -> None:
-    from ots.results.folders import is_run
-
-    if is_run(output) and not force:
+    is_one_run, holds_run = len(folders) == 1 and is_run(folders[0]), is_run(output)
+    is_in_place = is_one_run and output.resolve() == folders[0].resolve()
+    if holds_run and not (force or is_in_place):
         raise OtsError(
             f"{output} holds a run's own report. Choose another --output, or add --force."
         )
+    if is_one_run:
+        document = rebuild(folders[0], output, force=force, pdf=pdf)
+    else:
+        failures = [failure for folder in folders for failure in find_failures(folder)]
+        document = compare(runs, failures, output, force=force, displacing=not holds_run, pdf=pdf)
+    print_report(document, output)
 
 
 def main() -> None:

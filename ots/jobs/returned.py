@@ -9,7 +9,7 @@ from ots.errors import OtsError
 from ots.report.document import Document
 from ots.report.writing import as_html, write_document
 from ots.results.common import Results
-from ots.results.files import save_results
+from ots.results.files import RESULTS_FILE, write_json
 from ots.settings import Folder
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def write_run(results: Results, draft: Path, folder: Path) -> Document:
     """Its results and its report, into the `draft` of `folder`."""
     from ots.report.pages import run_page
 
-    save_results(results, draft)
+    write_json(results.model_dump(mode="json", exclude_unset=True), draft / RESULTS_FILE)
     write_document(document := run_page(results, folder), draft)
     return document
 

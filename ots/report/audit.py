@@ -1,24 +1,12 @@
 """An audit's page."""
 
-from dataclasses import replace
-
 from ots.certify.audits import FALSE_ALARMS, FALSE_ALARMS_ON_SEEN_ROWS
 from ots.certify.counting import fewest_rows
 from ots.report.common import document_of
-from ots.report.document import Block, Decision, Document, Finding, Paragraph, Table, Tone, section
+from ots.report.document import Block, Decision, Document, Finding, Table, Tone, section
 from ots.report.tables import class_row, cost_table, table_of
-from ots.report.words import (
-    OWN_COLUMNS,
-    counted,
-    in_words,
-    percent,
-    question_title,
-    rate,
-    share,
-    whose_answers,
-)
+from ots.report.words import counted, in_words, percent, question_title, rate, share, whose_answers
 from ots.results.audit import AuditResults, Check, Outcome, QuestionAudit
-from ots.sources.source import kind_of
 from ots.tables.task import describe_left_out
 
 _HEADLINES: dict[Outcome, tuple[str, Tone]] = {
@@ -42,7 +30,7 @@ _NEW_CLASSES_LISTED = 10
 
 
 def build(results: AuditResults) -> Document:
-    audits, whose = results.questions, whose_answers(results.model)
+    audits, whose = results.questions, whose_answers(results.model, len(results.questions))
     blocks: list[Block] = []
     summary: list[Block] = []
     if len(audits) > 1:
@@ -54,14 +42,13 @@ def build(results: AuditResults) -> Document:
         ]
         blocks, summary = [table_of(rows)], [table_of(rows)]
         title = f"{len(audits)} questions about {results.source}"
-        whose = OWN_COLUMNS if kind_of(results.model) == "columns" else whose
     else:
         ((name, only),) = audits.items()
         title = question_title(only.question, f"The column {name!r} of {results.source}")
     for (name, each), found in zip(audits.items(), findings(results), strict=True):
         prefix = f"{name}: " if len(audits) > 1 else ""
         own: list[Block] = [Decision(f"{prefix}{found.answer}.", found.detail, tone=found.tone)]
-        own.append(Paragraph(_rows(each)))
+        own.append(_rows(each))
         if len(audits) <= _QUESTIONS_TOLD:
             summary += own
         if each.automated and each.groups:
@@ -69,11 +56,11 @@ def build(results: AuditResults) -> Document:
         blocks += section(f"{prefix}{question_title(each.question, name)}", *own) if prefix else own
         blocks += section(f"{prefix}The test of each promise", _promises(each))
         blocks += section(f"{prefix}Each class, now and when certified", _classes(each))
-    blocks += section("Notes on this audit", *map(Paragraph, results.all_warnings))
-    blocks += section("How the audit works", Paragraph(_METHOD))
+    blocks += section("Notes on this audit", *results.all_warnings)
+    blocks += section("How the audit works", _METHOD)
     verdict = _in_brief(results.verdict, any(each.lost_classes for each in audits.values()))
     subtitle = f"Audit of {results.source}: {verdict}. It tested {whose}, on {results.date[:10]}."
-    return replace(document_of(title, subtitle, blocks, summary), questions=len(audits))
+    return document_of(title, subtitle, blocks, summary, len(audits))
 
 
 def _in_brief(verdict: Outcome, is_losing: bool) -> str:

@@ -7,33 +7,15 @@ from ots.report import decision, paper
 from ots.report import next_step as steps
 from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
-from ots.report.document import (
-    Block,
-    Decision,
-    Document,
-    Paragraph,
-    Plots,
-    Table,
-    Verdict,
-    section,
-)
+from ots.report.document import Block, Decision, Document, Plots, Table, Verdict, section
 from ots.report.judges import raters_section, systems_section
 from ots.report.next_step import Step
-from ots.report.tables import (
-    CLASSES_AT_FIRST,
-    PAIRED,
-    Row,
-    class_row,
-    cost_cells,
-    cost_table,
-    metric_cells,
-    readings_section,
-    table_of,
-)
+from ots.report.tables import PAIRED, Row, metric_cells, readings_section, table_of
 from ots.report.verdict import best_without_head, calibration_findings
-from ots.report.words import class_name, interval, method_name, model_name, percent, rate, shorten
+from ots.report.words import interval, method_name, model_name, percent, rate, shorten
 from ots.report.writing import as_csv, as_latex
 from ots.results.calibration import CalibrationResults, MethodScores
+from ots.results.common import Results
 from ots.stats.bootstrap import Estimate
 
 _CONFUSIONS_LISTED = 12
@@ -52,7 +34,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         body = [table, *_reliability(results), *tags, *paired, *raters]
         body += section("Further findings", Verdict(findings))
     else:
-        body = [*systems[:2], *_consequences(results), *systems[2:], *raters]
+        body = [*systems[:2], *decision.consequences(results), *systems[2:], *raters]
         body += readings_section({None: results.readings})
         body += section("The evidence", Verdict(findings))
         body += [*section("Every method, on the same rows", table), *paired, *tags]
@@ -61,7 +43,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
         outcome(results).then(*next_step(results, folder)),
         *body,
         *section("The parts of the Brier score", _brier_parts(results)),
-        *section("Each class", _class_table(results)),
+        *section("Each class", decision.class_table(results)),
         *_shortlist(results),
         *_signal(results),
         *_curves(results),
@@ -72,7 +54,7 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
     document = study_document("Calibration", results, blocks, figures, title)
     document.summary[1:] = systems[:2] or [figures]
     methods = paper.methods_paragraph(results)
-    document.blocks += section("A methods paragraph for your paper", Paragraph(methods))
+    document.blocks += section("A methods paragraph for your paper", methods)
     document.files = {"table.tex": as_latex(table), "table.csv": as_csv(_csv_rows(results))}
     document.files["methods.txt"] = f"{methods}\n"
     if by_tag:
@@ -98,52 +80,17 @@ def _row(results: CalibrationResults, method: str) -> Row:
     scores = results.methods[method]
     row: Row = {"Method": method_name(method), "Accuracy": None, "acc_norm": scores.acc_norm}
     row |= {"AUC": None, "ECE": None, "ECE floor": scores.ece_floor.mean}
-    return row | metric_cells(shown_metrics(results, scores.metrics))
+    return row | method_cells(results, scores.metrics)
 
 
-def shown_metrics(results: CalibrationResults, metrics: dict[str, Estimate]) -> dict[str, Estimate]:
+def method_cells(results: Results, metrics: dict[str, Estimate], *, paired: bool = False) -> Row:
     """An AUC by class means nothing where the options are no classes."""
-    return {
-        name: each for name, each in metrics.items() if name != "auc" or results.task.has_classes
-    }
+    shown = (name for name in metrics if name != "auc" or results.task.has_classes)
+    return metric_cells({name: metrics[name] for name in shown}, paired=paired)
 
 
 def overview(results: CalibrationResults) -> list[Block]:
-    notes = results.shipped.notes if results.shipped else []
-    return [*_consequences(results), *map(Paragraph, notes)]
-
-
-def _consequences(results: CalibrationResults) -> list[Block]:
-    """Which rows the promise covers, what it costs each class, and what ots-predict writes."""
-    threshold, name, blocks = results.threshold, results.task.label, decision.scope(results)
-    if threshold.min_probability is not None and threshold.by_class and results.task.has_classes:
-        counts = {_explained(results, option): each for option, each in threshold.by_class.items()}
-        caption = f"The promise was tested on {sum(each.rows for each in counts.values()):,} rows."
-        if not threshold.miss:
-            caption += (
-                " It covers all automated answers together, so one class can fare worse. The "
-                "setting miss adds a promise for each class."
-            )
-        blocks.append(cost_table(counts, caption))
-    has_shortlist = results.shortlist is not None and results.shortlist.exported
-    if name and (threshold.exported or steps.shortlist_helps(results)):
-        shortlist = f" {name}_shortlist lists the likely answers." if has_shortlist else ""
-        text = (
-            f"ots-predict copies your file, and adds {name}_answer and {name}_probability. Where "
-            f"the answer is not automated, {name}_needs_person is true and {name}_reason says why."
-            f"{shortlist} If the file has the column {name}, then {name}_final holds the person's "
-            "label, or else the automated answer."
-        )
-        blocks.append(Paragraph(text))
-    return blocks
-
-
-def _explained(results: CalibrationResults, option: str) -> str:
-    """A label that is only a code, such as 3, is followed by what it stands for."""
-    name, labels = class_name(results, option), results.task.labels
-    if labels and (meaning := labels[option].meaning):
-        return f"{name} ({shorten(meaning, 40)})"
-    return name
+    return [*decision.consequences(results), *(results.shipped.notes if results.shipped else [])]
 
 
 def _methods(results: CalibrationResults) -> dict[str, MethodScores]:
@@ -181,26 +128,11 @@ def _differences(results: CalibrationResults) -> Table:
     base = "raw" if "raw" in results.methods else results.chosen
     rows = [
         {f"Minus {method_name(base)}": method_name(name)}
-        | metric_cells(shown_metrics(results, row.minus_raw or row.minus_recommended), paired=True)
+        | method_cells(results, row.minus_raw or row.minus_recommended, paired=True)
         for name, row in _methods(results).items()
         if name != base
     ]
     return table_of(rows, PAIRED)
-
-
-def _class_table(results: CalibrationResults) -> Table:
-    threshold, rows = results.threshold, []
-    errors = {each.answer: each for each in threshold.by_answer}
-    for option, count in threshold.by_class.items() if results.task.has_classes else ():
-        rows.append(class_row(_explained(results, option), count))
-        if errors and len(threshold.by_class) > CLASSES_AT_FIRST:  # The opening has only some.
-            rows[-1] |= cost_cells(count)
-        if own := errors.get(class_name(results, option)):
-            rows[-1] |= {"Automated as this": own.rows, "Of those, wrong": percent(own)}
-    caption = "Precision, recall and F1 are of all the answers, automated or not."
-    if errors and results.task.groups < results.task.rows:
-        caption += " The last two columns count one row from each group."
-    return table_of(rows, caption)
 
 
 def _shortlist(results: CalibrationResults) -> list[Block]:
@@ -216,12 +148,12 @@ def _shortlist(results: CalibrationResults) -> list[Block]:
     )
     if not shortlist.exported:
         text += " The rows ask different questions, so it is not saved."
-    return section("Shortlists", Paragraph(text))
+    return section("Shortlists", text)
 
 
 def _quoted(results: CalibrationResults, option: str) -> str | None:
     """As a plot shows a label, where the question is answered yes or no."""
-    return repr(shorten(class_name(results, option), 24)) if results.task.type == "noul" else None
+    return repr(shorten(results.class_name(option), 24)) if results.task.type == "noul" else None
 
 
 def _reliability(results: CalibrationResults) -> list[Block]:
@@ -327,5 +259,5 @@ def _rows_to_check(results: CalibrationResults) -> list[Block]:
     ]
     if (table := table_of(rows, wrap=True)).header == ["Where"]:
         text += f" They are {', '.join(row.place for row in results.to_relabel)}."
-        return section(heading, Paragraph(text))
-    return section(heading, Paragraph(text), table)
+        return section(heading, text)
+    return section(heading, text, table)

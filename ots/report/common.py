@@ -1,28 +1,23 @@
 """What every report has around its own blocks: a title, notes, terms and provenance."""
 
-from ots.report.document import Block, Code, Document, Paragraph, Table, section
+from ots.report.document import Block, Code, Document, Table, section
 from ots.report.next_step import rerun
-from ots.report.words import (
-    MEANINGS,
-    in_words,
-    model_name,
-    question_title,
-    rows_source,
-    whose_answers,
-)
+from ots.report.words import MEANINGS, in_words, model_name, question_title, whose_answers
 from ots.results.common import Results, TaskSummary
 from ots.sources.source import COLUMNS, kind_of
 from ots.tables.task import describe_left_out
 
 
-def document_of(title: str, subtitle: str, blocks: list[Block], summary: list[Block]) -> Document:
+def document_of(
+    title: str, subtitle: str, blocks: list[Block], summary: list[Block], questions: int = 1
+) -> Document:
     """It ends with the terms that stand in its tables of figures."""
     tables = [block for block in blocks if isinstance(block, Table) and not block.wrap]
     used = {cell for table in tables for row in [table.header, *table.rows] for cell in row}
     rows = [[term, meaning] for term, meaning in MEANINGS.items() if term in used]
     terms = section("What the terms mean", Table(["Term", "Meaning"], rows, wrap=True))
     subtitle += " Brackets hold 95% confidence intervals."
-    return Document(title, subtitle, [*blocks, *terms], summary=summary)
+    return Document(title, subtitle, [*blocks, *terms], summary=summary, questions=questions)
 
 
 def study_document(
@@ -30,8 +25,7 @@ def study_document(
 ) -> Document:
     """`what` names the study. A terminal shows the first block and `figures`, and no notes."""
     task, title = results.task, title or task_title(results.task)
-    notes = list(map(Paragraph, [*results.notes, *_caveats(results)]))
-    rows = f"{task.rows:,} rows of {rows_source(task)}"
+    rows = f"{task.rows:,} rows of {task.citation}"
     whose = model_name(results) if task.benchmark else whose_answers(results.model)
     told = [f"{what} report on {whose}, for {rows}."]
     if task.raters:
@@ -42,7 +36,7 @@ def study_document(
         told.append(f"Related rows are kept together, in {task.groups:,} independent groups.")
     if task.left_out:
         told.append(f"Rows left out: {describe_left_out(task.left_out)}.")
-    blocks = blocks + section("Notes on this run", *notes)
+    blocks = blocks + section("Notes on this run", *results.notes, *_caveats(results))
     document = document_of(title, " ".join(told), blocks, [blocks[0], figures])
     if results.prompt and kind_of(results.model) in ("local", "server"):
         document.blocks += section("The prompt for the first row", Code(results.prompt))

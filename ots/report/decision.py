@@ -1,10 +1,10 @@
 """A report's opening: what can be automated, what that costs each class, and what to do next."""
 
 from ots.certify.counting import fewest_rows
-from ots.report.document import Block, Decision, Finding, Tone, Verdict
+from ots.report import tables
+from ots.report.document import Block, Decision, Finding, Table, Tone, Verdict
 from ots.report.next_step import costly_class, shortlist_helps
-from ots.report.tables import Row, worst_first
-from ots.report.words import class_name, counted, in_words, rate, sentence_case, share, shorten
+from ots.report.words import counted, in_words, percent, rate, sentence_case, share, shorten
 from ots.results.calibration import CalibrationResults, ThresholdResult
 from ots.rules.promises import CONFIDENCE, ClassCount
 
@@ -33,7 +33,7 @@ def outcome(results: CalibrationResults) -> Decision:
     )
     counts = _counts(results)
     told = [_cost({name: each for name, each in counts.items() if each.rows})]
-    if held := [class_name(results, option) for option in threshold.held_back]:
+    if held := [results.class_name(option) for option in threshold.held_back]:
         told.append(
             f"The answer {in_words(held, 'or')} is often given to rows of another class, so it is "
             "automated less readily."
@@ -70,7 +70,7 @@ def _class_promise(results: CalibrationResults) -> str:
     if not isinstance(miss, dict):
         return f"at most {rate(miss or 1)} of any class is automated as another"
     return " and ".join(
-        f"at least {rate(round(1 - limit, 12))} of {class_name(results, option)!r} rows are kept "
+        f"at least {rate(round(1 - limit, 12))} of {results.class_name(option)!r} rows are kept "
         "(answered rightly, or sent to a person)"
         for option, limit in miss.items()
     )
@@ -78,7 +78,7 @@ def _class_promise(results: CalibrationResults) -> str:
 
 def _counts(results: CalibrationResults) -> dict[str, ClassCount]:
     counts = results.threshold.by_class if results.task.has_classes else {}
-    return {class_name(results, option): each for option, each in counts.items()}
+    return {results.class_name(option): each for option, each in counts.items()}
 
 
 def _cost(counts: dict[str, ClassCount]) -> str:
@@ -89,7 +89,7 @@ def _cost(counts: dict[str, ClassCount]) -> str:
         )
 
     if len(counts) > _CLASSES_TOLD:
-        count = counts[worst := worst_first(counts)[0]]
+        count = counts[worst := tables.worst_first(counts)[0]]
         return (
             f"The class that fares worst is {worst!r}: of its {counted(count.rows)}, {fate(count)}."
         )
@@ -100,19 +100,67 @@ def _cost(counts: dict[str, ClassCount]) -> str:
     return f"{sentence_case('; '.join(parts))}." if parts else ""
 
 
-def automation_cells(results: CalibrationResults) -> Row:
+def automation_cells(results: CalibrationResults) -> tables.Row:
     """Where a page has a line for each question or run."""
     threshold, counts = results.threshold, _counts(results)
     allowed = rate(threshold.risk) if threshold.risk < 1 else "no limit"
     if threshold.tolerance:
         allowed += f" (over {counted(threshold.tolerance, 'level')} off)"
-    row: Row = {"Automated": "none", "Error allowed": allowed}
+    row: tables.Row = {"Automated": "none", "Error allowed": allowed}
     if threshold.min_probability is not None:
         row["Automated"] = share(threshold.coverage)
-        for worst in worst_first(counts)[:1]:
+        for worst in tables.worst_first(counts)[:1]:
             missed = share(counts[worst].missed / (counts[worst].rows or 1))
             row["Automated wrongly, in the worst class"] = f"{missed} of {shorten(worst, 24)!r}"
     return row
+
+
+def consequences(results: CalibrationResults) -> list[Block]:
+    """Which rows the promise covers, what it costs each class, and what ots-predict writes."""
+    threshold, name, blocks = results.threshold, results.task.label, scope(results)
+    if threshold.min_probability is not None and threshold.by_class and results.task.has_classes:
+        counts = {_explained(results, option): each for option, each in threshold.by_class.items()}
+        caption = f"The promise was tested on {sum(each.rows for each in counts.values()):,} rows."
+        if not threshold.miss:
+            caption += (
+                " It covers all automated answers together, so one class can fare worse. The "
+                "setting miss adds a promise for each class."
+            )
+        blocks.append(tables.cost_table(counts, caption))
+    has_shortlist = results.shortlist is not None and results.shortlist.exported
+    if name and (threshold.exported or shortlist_helps(results)):
+        shortlist = f" {name}_shortlist lists the likely answers." if has_shortlist else ""
+        text = (
+            f"ots-predict copies your file, and adds {name}_answer and {name}_probability. Where "
+            f"the answer is not automated, {name}_needs_person is true and {name}_reason says why."
+            f"{shortlist} If the file has the column {name}, then {name}_final holds the person's "
+            "label, or else the automated answer."
+        )
+        blocks.append(text)
+    return blocks
+
+
+def _explained(results: CalibrationResults, option: str) -> str:
+    """A label that is only a code, such as 3, is followed by what it stands for."""
+    name, labels = results.class_name(option), results.task.labels
+    if labels and (meaning := labels[option].meaning):
+        return f"{name} ({shorten(meaning, 40)})"
+    return name
+
+
+def class_table(results: CalibrationResults) -> Table:
+    threshold, rows = results.threshold, []
+    errors = {each.answer: each for each in threshold.by_answer}
+    for option, count in threshold.by_class.items() if results.task.has_classes else ():
+        rows.append(tables.class_row(_explained(results, option), count))
+        if errors and len(threshold.by_class) > tables.CLASSES_AT_FIRST:  # The opening lacks some.
+            rows[-1] |= tables.cost_cells(count)
+        if own := errors.get(results.class_name(option)):
+            rows[-1] |= {"Automated as this": own.rows, "Of those, wrong": percent(own)}
+    caption = "Precision, recall and F1 are of all the answers, automated or not."
+    if errors and results.task.groups < results.task.rows:
+        caption += " The last two columns count one row from each group."
+    return tables.table_of(rows, caption)
 
 
 def scope(results: CalibrationResults) -> list[Block]:

@@ -16,11 +16,6 @@ class Heading:
 
 
 @dataclass
-class Paragraph:
-    text: str
-
-
-@dataclass
 class Code:
     text: str
 
@@ -61,9 +56,7 @@ class Table:
     caption: str = ""
     highlight: int | None = None
     wrap: bool = False  # For cells of prose rather than figures.
-    groups: list[str] = field(
-        default_factory=list
-    )  # A heading above each column's, if any has one.
+    groups: list[str] = field(default_factory=list)  # A heading above each column's, if any.
 
     @property
     def spans(self) -> list[tuple[str, int]]:
@@ -91,7 +84,7 @@ class Links:
     targets: dict[str, str]
 
 
-Block = Heading | Paragraph | Code | Decision | Verdict | Table | Plots | Links
+Block = str | Heading | Code | Decision | Verdict | Table | Plots | Links  # A str is a paragraph.
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ots.report.document import Block, Paragraph, Table, section
+from ots.report.document import Block, Table, section
 from ots.report.tables import Row, table_of
 from ots.report.words import difference, in_words, interval, percent, rate, share
 from ots.results.calibration import Agreement, CalibrationResults, Pattern, SystemsResult
@@ -51,9 +51,9 @@ def systems_section(results: CalibrationResults) -> list[Block]:
         "covers all automated rows together, and not each line."
     )
     return [
-        Paragraph(_summary(found, results)),
+        _summary(found, results),
         table_of(systems),
-        *section("Where the answers can be trusted", Paragraph(text)),
+        *section("Where the answers can be trusted", text),
         *(table for table in tables if table.rows),
     ]
 
@@ -122,7 +122,7 @@ def raters_section(results: CalibrationResults) -> list[Block]:
             f"{RELIABLE_ALPHA} or more is reliable, and under 0.667 is not."
         )
     if not (overall := found.overall):
-        return section(heading, Paragraph(text))
+        return section(heading, text)
     ceiling = (
         f"A rater agrees with the other raters' majority {overall.rater.point:.1%} of the time, "
         f"which is the ceiling for a model. The {model.lower()} does so {overall.model.point:.1%} "
@@ -140,4 +140,4 @@ def raters_section(results: CalibrationResults) -> list[Block]:
     caption = "Each line scores everybody against the other raters' majority, on one rater's rows."
     if len(found.by_rater) < found.count:
         caption += f" The {len(found.by_rater)} raters with the most such rows are shown."
-    return section(heading, Paragraph(text), Paragraph(ceiling), table_of(rows, caption))
+    return section(heading, text, ceiling, table_of(rows, caption))

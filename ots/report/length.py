@@ -9,8 +9,8 @@ from ots.report.canvas import BLUE, GREEN, GREY, ORANGE, band, guide, log_axes, 
 from ots.report.common import study_document
 from ots.report.document import Block, Document, Finding, Plots, Verdict, section
 from ots.report.tables import Row, table_of
-from ots.report.verdict import format_landed
-from ots.report.words import CANNOT_TELL, SMALL_ECE, difference, interval
+from ots.report.verdict import CANNOT_TELL, SMALL_ECE, format_landed
+from ots.report.words import difference, interval
 from ots.results.studies import Length, LengthResults
 
 _TITLE = "Do the answers get worse as the documents get longer?"

@@ -5,7 +5,7 @@ from pathlib import Path
 from ots.report.canvas import forest, plot
 from ots.report.common import study_document
 from ots.report.decision import offer
-from ots.report.document import Block, Decision, Document, Paragraph, Plots, Table, section
+from ots.report.document import Block, Decision, Document, Plots, Table, section
 from ots.report.next_step import Step, predict_command
 from ots.report.tables import Row, readings_section, table_of
 from ots.report.words import in_words, interval, method_name, percent, rate, share
@@ -22,14 +22,14 @@ def build(results: MultiResults, folder: Path | None) -> Document:
     shown = list(labels)[:_MOST_PLOTTED]
     scores = forest("F1 of each label", shown, {"F1": [labels[each].f1 for each in shown]})
     tags = [{"Tag": tag, "Rows": each.rows, **_found(each)} for tag, each in results.by_tag.items()]
+    cutoffs = (
+        "A label is given where its probability reaches its cut-off, which was chosen to find rare "
+        "labels as well as common ones. Under 0.5 it is only a suggestion, and is never automated."
+    )
     blocks: list[Block] = [
         outcome(results).then(*next_step(results, folder)),
         table,
-        Paragraph(
-            "A label is given where its probability reaches its cut-off, which was chosen to find "
-            "rare labels as well as common ones. Under 0.5 it is only a suggestion, and is never "
-            "automated."
-        ),
+        cutoffs,
         Plots([plot(scores, "label_f1", "The commonest labels come first.")]),
         *_refusals(labels),
         *section("Each label's promise", _promises(labels)),
@@ -43,7 +43,7 @@ def build(results: MultiResults, folder: Path | None) -> Document:
         f"certain yes or no. If the file has the column {name}, then {name}_final holds the "
         "person's labels where there are some, and otherwise a fully automated answer."
     )
-    blocks += section("What ots-predict adds to your file", Paragraph(columns))
+    blocks += section("What ots-predict adds to your file", columns)
     document = study_document("Multi-label", results, blocks, table)
     document.files = {"table.csv": as_csv(results.tidy_rows()), "table.tex": as_latex(table)}
     return document
@@ -170,7 +170,7 @@ def _refusals(labels: dict[str, LabelResult]) -> list[Block]:
         for name, each in labels.items()
         if not each.threshold.exported
     ]
-    return section("Labels that cannot be automated", Paragraph(text), table_of(rows, wrap=True))
+    return section("Labels that cannot be automated", text, table_of(rows, wrap=True))
 
 
 def _why(label: LabelResult) -> str | None:

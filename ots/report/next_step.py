@@ -13,7 +13,6 @@ from ots.learn.learning import HeadCurve
 from ots.report.judges import RELIABLE_ALPHA
 from ots.results.calibration import CalibrationResults
 from ots.results.common import Results
-from ots.results.comparison import overrides_of
 from ots.results.files import CALIBRATION_FILE
 from ots.sources.source import kind_of
 from ots.tables.task import BEYOND_LIMIT
@@ -180,7 +179,8 @@ def _model_place(results: Results) -> dict[str, str]:
         return {"url": model.repo.rpartition(" at ")[2]}
     if not model.is_local or model.revision:
         return {}
-    return {"model": overrides_of(results).get("model.repo", f"PATH/TO/{Path(model.repo).name}")}
+    typed = results.provenance.overridden.get("model.repo")
+    return {"model": typed or f"PATH/TO/{Path(model.repo).name}"}
 
 
 def _command(*words: str, **flags: object) -> str:

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 
 from ots.report.canvas import BLUE, guide, new_axes, plot, values_of, whiskers
 from ots.report.common import study_document
-from ots.report.document import Block, Document, Finding, Paragraph, Plots, Tone, Verdict, section
+from ots.report.document import Block, Document, Finding, Plots, Tone, Verdict, section
 from ots.report.tables import Row, grouped, metric_cells, table_of
-from ots.report.verdict import format_landed
-from ots.report.words import CANNOT_TELL, change, percent, sentence_case, shorten
+from ots.report.verdict import CANNOT_TELL, format_landed
+from ots.report.words import change, percent, sentence_case, shorten
 from ots.results.studies import CONFIDENT, OrderPart, OrderResults, Stability, WorstCase
 from ots.stats.bootstrap import Estimate
 
@@ -43,7 +43,7 @@ def build(results: OrderResults, folder: Path | None) -> Document:
         plot(_heat_map(case), f"worst_case_{number}", case.question or f"The row {case.id}.")
         for number, case in enumerate(results.worst_cases, 1)
     ]
-    how = Paragraph("Each column of a plot is one order of the options, read as written.")
+    how = "Each column of a plot is one order of the options, read as written."
     findings = [_flips(results.written), _gain(results), _confident(results.written)]
     blocks: list[Block] = [
         Verdict([*findings, format_landed(results)]),

@@ -8,15 +8,7 @@ from ots.report.document import Decision, Table
 from ots.report.next_step import Step, serve
 from ots.report.tables import Row, grouped, metric_cells, table_of
 from ots.report.verdict import correction_finding, raw_calibration
-from ots.report.words import (
-    change,
-    method_name,
-    method_phrase,
-    model_name,
-    percent,
-    rows_source,
-    whose_answers,
-)
+from ots.report.words import change, method_name, method_phrase, model_name, percent, whose_answers
 from ots.results.calibration import CalibrationResults, Scores, TagScores
 from ots.sources.source import kind_of
 from ots.tables.task import BEYOND_LIMIT
@@ -118,7 +110,7 @@ def methods_paragraph(results: CalibrationResults) -> str:
     rows = f"{task.rows:,} rows"
     if unused := task.left_out.get(BEYOND_LIMIT):
         rows = f"a random sample of {task.rows:,} of the {task.rows + unused:,} rows"
-    told = [f"We evaluated {whose} on {rows} of {rows_source(task)}."]
+    told = [f"We evaluated {whose} on {rows} of {task.citation}."]
     if task.benchmark:
         told.append(
             "The prompts are lm-eval's, and an option's probability is the softmax, over a row's "

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from ots.report.canvas import forest, plot
 from ots.report.common import study_document
-from ots.report.document import Block, Document, Paragraph, Plot, Plots, Table, Verdict, section
+from ots.report.document import Block, Document, Plot, Plots, Table, Verdict, section
 from ots.report.share_words import findings, methods_paragraph, more_to_halve
 from ots.report.tables import Row, table_of
 from ots.report.words import interval, rate, shorten
@@ -56,7 +56,7 @@ def build(results: SharesResults, folder: Path | None) -> Document:
         blocks += section("Differences between tags", _cut(differences))
         files["differences.csv"] = as_csv(results.difference_rows())
         files["differences.tex"] = as_latex(differences)
-    blocks += section("A methods paragraph for your paper", Paragraph(methods))
+    blocks += section("A methods paragraph for your paper", methods)
     title = f"Shares for {count} questions" if count > 1 else None
     document = study_document("Shares", results, blocks, overall, title)
     return replace(document, files=files | {"methods.txt": f"{methods}\n"}, questions=count)

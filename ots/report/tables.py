@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ots.report.document import Block, Paragraph, Table, section
+from ots.report.document import Block, Table, section
 from ots.report.words import difference, interval, metric_name, share
 from ots.results.calibration import ReadingResult
 from ots.rules.promises import ClassCount
@@ -123,7 +123,7 @@ def readings_section(by_label: Mapping[str | None, list[ReadingResult]]) -> list
         "A time follows from the pace at which the labelled rows were read, and is for that "
         "question alone: questions that are answered together share the document."
     )
-    return section("What answering new rows costs", Paragraph(text), table_of(rows, caption))
+    return section("What answering new rows costs", text, table_of(rows, caption))
 
 
 def reading_row(reading: ReadingResult) -> Row:

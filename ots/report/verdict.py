@@ -4,22 +4,13 @@ from ots.learn.learning import HeadCurve
 from ots.prompting.readout import LOW_RAW_MASS
 from ots.report.document import Finding, Tone
 from ots.report.next_step import may_still_learn
-from ots.report.words import (
-    CANNOT_TELL,
-    SMALL_ECE,
-    change,
-    class_name,
-    counted,
-    interval,
-    method_phrase,
-    rate,
-    sentence_case,
-    share,
-)
+from ots.report.words import change, counted, interval, method_phrase, rate, sentence_case, share
 from ots.results.calibration import CHEAPER_HEAD, GROUPS_TO_JUDGE, CalibrationResults, Fault
 from ots.results.common import Results
 from ots.stats.bootstrap import Estimate
 
+CANNOT_TELL = "These rows cannot tell"
+SMALL_ECE = 0.05  # Probabilities count as calibrated once their ECE is clearly below this.
 _STRONG_AUC = 0.8
 _RARELY = 0.1
 _CORRECTIONS = ("content_free", "temperature", "platt", "bias", "isotonic")
@@ -123,7 +114,7 @@ def raw_calibration(results: CalibrationResults, fault: Fault) -> tuple[str, str
     if gap := fault.overconfidence if is_noul else fault.lean:
         detail += f" The answers' mean probability is {_points(gap)} their accuracy."
     if is_noul:
-        yes = class_name(results, "yes")
+        yes = results.class_name("yes")
         detail += f" The mean probability of {yes!r} is {_points(fault.lean)} that label's share."
     if results.estimate("raw", "auc").side(0.5) and fault.slope < 0:  # Else a slope is noise.
         return "reversed", detail, "bad"
@@ -149,7 +140,7 @@ def _faults(results: CalibrationResults, fault: Fault) -> list[str]:
         if fault.bias_gain and fault.bias_gain.side() > 0:
             faults.append("biased")
     elif lean:
-        faults.append(f"biased towards {class_name(results, 'yes' if lean > 0 else 'no')!r}")
+        faults.append(f"biased towards {results.class_name('yes' if lean > 0 else 'no')!r}")
         confidence = fault.overconfidence.side() if fault.overconfidence else 0
     if not confidence and fault.sharpness_gain.side() > 0:
         confidence = 1 if fault.slope < 1 else -1

@@ -4,7 +4,7 @@ import tomllib
 from importlib.resources import files
 
 from ots.backends.models import ModelIdentity
-from ots.results.common import Results, TaskSummary
+from ots.results.common import Results
 from ots.sources.source import COLUMNS, kind_of
 from ots.stats.bootstrap import Estimate
 
@@ -14,9 +14,6 @@ METRICS: dict[str, dict[str, str]] = _TERMS["metrics"]
 MEANINGS = {
     each["name"]: each["meaning"] for each in (METRICS | METHODS).values() if "meaning" in each
 } | _TERMS["others"]
-CANNOT_TELL = "These rows cannot tell"
-SMALL_ECE = 0.05  # Probabilities count as calibrated once their ECE is clearly below this.
-OWN_COLUMNS = "the answers in the file's own columns"
 _TITLE_CHARACTERS = 200
 
 
@@ -44,10 +41,12 @@ def question_title(question: str | None, otherwise: str) -> str:
     return shorten(question or "", _TITLE_CHARACTERS) or otherwise
 
 
-def whose_answers(model: ModelIdentity) -> str:
+def whose_answers(model: ModelIdentity, questions: int = 1) -> str:
     match kind_of(model):
+        case "columns" if model.name == COLUMNS or questions > 1:
+            return "the answers in the file's own columns"
         case "columns":
-            return OWN_COLUMNS if model.name == COLUMNS else f"the answers in the {model.name}"
+            return f"the answers in the {model.name}"
         case "encoder":
             return f"a classifier that reads the sentence encoder {model.name}"
     return f"the answers of {model.name}"
@@ -58,17 +57,6 @@ def model_name(results: Results) -> str:
     if kind_of(results.model) != "columns":
         return results.model.name
     return (results.task.benchmark and results.task.benchmark.logged_model) or "the model"
-
-
-def rows_source(task: TaskSummary) -> str:
-    return task.benchmark.citation if task.benchmark else task.source
-
-
-def class_name(results: Results, option: str) -> str:
-    """What the user's label column calls an option."""
-    if results.task.labels:
-        return results.task.labels[option].name
-    return f"level {option}" if results.task.type == "score" else option
 
 
 def interval(estimate: Estimate, style: str = ".3f") -> str:

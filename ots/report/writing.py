@@ -1,22 +1,29 @@
-"""Render a report as HTML, Markdown, LaTeX, CSV and plain text. Text is escaped here."""
+"""Render a report as HTML, Markdown, LaTeX, CSV and a terminal's text. Text is escaped here."""
 
 import base64
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from ots.report.document import Document, Plots, Table
+from ots.report.document import Block, Decision, Document, Finding, Heading, Plots, Table, Verdict
+from ots.report.words import shorten
 from ots.tables.cells import escape_formula
 
 _END = r"((?:[-+]|\$-\$)?\d[\d.]*\\?%?)"  # Also as LaTeX has it.
 INTERVAL = re.compile(rf" \[{_END}, {_END}\]")
 _LATEX_CHARACTERS = 100  # A longer row would not fit on a page.
+_MOST_LINES = 15  # On a terminal, for each question.
+_WIDTH = 100
+_LINES_A_PARAGRAPH = 10
+_FEWEST_TABLE_LINES = 4
 
 
 def markdown_text(text: str) -> str:
@@ -137,3 +144,39 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
     for cells in lines:
         csv.writer(text).writerow(escape_formula(it) if isinstance(it, str) else it for it in cells)
     return text.getvalue()
+
+
+def print_report(document: Document, folder: Path) -> None:
+    """The title, each part of the summary that there is room for, and the report's path."""
+    lines = [shorten(document.title, _WIDTH)]
+    for block in document.summary:
+        for part in block.findings if isinstance(block, Verdict) else [block]:
+            room = _MOST_LINES * document.questions - len(lines) - 1
+            if len(own := _lines(part, room)) <= room:
+                lines += own
+    print(*lines, f"Report: {folder / 'report.html'}", sep="\n", flush=True)
+
+
+def _lines(part: Block | Finding, room: int) -> list[str]:
+    match part:
+        case Decision(headline, detail, command):
+            return _wrapped(f"{headline} {detail}") + ([f"    {command}"] if command else [])
+        case Finding():
+            return _wrapped(str(part))
+        case Heading(text) | str(text):
+            return _wrapped(text)
+        case Table():
+            if max(map(len, as_plain_text(part).splitlines())) > _WIDTH:
+                rows = [[INTERVAL.sub("", cell) for cell in row] for row in part.rows]
+                part = replace(part, rows=rows)
+            lines = textwrap.indent(as_plain_text(part), "  ").splitlines()
+            if _FEWEST_TABLE_LINES <= room < len(lines):
+                lines[room - 1 :] = [f"  The report has {len(lines) - room + 1:,} more lines."]
+            return lines
+    return []
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, max_lines=_LINES_A_PARAGRAPH, break_long_words=False, break_on_hyphens=False
+    )

@@ -49,6 +49,10 @@ class TaskSummary(Record):
         """Where each row has its own options, they are no classes."""
         return self.question is not None or self.type == "noul"
 
+    @property
+    def citation(self) -> str:
+        return self.benchmark.citation if self.benchmark else self.source
+
 
 class ModelSummary(ModelIdentity):
     repo: str
@@ -88,6 +92,11 @@ class Provenance(Record):
     flags: list[str] | None = None
     overrides: list[str] | None = None
 
+    @property
+    def overridden(self) -> dict[str, str]:
+        pairs = (each.partition("=") for each in self.overrides or [])
+        return {key.lstrip("+"): _unquoted(value) for key, _, value in pairs}
+
 
 class Results(Record):
     format_version: int
@@ -100,6 +109,12 @@ class Results(Record):
     provenance: Provenance
     notes: list[str] = Field(default_factory=list)
 
+    def class_name(self, option: str) -> str:
+        """What the user's label column calls an option."""
+        if self.task.labels:
+            return self.task.labels[option].name
+        return f"level {option}" if self.task.type == "score" else option
+
     def tidy_rows(self) -> list[dict[str, Any]]:
         """The figures with one on each row, for data frames and sweeps."""
         return [row for name, record in self.figures().items() for row in tidy(name, record)]
@@ -107,6 +122,12 @@ class Results(Record):
     def figures(self) -> Mapping[str, Record]:
         """By the name that they have in the column `method`."""
         return {}
+
+
+def _unquoted(value: str) -> str:
+    if value[:1] in "'\"" and len(value) > 1:
+        return value[1:-1].replace("\\" + value[0], value[0])
+    return value.replace("\\ ", " ")
 
 
 def tidy(method: str, figures: Record) -> list[dict[str, Any]]:

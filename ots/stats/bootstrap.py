@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices
+from ots.arrays import Flags, Floats, Indices, numbered
 from ots.records import Record
 
 
@@ -59,7 +59,7 @@ Key = TypeVar("Key")
 
 class Bootstrap:
     def __init__(self, groups: Indices, seed: int, resamples: int = RESAMPLES) -> None:
-        self.groups: Indices = np.unique(groups, return_inverse=True)[1]
+        self.groups = numbered(groups)
         self.group_count = int(self.groups.max()) + 1
         self._seed, self._resamples = seed, resamples
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.sparse import csr_array
 
-from ots.arrays import Flags, Floats, Indices, log_odds, top_options
+from ots.arrays import Flags, Floats, Indices, log_odds, numbered, percentiles, top_options
 from ots.questions import QuestionType
 from ots.settings import Settings
 from ots.stats.bootstrap import Bootstrap, NoiseFloor, Statistic, effective_count
@@ -42,6 +42,10 @@ class Sample:
     @property
     def offered(self) -> Flags:
         return np.isfinite(self.logprobs)
+
+    @property
+    def scored_options(self) -> list[int]:
+        return [1] if self.type == "noul" else list(range(self.logprobs.shape[1]))
 
     @property
     def right(self) -> Flags:
@@ -83,7 +87,7 @@ def ece_noise_floor(
 ) -> NoiseFloor:
     """The ECE that these probabilities get, on these groups, when they are exactly right."""
     random, bins = np.random.default_rng(seed), bin_of(probabilities, count)
-    group_of = np.unique(groups, return_inverse=True)[1]
+    group_of = numbered(groups)
     # Rows of a group share their luck as often as makes them agree as the real ones do.
     sharing = np.sqrt(_agreement(probabilities - outcomes, bins, group_of))
     errors = []
@@ -92,9 +96,8 @@ def ece_noise_floor(
         if sharing:
             shared = random.random(group_of.max() + 1)[group_of]
             luck = np.where(random.random(len(bins)) < sharing, shared, luck)
-        errors.append(
-            np.abs(np.bincount(bins, probabilities - (luck < probabilities))).sum() / len(bins)
-        )
+        gaps = np.bincount(bins, probabilities - (luck < probabilities))
+        errors.append(np.abs(gaps).sum() / len(bins))
     return NoiseFloor(mean=float(np.mean(errors)), high=float(np.percentile(errors, 95)))
 
 
@@ -117,9 +120,7 @@ def debiased_ece(
     total = 0.0
     for index in np.unique(bins):
         gaps = (probabilities - outcomes)[bins == index]
-        sums = np.bincount(
-            np.unique(groups[bins == index], return_inverse=True)[1], gaps - gaps.mean()
-        )
+        sums = np.bincount(numbered(groups[bins == index]), gaps - gaps.mean())
         if len(sums) > 1:
             variance = (sums @ sums) * len(sums) / (len(sums) - 1) / len(gaps) ** 2
             total += len(gaps) * (gaps.mean() ** 2 - variance)
@@ -132,11 +133,9 @@ def signal_scores(sample: Sample) -> Floats:
     for option, odds in enumerate(log_odds(sample.logprobs).T):
         own = sample.labels == option
         if 0 < own.sum() < len(own):
-            others = np.sort(odds[~own])
-            ranks = sum(np.searchsorted(others, odds[own], side) for side in ("left", "right"))
             first, second = effective_count(groups[own]), effective_count(groups[~own])
             error = np.sqrt((first + second + 1) / (12 * first * second))
-            scores[option] = (np.mean(ranks) / (2 * len(others)) - 0.5) / error
+            scores[option] = (percentiles(odds[own], odds[~own]).mean() - 0.5) / error
     return scores
 
 
@@ -177,14 +176,8 @@ def auc(
     parts = []
     for option in [1] if odds.shape[1] == 2 else np.unique(labels):
         rows = offered[:, option]
-        parts.append(
-            _one_auc(
-                odds[rows, option],
-                labels[rows] == option,
-                bootstrap.groups[rows],
-                bootstrap.group_count,
-            )
-        )
+        positive, groups = labels[rows] == option, bootstrap.groups[rows]
+        parts.append(_one_auc(odds[rows, option], positive, groups, bootstrap.group_count))
 
     def statistic(weights: Floats) -> Floats:
         values = np.array([part(weights) for part in parts])
@@ -238,7 +231,7 @@ def selective_statistics(bootstrap: Bootstrap, sample: Sample) -> dict[str, Stat
 def table_statistics(
     bootstrap: Bootstrap, sample: Sample, bins: int = BINS
 ) -> dict[str, Statistic]:
-    logprobs, labels, kind = sample.logprobs, sample.labels, sample.type
+    logprobs, labels = sample.logprobs, sample.labels
     probabilities, levels = np.exp(logprobs), np.arange(logprobs.shape[1])
     misses = probabilities - (levels == labels[:, None])
     statistics = {
@@ -246,23 +239,19 @@ def table_statistics(
         "auc": auc(bootstrap, logprobs, labels),
         "ece": ece(bootstrap, *sample.forecasts, bins),
         "log_loss": bootstrap.mean(sample.losses),
-        "brier": bootstrap.mean((misses[:, _scored_options(logprobs, kind)] ** 2).sum(axis=1)),
+        "brier": bootstrap.mean((misses[:, sample.scored_options] ** 2).sum(axis=1)),
     }
-    if kind == "score":
-        steps = np.isfinite(logprobs).sum(axis=1) - 1
+    if sample.type == "score":
+        steps = sample.offered.sum(axis=1) - 1
         statistics["mae"] = bootstrap.mean(np.abs(probabilities @ levels - labels))
         statistics["rps"] = bootstrap.mean((misses.cumsum(axis=1) ** 2).sum(axis=1) / steps)
     return statistics | selective_statistics(bootstrap, sample)
 
 
-def _scored_options(logprobs: Floats, kind: QuestionType) -> list[int]:
-    return [1] if kind == "noul" else list(range(logprobs.shape[1]))
-
-
 def brier_parts(sample: Sample) -> dict[str, float]:
     """Brier = miscalibration - discrimination + uncertainty, by isotonic recalibration (CORP)."""
     actual = recalibrated = uncertainty = 0.0
-    for option in _scored_options(sample.logprobs, sample.type):
+    for option in sample.scored_options:
         probabilities = np.exp(sample.logprobs[:, option])
         outcomes = (sample.labels == option).astype(float)
         _, level_of, counts = np.unique(probabilities, return_inverse=True, return_counts=True)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtri, rel_entr, stdtrit
 
 from ots.arrays import Floats, Indices
-from ots.stats.bootstrap import Estimate
+from ots.stats.bootstrap import Estimate, effective_count
 
 Z = float(ndtri(0.975))
 FEWEST_TO_TUNE = 15  # Labelled groups. With fewer, the weight would mostly fit noise.
@@ -44,9 +44,7 @@ class Design:
 
     def __init__(self, groups: Indices, labelled: Indices, group_count: int) -> None:
         self.groups, self.labelled, self._group_count = groups, labelled, group_count
-        sizes = np.bincount(groups[labelled])
-        # Kish's count: groups of unequal sizes are worth fewer.
-        self.effective_groups = float(sizes.sum() ** 2 / np.square(sizes).sum())
+        self.effective_groups = effective_count(groups[labelled])  # Unequal ones are worth fewer.
         freedom = max(self.effective_groups - 1, 1)
         self.student = float(stdtrit(freedom, 0.975) * np.sqrt(1 + 1 / freedom))
 
@@ -78,11 +76,10 @@ def corrected_mean(design: Design, labels: Floats, expected: Floats, top: float 
         return plain
     # This weight gives the least variance. It is 0 for a model that knows nothing.
     best = float(np.clip(-(plain.errors @ shift_errors) / spread, 0, 1))
+    shift = expected.mean() - on_labelled.mean()
     # A rare class's interval widens as its share rises, which a lower weight can prevent.
     for weight in (best, 0.75 * best, 0.5 * best, 0.25 * best):
-        value = float(
-            np.clip(plain.value + weight * (expected.mean() - on_labelled.mean()), 0, top)
-        )
+        value = float(np.clip(plain.value + weight * shift, 0, top))
         errors = plain.errors + weight * shift_errors
         variance = float(errors @ errors)
         unexplained = variance / float(plain.errors @ plain.errors) if weight else 1.0
@@ -171,9 +168,8 @@ def surprise(design: Design, trait: Floats) -> float:
     if labelled == rows or trait.var() < 1e-12:
         return 0.0
     sizes = np.bincount(design.groups)
-    excess = (
-        np.bincount(design.groups[design.labelled], minlength=len(sizes)) / labelled - sizes / rows
-    )
+    drawn = np.bincount(design.groups[design.labelled], minlength=len(sizes))
+    excess = drawn / labelled - sizes / rows
     # The worse of two cases: the rows of a group are all alike, or they are independent.
     variance = trait.var() * max(excess @ excess, 1 / labelled - 1 / rows)
     divergence = rel_entr(found, usual) + rel_entr(max(1 - found, 0), 1 - usual)

@@ -13,6 +13,7 @@ from sklearn.metrics import log_loss
 from experiments.run import main
 from ots import OtsError
 from ots.cli.report import main as report
+from ots.report.comparison import compare
 from ots.report.pages import run_page
 from ots.report.paper import outcome, tag_tables
 from ots.report.words import interval
@@ -144,8 +145,8 @@ def test_a_researcher_s_reports_from_the_answer_to_the_table_of_models(sweep, cl
             r"confusion|class|\| AUC",
             text.partition("\n## What the terms")[0].replace("classifier", ""),
         )
-        assert page.blocks[-1].text + "\n" == (folder / "methods.txt").read_text()
-        assert "10 bins" in page.blocks[-1].text and "temperature scaling" in page.blocks[-1].text
+        assert page.blocks[-1] + "\n" == (folder / "methods.txt").read_text()
+        assert "10 bins" in page.blocks[-1] and "temperature scaling" in page.blocks[-1]
         assert r"5\% \& more" in (folder / "by_tag.tex").read_text()
 
     cli(report, "all")
@@ -168,3 +169,15 @@ def test_the_answer_names_another_correction_where_the_standard_one_leaves_a_fau
     own = results.results["refund"]
     asked = own.model_copy(update={"task": own.task.model_copy(update={"question": None})})
     assert "Isotonic regression changes the log loss by -" in outcome(asked).detail
+
+
+def test_a_sweep_that_measures_a_model_says_so_whichever_of_its_tasks_comes_last(tagged, tmp_path):
+    (results,) = tagged.results.values()
+    own_questions = results.task.model_copy(update={"question": None, "data_sha256": "other"})
+    measured = results.model_copy(update={"task": own_questions})
+    for name, each in {"column": results, "measured": measured}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "results.json").write_text(each.model_dump_json())
+    runs = [tmp_path / "column", tmp_path / "measured"]
+    for order in (runs, runs[::-1]):
+        assert compare(order, [], tmp_path / "both").title.startswith("Calibration on ")

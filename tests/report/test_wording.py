@@ -10,13 +10,13 @@ import pytest
 
 from ots import Noul, Score
 from ots.cli.predict import main as ots_predict
-from ots.cli.printing import print_report
 from ots.cli.report import main as ots_report
 from ots.evaluation import audit, evaluate, predict
 from ots.report.document import Decision, Heading, Plots, Table, Verdict
 from ots.report.next_step import rerun
 from ots.report.pages import decide, overview_page, run_page
 from ots.report.words import difference
+from ots.report.writing import print_report
 from ots.results.files import load_results
 from ots.stats.bootstrap import Estimate
 from tests.evaluation.made_up import COLUMNS, LEVELS, choices, evaluated, nouls, scores

@@ -42,8 +42,7 @@ from ots.results.audit import (
     Outcome,
     QuestionAudit,
 )
-from ots.results.files import write_json
-from ots.results.folders import is_run
+from ots.results.files import is_run, write_json
 from ots.rules.file import Calibration
 from ots.rules.matching import Calibrations, load_calibrations
 from ots.rules.predictor import UNFAMILIAR, Prediction

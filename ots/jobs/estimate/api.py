@@ -23,7 +23,7 @@ from ots.jobs.returned import Returned, as_frame, framed_page, write_run
 from ots.learn.dataset import FOLDS
 from ots.report.document import Document
 from ots.report.share_words import findings, methods_paragraph
-from ots.results.folders import replacing_run
+from ots.results.files import replacing_run
 from ots.results.shares import DIFFERENCE_COLUMNS, SHARE_COLUMNS, SharesResults
 from ots.tables.task import UNLABELLED, Task
 

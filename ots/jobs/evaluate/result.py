@@ -12,9 +12,8 @@ from ots.jobs.evaluate.study import Finished
 from ots.jobs.returned import Returned, as_frame, framed_page, write_run
 from ots.report.document import Document
 from ots.report.writing import write_document
+from ots.results import files
 from ots.results.common import COLUMNS
-from ots.results.files import CALIBRATION_FILE, PREDICTIONS_FILE, QUESTIONS_FOLDER
-from ots.results.folders import folder_names, replacing_run
 from ots.results.multi import QuestionResults
 from ots.rules.file import Calibration
 
@@ -78,18 +77,18 @@ class Evaluation(Returned):
         from ots.report.pages import overview_page
 
         places = {
-            name: Path(QUESTIONS_FOLDER, own) if self._as_several else Path()
-            for name, own in folder_names(self.results).items()
+            name: Path(files.QUESTIONS_FOLDER, own) if self._as_several else Path()
+            for name, own in files.folder_names(self.results).items()
         }
-        with replacing_run(folder, force=force, inputs=self._inputs) as draft:
+        with files.replacing_run(folder, force=force, inputs=self._inputs) as draft:
             for name, each in self._finished.items():
                 (own := draft / places[name]).mkdir(parents=True, exist_ok=True)
-                pq.write_table(each.predictions, own / PREDICTIONS_FILE)
+                pq.write_table(each.predictions, own / files.PREDICTIONS_FILE)
                 fields = dict(self.calibration) | {"format_version": 1, "corrections": each.rules}
-                Calibration.model_validate(fields).save(own / CALIBRATION_FILE)
+                Calibration.model_validate(fields).save(own / files.CALIBRATION_FILE)
                 document = write_run(each.results, own, folder)
             if self._as_several:
-                self.calibration.save(draft / CALIBRATION_FILE)
+                self.calibration.save(draft / files.CALIBRATION_FILE)
                 placed = {places[name]: each for name, each in self.results.items()}
                 write_document(document := overview_page(placed, folder), draft)
         return document

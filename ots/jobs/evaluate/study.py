@@ -10,7 +10,7 @@ import pyarrow as pa
 from ots.arrays import Floats
 from ots.batch import Batch
 from ots.certify import curves
-from ots.jobs.evaluate import classes, promises, scores, tags
+from ots.jobs.evaluate import classes, promises, scores
 from ots.jobs.evaluate.certifying import Certifier, Saved, choose_rule
 from ots.jobs.evaluate.custom import as_fitter
 from ots.jobs.evaluate.describe import describe_run, shareable
@@ -80,7 +80,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
             "raw": rows.answered(answers["raw"]),
             "corrected": rows.answered(answers[standard]),
         }
-    by_tag, macro = tags.score_tags([row.tag for row in task.examples], stages, job.settings)
+    by_tag, macro = scores.score_tags([row.tag for row in task.examples], stages, job.settings)
     results = CalibrationResults(
         **describe_run(
             "calibration", task, evidence.answered, evidence.recipe, job.settings, job.invocation

@@ -19,14 +19,9 @@ from ots.errors import worded_for
 
 # The rest of Hydra's flags.
 _SWITCHES = "--help -h --hydra-help --version --resolve --run -r --shell-completion -sc"
-_FLAGS_WITH_VALUES = [
-    ("--cfg", "-c"),
-    ("--package", "-p"),
-    ("--config-path", "-cp"),
-    ("--config-name", "-cn"),
-    ("--info", "-i"),
-    ("--experimental-rerun",),
-]
+_FLAGS_WITH_VALUES = (
+    "--cfg -c --package -p --config-path -cp --config-name -cn --info -i --experimental-rerun"
+)
 
 
 @hydra.main(str(CONF_DIR), "config", version_base=config.HYDRA_VERSION)
@@ -53,10 +48,8 @@ def job(composed: DictConfig) -> None:
         worded_for("key"),
     ):
         config.check_files_used(context)
-        folders = [
-            each.path for each in context.runtime.config_sources if each.provider == "command-line"
-        ]
-        flags = [word for each in folders for word in ("--config-dir", each)]
+        own = [each for each in context.runtime.config_sources if each.provider == "command-line"]
+        flags = [word for each in own for word in ("--config-dir", each.path)]
         settings = config.to_settings(composed)
         check_folder(settings, folder, force=force)
         if _notes_wanted(context):
@@ -77,8 +70,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--force", action="store_true")
     parser.add_argument("--config-dir", "-cd")
     parser.add_argument(*_SWITCHES.split(), action="store_true")
-    for flags in _FLAGS_WITH_VALUES:
-        parser.add_argument(*flags, nargs="?")
+    parser.add_argument(*_FLAGS_WITH_VALUES.split(), nargs="?")
     return parser.parse_known_intermixed_args(words)[0]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from ots.naming import FrontEnd, settings_in, word_remedy
+from ots.naming import FrontEnd, word_remedy
 
 _front_end: ContextVar[FrontEnd | None] = ContextVar("front_end", default=None)
 
@@ -18,11 +18,6 @@ class Message:
     def __init__(self, cause: str, *remedies: str) -> None:
         self.cause, self.remedies = cause, remedies
         self.front_end = _front_end.get()
-
-    @property
-    def settings(self) -> list[str]:
-        """The names of the settings that could put it right."""
-        return [name for remedy in self.remedies for name in settings_in(remedy)]
 
     def worded(self, front_end: FrontEnd | None) -> str:
         remedies = (word_remedy(remedy, front_end) for remedy in self.remedies)

@@ -29,10 +29,6 @@ def _everywhere(key: str) -> Names:
     return Names(key, f"{name}=", f"--{name.replace('_', '-')}", f"{name}=")
 
 
-def _when_fitting(key: str) -> Names:
-    return Names(key, f"{key.rpartition('.')[2]}=")
-
-
 def _limit(of: str) -> Names:
     name = f"max_{of}_tokens"
     return Names(f"budget.{name}", name, f"--max-{of}-tokens", name)
@@ -43,36 +39,26 @@ def _ray(name: str) -> Names:
     return Names(f"ray.{name}", own, f"--ray-{name.replace('_', '-')}", own)
 
 
+# The keys of `task` that have one name wherever they exist.
+_OF_A_SOURCE = ("path", "benchmark", "shots", "include", "split", "subset")
+_KEY_ALONE = (*_OF_A_SOURCE, "type", "question_column", "options_column")
+_WHEN_FITTING = ("id", "tag", "limit", "labels_are", "confidence")
+_EVERYWHERE = ("sheet", "encoding", "state", "group", "raters")
+
 SETTINGS: dict[str, Names] = {
-    **{name: _when_fitting(key) for name, key in KEYS.items()},
-    "path": Names("task.path"),
-    "benchmark": Names("task.benchmark"),
-    "shots": Names("task.shots"),
-    "include": Names("task.include"),
-    "split": Names("task.split"),
-    "subset": Names("task.subset"),
+    **{name: Names(key, f"{name}=") for name, key in KEYS.items()},
+    **{name: Names(f"task.{name}") for name in _KEY_ALONE},
+    **{name: Names(f"task.{name}", f"{name}=") for name in _WHEN_FITTING},
+    **{name: _everywhere(f"task.{name}") for name in _EVERYWHERE},
     "dataset_revision": Names("task.revision"),
-    "sheet": _everywhere("task.sheet"),
-    "encoding": _everywhere("task.encoding"),
-    "state": _everywhere("task.state"),
-    "group": _everywhere("task.group"),
     "label": Names("task.label", "the question's key", "--label", "label="),
-    "id": _when_fitting("task.id"),
-    "tag": _when_fitting("task.tag"),
-    "limit": _when_fitting("task.limit"),
-    "labels_are": _when_fitting("task.labels_are"),
-    "type": Names("task.type"),
     "multi": Names("task.type=multi", "type=multi (ots.Multi)"),
     "questions": Names("task.questions", "questions"),
     "question": Names("task.question", None, "--question", "question="),
-    "question_column": Names("task.question_column"),
     "options": Names("task.options", "the question's criteria"),
     "noul_labels": Names("task.options", "options=", "--option", "options="),
-    "options_column": Names("task.options_column"),
     "probability": Names("task.probability", "probabilities="),
     "answer": Names("task.answer", "answers="),
-    "confidence": _when_fitting("task.confidence"),
-    "raters": _everywhere("task.raters"),
     "model": Names("model", "model=", "--model", "model="),
     "columns_alone": Names("use model=columns", "the model"),
     "url": Names("model.url", "the Server's url", "--url", "url="),
@@ -100,13 +86,9 @@ SETTINGS: dict[str, Names] = {
 }
 
 
-def settings_in(remedy: str) -> list[str]:
-    return [match[1] for match in _SETTING.finditer(remedy)]
-
-
 def word_remedy(remedy: str, front_end: FrontEnd | None) -> str | None:
     """None if the front end lacks one of its settings. With no front end, any keyword serves."""
-    names = {setting: _name(setting, front_end) for setting in settings_in(remedy)}
+    names = {setting: _name(setting, front_end) for setting, _ in _SETTING.findall(remedy)}
     if None in names.values():
         return None
     return _SETTING.sub(lambda match: _with_value(str(names[match[1]]), match[2]), remedy)

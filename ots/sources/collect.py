@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from itertools import accumulate, pairwise
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from ots.errors import BudgetError, OtsError
 from ots.prompting.readout import FULL, Item, Readout
@@ -12,14 +12,14 @@ from ots.settings import Folder
 from ots.sources.collected import Collected, Gathering
 from ots.sources.progress import Progress
 from ots.sources.source import Source
-from ots.sources.work import Pace, in_batches, work
+from ots.sources.work import ByKey, Pace, in_batches, work
 
 StatesWanted = Literal["never", "auto", "always"]
 
 _WELL_TIMED_SECONDS = 10
 
 
-class Collector:
+class Collector(AbstractContextManager["Collector"]):
     """The source stays up from one `collect` to the next, until `close`.
 
     Without a `cache_dir` nothing is stored, and threads may share the collector.
@@ -35,9 +35,6 @@ class Collector:
         self.gives = source.gives
         self._has_vectors = self.gives != ("logits",)
         self._pace = Pace()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -94,7 +91,7 @@ class Collector:
                 raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
             states = "never"
         keys, stored = self.look_up(items)
-        rows = Gathering(keys, stored)
+        rows = Gathering(keys, stored, skip_unreadable)
         with_states = {
             key: item
             for key, item in zip(keys, items, strict=True)
@@ -114,8 +111,9 @@ class Collector:
             if key not in rows.found or (key in with_states and rows.lacks_states(key))
         }
         is_timed = progress.has_forecast if isinstance(progress, Progress) else not progress
-        batches = self._checked_batches(missing, rows, skip_unreadable, start_small=not is_timed)
-        waiting = sum(rows.count(key) for batch in batches for key in batch)
+        planned = in_batches(missing, self._source.batch_tokens, start_small=not is_timed)
+        batches = list(filter(None, (self._readable(batch, rows) for batch in planned)))
+        waiting = sum(map(rows.count, batches))
         bar = progress if isinstance(progress, Progress) else None
         if bar:
             bar.skip(len(items) - waiting)
@@ -125,7 +123,7 @@ class Collector:
                 if progress is True:
                     title = f"{self.title} on {what}"
                     bar = stack.enter_context(Progress(waiting, title, "answer", faster))
-                self._fill(batches, rows, bar, skip_unreadable)
+                self._fill(batches, rows, bar)
         return rows.collected(time.perf_counter() - started if batches else 0.0)
 
     def collect_each(
@@ -137,56 +135,32 @@ class Collector:
         bounds = accumulate(map(len, lists), initial=0)
         return [collected.take(slice(*span)) for span in pairwise(bounds)]
 
-    def _checked_batches(
-        self,
-        missing: dict[bytes, Item],
-        rows: Gathering,
-        skip_unreadable: bool,
-        *,
-        start_small: bool,
-    ) -> list[dict[bytes, Item]]:
-        batches = []
-        for keys in in_batches(missing, self._source.batch_tokens, start_small=start_small):
-            batch = {key: missing[key] for key in keys}
-            try:
-                self._source.check(list(batch.values()))
-            except BudgetError:
-                if not skip_unreadable:
-                    raise
-                for key in keys:
-                    try:
-                        self._source.check([batch[key]])
-                    except BudgetError as error:
-                        rows.unreadable[key] = error
-                        del batch[key]
-            batches += [batch] if batch else []
-        return batches
+    def _readable(self, batch: ByKey, rows: Gathering) -> ByKey:
+        try:
+            self._source.check(list(batch.values()))
+        except BudgetError as error:
+            if rows.skips_unreadable and len(batch) > 1:
+                return {key: batch[key] for key in batch if self._readable({key: batch[key]}, rows)}
+            rows.refuse(batch, error)
+            return {}
+        return batch
 
-    def _fill(
-        self,
-        batches: list[dict[bytes, Item]],
-        rows: Gathering,
-        bar: Progress | None,
-        skip_unreadable: bool,
-    ) -> None:
+    def _fill(self, batches: list[ByKey], rows: Gathering, bar: Progress | None) -> None:
         lists = [list(batch.values()) for batch in batches]
         last_done = None  # The first batch is not timed, as it may wait for the model to load.
         storing = self._store.writing() if self._store else nullcontext()
         with closing(self._source.read(lists, self.notes)) as results, storing:
             for index, readouts in results:
                 if last_done is not None:
-                    self._pace = self._pace.plus(
-                        time.perf_counter() - last_done, work(lists[index])
-                    )
+                    seconds = self._pace.seconds + (time.perf_counter() - last_done)
+                    self._pace = Pace(seconds, self._pace.work + work(lists[index]))
                 last_done = time.perf_counter()
-                if not isinstance(readouts, BudgetError):
-                    self._keep(dict(zip(batches[index], readouts, strict=True)), rows)
-                elif skip_unreadable:
-                    rows.unreadable |= dict.fromkeys(batches[index], readouts)
+                if isinstance(readouts, BudgetError):
+                    rows.refuse(batches[index], readouts)
                 else:
-                    raise readouts
+                    self._keep(dict(zip(batches[index], readouts, strict=True)), rows)
                 if bar:
-                    bar.advance(sum(map(rows.count, batches[index])))
+                    bar.advance(rows.count(batches[index]))
 
     def _keep(self, readouts: dict[bytes, Readout], rows: Gathering) -> None:
         new = {}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,18 +80,23 @@ class Collected:
 class Gathering:
     """What is known so far, by key. States go straight to their rows of an array."""
 
-    def __init__(self, keys: list[bytes], found: dict[bytes, Readout]) -> None:
-        self._keys, self.found = keys, found
+    def __init__(self, keys: list[bytes], found: dict[bytes, Readout], skipping: bool) -> None:
+        self._keys, self.found, self.skips_unreadable = keys, found, skipping
         self.read: set[bytes] = set()
-        self.unreadable: dict[bytes, BudgetError] = {}
+        self._unreadable: dict[bytes, BudgetError] = {}
         self._places: dict[bytes, list[int]] = defaultdict(list)
         for row, key in enumerate(keys):
             self._places[key].append(row)
         self._blocks = np.zeros(len(keys), np.int64)
         self._states: dict[int, States] = {}
 
-    def count(self, key: bytes) -> int:
-        return len(self._places[key])
+    def count(self, keys: Iterable[bytes]) -> int:
+        return sum(len(self._places[key]) for key in keys)
+
+    def refuse(self, keys: Iterable[bytes], error: BudgetError) -> None:
+        if not self.skips_unreadable:
+            raise error
+        self._unreadable |= dict.fromkeys(keys, error)
 
     def lacks_states(self, key: bytes) -> bool:
         return not self._blocks[self._places[key][0]]
@@ -103,10 +108,8 @@ class Gathering:
             self._states[count][row], self._blocks[row] = states, count
 
     def collected(self, seconds: float) -> Collected:
-        readouts, unreadable = [], {}
-        for row, key in enumerate(self._keys):
-            if key in self.unreadable:
-                unreadable[row] = self.unreadable[key]
-            readouts.append(Readout([]) if row in unreadable else self.found[key])
+        refused = self._unreadable
+        unreadable = {row: refused[key] for row, key in enumerate(self._keys) if key in refused}
+        readouts = [Readout([]) if key in refused else self.found[key] for key in self._keys]
         was_read = np.array([key in self.read for key in self._keys], bool)
         return Collected(readouts, seconds, unreadable, was_read, self._blocks, self._states)

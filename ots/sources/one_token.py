@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Floats
 from ots.errors import OtsError
 from ots.prompting.prompt import word_question
+from ots.prompting.readout import Readout
 from ots.questions import Question, Score
 
 # Raise it for any change here that moves an answer. Stored readouts are tied to it.
@@ -33,12 +33,6 @@ class Listed(NamedTuple):
         return max(self.tokens, key=lambda entry: entry[1])
 
 
-class Shares(NamedTuple):
-    logprobs: Floats
-    mass: float  # Of the listed tokens alone.
-    bounded: bool
-
-
 def listed(tokens: Sequence[tuple[str, float]], sampled: str) -> Listed:
     # Some servers list the token that they sampled whatever its rank.
     ranked = [value for token, value in tokens if token != sampled]
@@ -47,10 +41,11 @@ def listed(tokens: Sequence[tuple[str, float]], sampled: str) -> Listed:
     return Listed(tokens, min(lowest, math.log(left_over)) - _TIE_BREAK)
 
 
-def read_options(question: Question, list_after: Callable[[str], Listed]) -> Shares:
+def read_options(question: Question, list_after: Callable[[str], Listed]) -> Readout:
     """`list_after(text)` lists what may follow once the answer has opened with `text`.
 
-    An option with no token in a list gets the most that one token of it could have.
+    An option with no token in a list gets the most that one token of it could have. The mass is
+    that of the listed tokens alone.
     """
     labels = word_question(question).labels
     matches = _opens if isinstance(question, Score) else lambda text, label: text in label
@@ -73,7 +68,7 @@ def read_options(question: Question, list_after: Callable[[str], Listed]) -> Sha
             raise OtsError("The server does not continue a begun reply.", _WORD_THEM_APART)
     missing = np.isinf(found)
     mass = min(float(np.exp(found).sum()), 1.0)
-    return Shares(np.where(missing, ceilings, found), mass, bool(missing.any()))
+    return Readout(np.where(missing, ceilings, found).tolist(), mass, bounded=bool(missing.any()))
 
 
 def check_not_trimmed(without_space: Listed, with_space: Listed) -> None:

@@ -15,7 +15,7 @@ from ots.arrays import log_total
 from ots.errors import BudgetError, OtsError
 from ots.prompting.prompt import PROMPT_VERSION, word_document, word_question, wording_digest
 from ots.prompting.readout import Item, Readout
-from ots.prompting.rotations import average_rotations, reading_orders, reorder
+from ots.prompting.rotations import as_shown, average_rotations
 from ots.questions import Question, as_text, option_names
 from ots.sources import one_token
 from ots.sources.calls import CallError, ServerSource, Session
@@ -130,31 +130,31 @@ class OpenAiSource(ServerSource):
         return openai.OpenAI(base_url=self._url, api_key=key, timeout=timeout, max_retries=0)
 
     def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
-        asked: dict[str, one_token.Shares] = {}  # The order study shows one menu many times.
+        asked: dict[str, Readout] = {}  # The order study shows one menu many times.
 
-        def shares(item: Item, shown: Question) -> one_token.Shares:
+        def read(item: Item, shown: Question) -> Readout:
             if (menu := item.preface + shown.model_dump_json()) not in asked:
                 asked[menu] = self._ask(session, item, shown)
             return asked[menu]
 
         readouts = []
         for item in batch:
-            orders = reading_orders(item.question, item.orders)
-            parts = [shares(item, reorder(item.question, order)) for order in orders]
+            views = as_shown(item.question, item.orders)
+            parts = [read(item, question) for question in views.values()]
             shown = np.array([part.logprobs for part in parts])
-            logprobs, spread = average_rotations(shown, orders)
+            logprobs, spread = average_rotations(shown, list(views))
             total = min(np.logaddexp.reduce(log_total(shown), axis=None) - math.log(len(parts)), 0)
             readouts.append(
                 Readout(
                     logprobs=(logprobs + total).tolist(),
-                    raw_mass=float(np.mean([part.mass for part in parts])),
+                    raw_mass=float(np.array([part.raw_mass for part in parts]).mean()),
                     order_spread=spread if len(parts) > 1 else None,
                     bounded=any(part.bounded for part in parts),
                 )
             )
         return readouts
 
-    def _ask(self, session: Session, item: Item, question: Question) -> one_token.Shares:
+    def _ask(self, session: Session, item: Item, question: Question) -> Readout:
         wording = word_question(question, bare=item.bare)
         document, joint = word_document(as_text(item.document), bare=item.bare)
         prompt = item.preface + document + joint + wording.body
@@ -187,16 +187,16 @@ class OpenAiSource(ServerSource):
             one_token.check_not_trimmed(listed, with_spaces)
             return with_spaces
 
-        shares = one_token.read_options(question, list_after)
+        readout = one_token.read_options(question, list_after)
         model, first = replies[0]
-        if not shares.mass and "answered_by" not in session.notes:
+        if not readout.raw_mass and "answered_by" not in session.notes:
             raise OtsError(
                 f"{self.title} opens its first reply, to {item.name}, with {first.likeliest[0]!r}, "
                 "and no offered answer is among its likeliest tokens. It may be thinking first.",
                 "Use an instruction-tuned model, with thinking turned off in the server.",
             )
         session.answered_by(model)
-        return shares
+        return readout
 
     def _check_read_whole(
         self, session: Session, item: Item, prompt: str, prefill: str, reply: _Reply

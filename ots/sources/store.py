@@ -26,6 +26,7 @@ from ots.sources.work import Pace
 FORMAT_VERSION = 1
 FLUSH_SECONDS = 3
 _FLUSH_BYTES = 16_000_000  # A part is read and written whole.
+_PACE_NOTE = "pace"
 _FIELDS = {
     "logprobs": pa.list_(pa.float64()),
     "raw_mass": pa.float64(),
@@ -58,7 +59,7 @@ class Store:
         """Those that are stored, without their states."""
         found: dict[bytes, Readout] = {}
         for (table, _), rows, _ in self._readouts.holding(keys):
-            found |= _decode(table.take(rows))
+            found |= {row.pop("key"): Readout(**row) for row in table.take(rows).to_pylist()}
         return found
 
     def fetch_states(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, States]]:
@@ -69,7 +70,7 @@ class Store:
 
     def _index_readouts(self, path: Path) -> pa.Array:
         table, notes = _read_readouts(path)
-        self.pace = max(self.pace, Pace.taken_from(notes))
+        self.pace = max(self.pace, Pace(*map(float, notes.pop(_PACE_NOTE, "").split())))
         self.notes = notes | self.notes
         return table["key"].combine_chunks()
 
@@ -96,7 +97,7 @@ class Store:
         self._flush_states()  # First, so that a crash leaves no row without the states it had.
         if self._pending:
             about = {"format_version": FORMAT_VERSION, "model": self._determinants}
-            notes = self.notes | self.pace.as_note()
+            notes = self.notes | {_PACE_NOTE: f"{self.pace.seconds:.6f} {self.pace.work:.1f}"}
             self._readouts.write(_encode(self._pending, about | {"notes": notes}))
             self._pending.clear()
         self._flushed_at = time.monotonic()
@@ -133,10 +134,6 @@ def _encode(rows: Sequence[tuple[bytes, Readout]], about: Mapping[str, Any]) -> 
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, write_page_checksum=True)
     return bytes(sink.getvalue())
-
-
-def _decode(table: pa.Table) -> dict[bytes, Readout]:
-    return {row.pop("key"): Readout(**row) for row in table.to_pylist()}
 
 
 def _read_readouts(path: Path) -> tuple[pa.Table, dict[str, str]]:

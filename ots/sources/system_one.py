@@ -9,7 +9,7 @@ import typesafe_sdk as sdk
 from ots.arrays import normalise
 from ots.errors import OtsError
 from ots.prompting.readout import Readout
-from ots.prompting.rotations import average_rotations, reading_orders, reorder
+from ots.prompting.rotations import as_shown, average_rotations
 from ots.questions import Choice, Content, Question, option_names, question_fingerprint
 from ots.sources.calls import CallError, ServerSource, Session
 from ots.sources.rounding import MASS_ROUNDING, without_zeros
@@ -47,14 +47,8 @@ class HttpSource(ServerSource):
             raise OtsError(str(error), f"Check {self.key_variable}.") from None
 
     def _read_batch(self, session: Session, batch: Items) -> list[Readout]:
-        views = [
-            [
-                (order, reorder(item.question, order))
-                for order in reading_orders(item.question, item.orders)
-            ]
-            for item in batch
-        ]
-        distinct = {_name(question): question for view in views for _, question in view}
+        views = [as_shown(item.question, item.orders) for item in batch]
+        distinct = {_name(question): question for view in views for question in view.values()}
         names = list(distinct)
         answers: dict[str, Readout] = {}
         for start in range(0, len(names), _QUESTIONS_AT_ONCE):
@@ -62,11 +56,11 @@ class HttpSource(ServerSource):
             answers |= _ask(session, batch[0].document, asked)
         readouts = []
         for item, view in zip(batch, views, strict=True):
-            parts = [answers[_name(question)] for _, question in view]
+            parts = [answers[_name(question)] for question in view.values()]
             if item.orders == "written" or not isinstance(item.question, Choice):
                 readouts.append(parts[0])
                 continue
-            shown, orders = np.array([part.logprobs for part in parts]), [o for o, _ in view]
+            shown, orders = np.array([part.logprobs for part in parts]), list(view)
             logprobs, spread = average_rotations(without_zeros(shown), orders)
             aligned = np.take_along_axis(shown, np.argsort(orders), axis=1)
             logprobs[np.isinf(aligned).all(axis=0)] = -np.inf  # Still 0, and counted as rounded.

@@ -7,7 +7,7 @@ and compares one reading with another.
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from ots.prompting.continuations import Continuations
 from ots.prompting.long_lists import FINAL_ROTATIONS, FINALISTS
@@ -24,7 +24,8 @@ _QUESTION_TOKENS = 25
 _MOST_ORDERS = 256
 # The first batches may be so many times smaller, so that the pace is known within seconds.
 _FIRST_BATCHES = (64, 16, 4)
-_NOTE = "pace"
+
+ByKey = dict[bytes, Item]
 
 
 def work(items: Iterable[Item]) -> float:
@@ -57,9 +58,8 @@ def _tokens_after_document(item: Item) -> float:
         return _tokens("".join([*set(contexts), *options])) - _tokens(as_text(item.document))
     asking, closing = _tokens(as_text(question.instructions)), _INSTRUCTION + _TEMPLATE
     if isinstance(question, Score):
-        return (
-            asking + sum(_tokens(as_text(each)) + _LETTER for each in question.criteria) + closing
-        )
+        levels = sum(_tokens(as_text(each)) + _LETTER for each in question.criteria)
+        return asking + levels + closing
     if not isinstance(question, Choice):
         return asking + closing
     names = [_tokens(line) for line in option_lines(question)]
@@ -81,44 +81,31 @@ class Pace(NamedTuple):
     seconds: float = 0.0
     work: float = 0.0  # As `ots.sources.work` counts it.
 
-    @classmethod
-    def taken_from(cls, notes: dict[str, str]) -> Self:
-        """It leaves the other notes."""
-        return cls(*map(float, notes.pop(_NOTE, "").split()))
-
-    def as_note(self) -> dict[str, str]:
-        return {_NOTE: f"{self.seconds:.6f} {self.work:.1f}"}
-
-    def plus(self, seconds: float, work: float) -> "Pace":
-        return Pace(self.seconds + seconds, self.work + work)
-
     def seconds_for(self, work: float) -> float | None:
         """None if nothing was timed."""
         return work * self.seconds / self.work if self.work else None
 
 
-def in_batches(
-    items: dict[bytes, Item], tokens: int, *, start_small: bool = False
-) -> list[list[bytes]]:
+def in_batches(items: ByKey, tokens: int, *, start_small: bool = False) -> list[ByKey]:
     """Whole documents, each encoded once, in batches that do not depend on the executor."""
-    by_document: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+    by_document: dict[tuple[str, str], ByKey] = defaultdict(dict)
     for key, item in sorted(items.items(), key=lambda pair: _beginning(pair[1])):
-        by_document[_beginning(item)[0], as_text(item.document)].append(key)
-    batches: list[list[bytes]] = []
+        by_document[_beginning(item)[0], as_text(item.document)][key] = item
+    batches: list[ByKey] = []
     room, fractions = -1.0, iter(_FIRST_BATCHES if start_small else ())
     last_opening = ""
-    for (opening, document), keys in by_document.items():
+    for (opening, document), own in by_document.items():
         if opening != last_opening:  # Only what a whole batch shares is kept for the next.
             room, last_opening = -1.0, opening
         size = len(document) // CHARACTERS_PER_TOKEN
         # A document with very many questions is split after all, or a crash would lose too much.
         most = max(2 * max(tokens, size) // _QUESTION_TOKENS, 48)
-        for part in _parts(keys, items, most):
-            cost = document_work(document, [items[key] for key in part])
+        for part in _parts(own, most):
+            cost = document_work(document, list(part.values()))
             if cost > room:
-                batches.append([])
+                batches.append({})
                 room = tokens / next(fractions, 1)
-            batches[-1] += part
+            batches[-1] |= part
             room -= cost
     return batches
 
@@ -129,15 +116,14 @@ def _beginning(item: Item) -> tuple[str, str]:
     return (asked.opening, asked.endings[0][0]) if isinstance(asked, Continuations) else ("", "")
 
 
-def _parts(keys: list[bytes], items: dict[bytes, Item], most: int) -> list[list[bytes]]:
-    """About `most` keys each. The orders of one question share most tokens, and stay together."""
-    if len(keys) <= most:
-        return [keys]
-    parts: list[list[bytes]] = [[]]
-    for _, same in groupby(keys, lambda key: question_fingerprint(items[key].question, "balanced")):
-        orders = list(same)
-        for start in range(0, len(orders), _MOST_ORDERS):
-            if len(parts[-1]) >= most:
-                parts.append([])
-            parts[-1] += orders[start : start + _MOST_ORDERS]
+def _parts(items: ByKey, most: int) -> list[ByKey]:
+    """About `most` items each. The orders of one question share most tokens, and stay together."""
+    if len(items) <= most:
+        return [items]
+    parts: list[ByKey] = [{}]
+    for _, same in groupby(items, lambda k: question_fingerprint(items[k].question, "balanced")):
+        for at, key in enumerate(same):
+            if at % _MOST_ORDERS == 0 and len(parts[-1]) >= most:
+                parts.append({})
+            parts[-1][key] = items[key]
     return parts

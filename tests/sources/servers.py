@@ -1,6 +1,7 @@
 """A server on loopback that replies with whatever a test wants."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,3 +37,8 @@ def json_server(reply):
             yield server
         finally:
             server.shutdown()
+
+
+def settings_named(error):
+    """The settings that an error's remedies offer."""
+    return re.findall(r"\{(\w+)", " ".join(error.remedies))

@@ -9,6 +9,7 @@ from ots.sources.choosing import Checkpoint
 from ots.sources.cluster import Cluster, cpus_for_each
 from ots.sources.collect import Collector
 from ots.sources.store import Store
+from tests.sources.servers import settings_named
 from tests.support import wait_until
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -27,7 +28,7 @@ def test_a_cluster_checks_its_values(setting, values):
     for value in values:
         with pytest.raises(OtsError) as refusal:
             Cluster(**{setting: value})
-        assert refusal.value.settings == [setting]
+        assert settings_named(refusal.value) == [setting]
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,6 @@ def test_actors_stay_up_between_chunks_and_make_way_for_another_source(
         assert second.collect(one, "rows").computed == 1
         with pytest.raises(BudgetError) as error:  # Unchecked, so that the worker refuses it.
             next(second._source.read([[Item("word " * 9000, Noul())]], {}))
-        assert error.value.settings == ["max_state_tokens"]
+        assert settings_named(error.value) == ["max_state_tokens"]
         assert "the limit is 8,000" in error.value.excess
     wait_until(lambda: not psutil.pid_exists(*started) and not actors())

@@ -14,7 +14,7 @@ from ots.evaluation import predict
 from ots.prompting.readout import Item
 from ots.sources.choosing import Server
 from ots.sources.collect import Collector
-from tests.sources.servers import json_server
+from tests.sources.servers import json_server, settings_named
 from tests.support import ROOT, scripted_server, wait_until, write_rows
 
 pytestmark = pytest.mark.usefixtures("without_reports")
@@ -160,7 +160,7 @@ def test_a_document_too_long_for_the_server_can_be_skipped(tmp_path):
 def test_a_source_checks_its_url(url):
     with pytest.raises(OtsError, match="server's URL") as refusal:
         Server(url, protocol="http").source()
-    assert refusal.value.settings == ["url"]
+    assert settings_named(refusal.value) == ["url"]
 
 
 @pytest.mark.slow

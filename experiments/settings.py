@@ -24,7 +24,7 @@ from ots.sources.choosing import Checkpoint, Server
 from ots.sources.cluster import Cluster
 from ots.tables.benchmark import LM_EVAL, BenchmarkTask
 from ots.tables.columns import Fields
-from ots.tables.hub import HubDataset
+from ots.tables.frames import HubDataset
 from ots.tables.lm_eval_samples import load_samples
 from ots.tables.lm_eval_tasks import load_benchmark
 from ots.tables.load import load_tasks

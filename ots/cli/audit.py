@@ -16,7 +16,7 @@ BROKEN, CLASS_LOST = 3, 4
 _KEYWORDS = ("state", "label", "raters", "group", "question", "sheet", "encoding", "seed")
 
 
-def _audit(given: argparse.Namespace) -> int:
+def _audit(given: argparse.Namespace) -> None:
     from ots.jobs.backlog.auditing import audit, audit_outputs
     from ots.report.writing import print_report
     from ots.results.audit import AUDIT_FILE
@@ -30,8 +30,9 @@ def _audit(given: argparse.Namespace) -> int:
     found.inputs = inputs
     print_report(found.publish(folder, force=given.force), folder)
     if found.verdict == "broken":
-        return BROKEN
-    return CLASS_LOST if any(each.lost_classes for each in found.results.questions.values()) else 0
+        sys.exit(BROKEN)
+    if any(each.lost_classes for each in found.results.questions.values()):
+        sys.exit(CLASS_LOST)
 
 
 def main() -> None:
@@ -49,9 +50,7 @@ def main() -> None:
     )
     given = parser.parse_args()
     with command():
-        status = _audit(given)
-    if status:
-        sys.exit(status)
+        _audit(given)
 
 
 if __name__ == "__main__":

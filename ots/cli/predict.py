@@ -18,9 +18,7 @@ def _predict(given: argparse.Namespace) -> None:
     from ots.batch import PICKED, RANDOM
     from ots.jobs.backlog.backlog import Backlog
     from ots.jobs.backlog.picking import Draw, Picker
-    from ots.jobs.backlog.predicting import predict_file
-    from ots.jobs.backlog.questions import saved_specs
-    from ots.rules.matching import load_calibrations
+    from ots.jobs.backlog.predicting import Answers
     from ots.tables.cells import listed
     from ots.tables.columns import Fields
     from ots.tables.write import Destination
@@ -37,11 +35,12 @@ def _predict(given: argparse.Namespace) -> None:
             f"add the unlabelled rows to it first.\n{picker.outlook(drawn)}"
         )
         return
-    fitted = load_calibrations(given.calibration)
-    specs = saved_specs(fitted, given.label, given.question, given.option)
-    backlog = Backlog(given.file, fitted, specs, fields, model_options(given))
+    asked = given.label, given.question, given.option
+    backlog = Backlog(given.file, given.calibration, fields, *asked, model_options(given))
     if given.pick is None:
-        for tally in predict_file(backlog, output):
+        answers = Answers(backlog)
+        answers.write(output)
+        for tally in answers.tallies:
             print(tally.summary())
         print("Counting these answers gives biased shares. For shares, use ots-run study=shares.")
         return
@@ -54,7 +53,7 @@ def _predict(given: argparse.Namespace) -> None:
         f"{chosen_how}. Fill in {listed(list(picker.labels))}, add the rows with all their "
         "columns to your labelled ones, and run again."
     )
-    if any(each.part for each in specs):
+    if any(each.part for each in backlog.specs):
         print("Put a semicolon between several labels, and write none where no label applies.")
 
 

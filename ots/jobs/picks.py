@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -40,11 +40,6 @@ class Round(Record):
     marks: dict[str, Mark]  # By key.
 
 
-class _Handed(NamedTuple):
-    mark: Mark
-    fitted_on: str
-
-
 class PickStore:
     def __init__(self, cache_dir: str | PathLike[str]) -> None:
         folder = Path(cache_dir).expanduser() / "picks" / "v1"
@@ -58,14 +53,14 @@ class PickStore:
         chosen = Round(nanoseconds=time.time_ns(), fitted_on=fitted_on, marks=by_key)
         self._parts.write(chosen.model_dump_json().encode())
 
-    def recall(self, keys: Iterable[str]) -> dict[str, list[_Handed]]:
-        """Each time that one of them was chosen, from first to last."""
+    def recall(self, keys: Iterable[str]) -> dict[str, list[Round]]:
+        """The rounds that chose each of them, from first to last."""
         wanted = list(set(keys) - {""})
         rounds = self._parts.holding(list(map(bytes.fromhex, wanted)))
-        found: dict[str, list[_Handed]] = {}
+        found: dict[str, list[Round]] = {}
         for each, _, places in sorted(rounds, key=lambda held: held[0].nanoseconds):
             for key in (wanted[at] for at in places):
-                found.setdefault(key, []).append(_Handed(each.marks[key], each.fitted_on))
+                found.setdefault(key, []).append(each)
         return found
 
 
@@ -114,7 +109,7 @@ def with_remembered_picks(task: Task, cache_dir: Folder) -> Task:
         by_shares = probability_keys(task.spec.given, [row.given for row in rows])
         keys = [name_key(row.name) or key for row, key in zip(rows, by_shares, strict=True)]
     copies, known = Counter(keys), PickStore(cache_dir).recall(keys)
-    marks = {key: each[-1].mark for key, each in known.items() if copies[key] <= _MOST_COPIES}
+    marks = {key: own[-1].marks[key] for key, own in known.items() if copies[key] <= _MOST_COPIES}
     marks |= {
         key: RANDOM for row, key in zip(rows, keys, strict=True) if key and row.mark == RANDOM
     }

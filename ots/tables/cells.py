@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +15,8 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u20
 # A spreadsheet's errors in any language, and what programs and people write for no value.
 _MISSING = re.compile(r"#.+|err:\d+|-?nan|<?n[./]?a\.?>?|null|none|\\n|[-?.\u2010-\u2015]*")
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
-_QUOTED_LIST = re.compile(rf"\[(?:{_QUOTED}(?:,? ?{_QUOTED})*)?\]")
+# As Python, NumPy and R print a list of text.
+_QUOTED_LIST = re.compile(rf"\[\]|(?:c?\(|[\[{{])\s*(?:{_QUOTED}\s*(?:,\s*)?)+[\])}}]")
 _PLAIN = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _PLAIN |= str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
@@ -108,15 +108,21 @@ def _needs_escape(text: str) -> bool:
     return formula is not None and not _NUMBER.fullmatch(formula[1])
 
 
+def from_json(text: str) -> Any:
+    """None if it is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 def cell_items(cell: Any) -> list[Any] | None:
-    """What a cell holds that is a list or an object, or the text of one. None for any other."""
+    """The items of a list or an object, or of its text. Without quotes, [0, 5] may be a class."""
     if isinstance(cell, str):
         text = without_numpy_types(as_typed(cell))
-        if _QUOTED_LIST.fullmatch(text):
-            cell = [item[1:-1] for item in re.findall(_QUOTED, text)]  # As pandas saves a list.
-        elif text.startswith(('{"', '[{"')):
-            with suppress(ValueError, RecursionError):
-                cell = json.loads(text)
+        cell = from_json(text) if text.startswith(("[", "{")) and '"' in text else None
+        if cell is None and _QUOTED_LIST.fullmatch(text):
+            cell = [item[1:-1] for item in re.findall(_QUOTED, text)]
     if isinstance(cell, dict):  # Label Studio writes several choices as {"choices": [...]}.
         cell = cell["choices"] if isinstance(cell.get("choices"), list) else [cell]
     return cell if isinstance(cell, list) else None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ots.batch import PICKED, RANDOM, Mark
 from ots.errors import OtsError
@@ -96,21 +96,12 @@ class Fields:
     def document_at(self) -> list[Column]:
         return [Column("state", (name,)) for name in as_list(self.state)]
 
-    @property
-    def group_at(self) -> Column:
-        return named("group", self.group)
-
-    @property
-    def id_at(self) -> Column:
-        return named("id", self.id)
-
-    @property
-    def tag_at(self) -> Column:
-        return named("tag", self.tag)
+    def at(self, setting: Literal["group", "id", "tag"]) -> Column:
+        return named(setting, getattr(self, setting))
 
     @property
     def columns(self) -> list[Column]:
-        return [*self.document_at, self.group_at, self.id_at, self.tag_at]
+        return [*self.document_at, self.at("group"), self.at("id"), self.at("tag")]
 
 
 def as_list(names: Names) -> list[str]:

@@ -56,8 +56,8 @@ def _responses(cell: object) -> list[object] | None:
 
 def is_prodigy(source: Rows, rows: Iterable[Row]) -> bool:
     """Any table may have a column of accept and reject, so that alone is not enough."""
-    own = source.table.positions.get(_VERDICT)
-    if not own or any(at == own for each, at in source.table.positions.items() if each.setting):
+    asked_for = [at for column, at in source.table.positions.items() if column.setting]
+    if not source.has(_VERDICT) or source.table.positions[_VERDICT] in asked_for:
         return False
     verdicts = {label_key(row.values.get(_VERDICT)) for row in rows if not row.aside}
     if not verdicts <= {"accept", "reject", "ignore", ""}:

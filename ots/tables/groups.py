@@ -85,12 +85,8 @@ def originals(texts: Sequence[str]) -> list[str]:
     plain = list(map(same_text, texts))
     distinct = list(dict.fromkeys(plain))
     first: dict[int, str] = {}
-    original = {
-        text: first.setdefault(family, text)
-        for text, family in zip(
-            distinct, _components(len(distinct), near_duplicates(distinct)), strict=True
-        )
-    }
+    families = zip(distinct, _components(len(distinct), near_duplicates(distinct)), strict=True)
+    original = {text: first.setdefault(family, text) for text, family in families}
     return [original[text] for text in plain]
 
 

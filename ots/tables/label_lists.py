@@ -1,17 +1,17 @@
 """Read a cell that holds several labels: a real list, a list written as text, or joined labels."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from ots.errors import OtsError
 from ots.tables.cells import (
     as_typed,
+    cell_items,
     cell_text,
     folded,
+    from_json,
     label_key,
     quoted,
     without_numpy_types,
@@ -27,9 +27,6 @@ _CLEAR_JOINT = re.compile("[;|\n\uff1b]")
 _DOUBTFUL_JOINT = re.compile("[,\uff0c\u3001]|(?<=[^\\s,;|])#(?=[^\\s#,;|])")
 _JOINT = re.compile(f"{_CLEAR_JOINT.pattern}|{_DOUBTFUL_JOINT.pattern}")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]|\{([^{}]*)\}|c?\(([^()]*)\)")
-_QUOTED = r"""'([^']*)'|"([^"]*)\""""
-# As Python, NumPy and R print a list of text.
-_QUOTED_LIST = re.compile(rf"(?:c?\(|[\[{{])\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+[\])}}]")
 _HASHTAGS = re.compile(r"(?:#\w+\s*){2,}")
 _NUMBERS = re.compile(r"[\d\s]+")
 _JOINED_NUMBERS = re.compile(r"[\d,;|]+")
@@ -113,8 +110,8 @@ def _items(cell: Any, place: str) -> list[str] | str:
     """A list's labels, or else text that may join several."""
     if isinstance(cell, str):
         cell = _parsed(cell_text(cell))
-    if isinstance(cell, dict):  # Label Studio writes several choices as {"choices": [...]}.
-        cell = cell["choices"] if isinstance(cell.get("choices"), list) else [cell]
+    if isinstance(cell, dict):
+        cell = cell_items(cell)
     if isinstance(cell, set | frozenset):
         cell = sorted(cell, key=str)
     if not isinstance(cell, list):
@@ -144,11 +141,10 @@ def _parsed(text: str) -> object:
     text = without_numpy_types(text)
     if _HASHTAGS.fullmatch(text):
         return re.findall(r"#\w+", text)
-    if text.startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(text) or []
-    if _QUOTED_LIST.fullmatch(text):
-        return [single or double for single, double in re.findall(_QUOTED, text)]
+    if text.startswith(("[", "{")) and (parsed := from_json(text)) is not None:
+        return parsed or []
+    if items := cell_items(text):
+        return items
     if not (bracketed := _BRACKETS.fullmatch(text)):
         return text
     inside = "".join(bracketed.groups(""))

@@ -1,6 +1,5 @@
 """The labels that people gave each row, and the right answer that those votes come to."""
 
-import json
 import logging
 import re
 import unicodedata
@@ -17,6 +16,7 @@ from ots.tables.cells import (
     cell_items,
     cell_text,
     folded,
+    from_json,
     header_key,
     is_blank,
     label_key,
@@ -77,10 +77,7 @@ def cast_votes(row: Row, spec: QuestionSpec, *, has_verdicts: bool) -> list[Vote
 
 def _marked_option(row: Row, spec: QuestionSpec, cell: object) -> object:
     """The option that a cell such as [1, 0, 0] marks. Any other cell stays as it is."""
-    try:
-        marks = ones_and_zeros(json.loads(cell_text(cell)))
-    except (ValueError, RecursionError):
-        return cell
+    marks = ones_and_zeros(from_json(cell_text(cell)))
     if not marks or cell_text(cell) in (names := spec.options_of(row).listed):
         return cell
     if len(marks) != len(names) or sum(marks) != 1:

@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain
 from operator import attrgetter
-from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ots.batch import Batch, Example
@@ -19,12 +17,11 @@ from ots.rules.predictor import BLANK_DOCUMENT
 from ots.tables.cells import as_typed, is_blank, label_key, label_text, listed
 from ots.tables.columns import FIRST_SAMPLE_REMEDY, ROW_AT, SAMPLE_AT, Column, Fields, mark_of
 from ots.tables.groups import link_rows, originals, same_text
-from ots.tables.hub import HubDataset
 from ots.tables.labels import Vote, count_votes, read_votes
 from ots.tables.multi import MultiSchema, parts_of
 from ots.tables.probabilities import check_array_order
 from ots.tables.rows import NOT_TEXT, Row, Rows
-from ots.tables.schema import LabelSchema, Options
+from ots.tables.schema import LabelSchema
 from ots.tables.schemas import schemas_for
 from ots.tables.shuffling import SHUFFLED, is_always_in_one_place, shuffled
 from ots.tables.spec import QuestionSpec
@@ -56,7 +53,7 @@ def load_tasks(
     columns = [column for spec in specs.values() for column in spec.columns]
     source = Rows(data, fields, [*columns, SAMPLE_AT, ROW_AT], [*optional, SAMPLE_AT])
     tasks = read_tasks(source, specs, keep_unlabelled=keep_unlabelled, limit=limit, seed=seed)
-    name = name or _title(data)
+    name = name or (source.path.stem if source.path else source.name)
     return {key: replace(task, name=name, credit=credit) for key, task in tasks.items()}
 
 
@@ -64,16 +61,10 @@ def read_batch(rows: Sequence[Row], spec: QuestionSpec, source: Rows) -> Batch:
     """Some rows for a saved rule to answer. Their labels are not read."""
     problems = [_problem(row, source) for row in rows]
     sound = [row for row, problem in zip(rows, problems, strict=True) if not problem]
-    read = iter(_examples(sound, spec, [saved_schema(spec)] * len(sound)))
+    read = iter(_examples(sound, spec, [spec.saved_schema] * len(sound)))
     pairs = zip(rows, problems, strict=True)
     examples = [Example(row=row.position, problem=why) if why else next(read) for row, why in pairs]
     return Batch(examples, bool(source.document_at))
-
-
-def saved_schema(spec: QuestionSpec) -> LabelSchema:
-    schema = LabelSchema(spec.type, Options.of(spec.options or ["no", "yes"]))
-    schema.label_type = spec.rule.origin.label_type if spec.rule and spec.rule.origin else None
-    return schema
 
 
 def _problem(row: Row, source: Rows) -> str:
@@ -121,8 +112,7 @@ def read_tasks(
         raise _no_rows(source.name, unused)
     # Labelled rows are numbered first, so that their ids do not depend on the others.
     numbered = sorted(usable, key=lambda at: not is_labelled[at])
-    described, families = _describe([rows[at] for at in numbered], source, specs.values())
-    about = {rows[at].position: each for at, each in zip(numbered, described, strict=True)}
+    about, families = _describe([rows[at] for at in numbered], source, specs.values())
     chosen = sample_order(len(usable), seed)[:limit] if limit else range(len(usable))
     sampled = {rows[usable[at]].position for at in chosen}
 
@@ -216,7 +206,7 @@ def _read_columns(
 
 def _describe(
     rows: list[Row], source: Rows, specs: Iterable[QuestionSpec]
-) -> tuple[list[dict[str, Any]], dict[str, str]]:
+) -> tuple[dict[int, dict[str, Any]], dict[str, str]]:
     """What is known of each row whatever is asked of it, and each text's family of near-copies."""
     if unreadable := next((row for row in rows if row.document is None), None):
         raise OtsError(f"{unreadable.place}: {NOT_TEXT}.", "Convert or remove that value.")
@@ -225,8 +215,8 @@ def _describe(
     def column(at: Column) -> list[str]:
         return [as_typed(row.values.get(at)) for row in rows]
 
-    names, ids = list(map(label_key, column(fields.group_at))), column(fields.id_at)
-    if source.has(fields.group_at) and "" in names:
+    names, ids = list(map(label_key, column(fields.at("group")))), column(fields.at("id"))
+    if source.has(fields.at("group")) and "" in names:
         _log.warning(
             f"The column {fields.group!r} is blank in {names.count(''):,} of the rows, from "
             f"{rows[names.index('')].place} on. Each counts as a group of its own, so fill it in "
@@ -238,16 +228,16 @@ def _describe(
             parts = zip(*map(column, [spec.question_at, *spec.options_at]), strict=True)
             links.append([same_text(" ".join(own)) for own in parts])
     tags, groups = dict[str, str](), link_rows(len(rows), links)
-    described = [
-        {
+    described = {
+        rows[at].position: {
             "id": ids[at] or str(at),
             "group": groups[at],
             "tag": tags.setdefault(label_key(tag), tag) or None,  # In its first spelling.
             "mark": mark_of(rows[at].values),
             "name": label_key(rows[at].values.get(ROW_AT)),
         }
-        for at, tag in enumerate(column(fields.tag_at))
-    ]
+        for at, tag in enumerate(column(fields.at("tag")))
+    }
     return described, dict(zip(map(same_text, texts), families, strict=True))
 
 
@@ -258,12 +248,6 @@ def _no_rows(source: str, left_out: Counter[str]) -> OtsError:
     return OtsError(
         f"{source} has no usable rows ({describe_left_out(+left_out) or 'it is empty'}).", *remedies
     )
-
-
-def _title(data: object) -> str:
-    if isinstance(data, HubDataset):
-        return Path(data.repo_or_folder).name
-    return Path(data).stem if isinstance(data, str | PathLike) else "data"
 
 
 def _task(
@@ -303,6 +287,6 @@ def _task(
         schema=schemas[0],
         source=source.name,
         state_columns=tuple(column.names[0] for column in source.document_at),
-        group_column=source.fields.group if source.has(source.fields.group_at) else None,
+        group_column=source.fields.group if source.has(source.fields.at("group")) else None,
         notes=tuple(notes),
     )

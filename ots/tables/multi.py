@@ -8,7 +8,7 @@ from ots.batch import RANDOM
 from ots.errors import Message, OtsError
 from ots.questions import MAX_OPTIONS, Content, noul_for_label
 from ots.rules.origin import MultiPart
-from ots.tables.cells import INTEGER, as_typed, is_blank, label_key, listed, quoted
+from ots.tables.cells import INTEGER, as_typed, cell_text, is_blank, label_key, listed, quoted
 from ots.tables.columns import SAMPLE_COLUMN, mark_of
 from ots.tables.exports import ANNOTATION, is_prodigy, refuse_rejection, submitted
 from ots.tables.judges import JudgeColumns
@@ -32,7 +32,7 @@ class MultiSchema:
         self._lists = LabelLists(self.written, source.table.class_names.get(spec.label_at) or ())
         self._has_verdicts = is_prodigy(source, source)
 
-    def labels_of(self, row: Row) -> list[str] | None:
+    def _labels_of(self, row: Row) -> list[str] | None:
         """By their names, and any others as they were typed. None if the row is unlabelled."""
         (vote,) = cast_votes(row, self._spec, has_verdicts=self._has_verdicts)
         if vote.is_rejected:
@@ -41,9 +41,17 @@ class MultiSchema:
         was_seen = is_blank(vote.cell) and not is_blank(row.values.get(ANNOTATION))
         return [] if labels is None and was_seen else labels
 
+    def as_written(self, row: Row) -> list[str | int] | None:
+        """As answers are written. A cell that cannot be read stays as it was typed."""
+        try:
+            labels = self._labels_of(row)
+        except OtsError:
+            return [cell_text(row.values.get(self._spec.label_at))]
+        return None if labels is None else [self.written.get(each, each) for each in labels]
+
     def votes(self, rows: Sequence[Row]) -> tuple[dict[str, list[list[Vote]]], list[str]]:
         """For each label, every row's yes or no. Then the labels that a calibration lacks."""
-        lists, place_of = list(map(self.labels_of, rows)), dict[str, str]()
+        lists, place_of = list(map(self._labels_of, rows)), dict[str, str]()
         for row, own in zip(rows, lists, strict=True):
             for label in own or ():
                 place_of.setdefault(label, row.place)

@@ -15,8 +15,7 @@ from ots.tables.cells import cell_text, header_key, is_blank
 from ots.tables.columns import Column, Fields, locate
 from ots.tables.formats import open_file
 from ots.tables.formats.common import as_written, excel_length
-from ots.tables.frames import open_frame, open_stream
-from ots.tables.hub import HubDataset, open_dataset, open_hub
+from ots.tables.frames import HubDataset, open_dataset, open_frame, open_hub, open_stream
 from ots.tables.source import RawTable, Wanted
 
 NOT_TEXT = "the document is not Unicode text or JSON"

@@ -1,7 +1,6 @@
 """One question's options, by name: how a label may spell each, and how each is written back."""
 
 import copy
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +13,7 @@ from ots.tables.cells import (
     INTEGER,
     cell_text,
     folded,
+    from_json,
     label_key,
     label_text,
     listed,
@@ -225,10 +225,7 @@ def option_words(question: Question) -> list[str]:
 
 
 def row_options(text: str, place: str) -> Options:
-    try:
-        options = json.loads(text)
-    except (ValueError, RecursionError):
-        options = None
+    options = from_json(text)
     if not options or not isinstance(options, list | dict):
         raise OtsError(
             f'{place}: the options {quoted(text)} are not JSON. Write ["first", "second"].'

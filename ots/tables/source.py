@@ -41,7 +41,7 @@ class Wanted(NamedTuple):
 class RawTable:
     name: str
     header: list[Any]
-    positions: dict[Column, list[int]]  # Several, where JSON objects spell a key differently.
+    positions: dict[Column, int]
     records: Callable[[], Iterator[PlacedCells]]  # Each call starts from the first row.
     left_out: Counter[str] = field(default_factory=Counter)  # Lines that are no rows, once read.
     is_grid: bool = False  # Typed by hand: rows may be spacers, and "1" is no different from 1.
@@ -49,19 +49,15 @@ class RawTable:
     arrow_types: dict[int, Any] = field(default_factory=dict)
     arrow_metadata: dict[bytes, bytes] | None = None
     has_bom: bool = False
+    respelt: Sequence[tuple[Column, int]] = ()  # More positions, where objects differ in a key.
 
     def pick(self, cells: Sequence[Any]) -> dict[Column, Any]:
         """The wanted columns' values."""
-        return {
-            column: cells[first]
-            if not others
-            else next((cells[at] for at in (first, *others) if cells[at] is not None), None)
-            for column, (first, *others) in self.positions.items()
-        }
-
-
-def one_each(positions: dict[Column, int]) -> dict[Column, list[int]]:
-    return {column: [at] for column, at in positions.items()}
+        values = {column: cells[at] for column, at in self.positions.items()}
+        for column, at in self.respelt:
+            if values[column] is None:
+                values[column] = cells[at]
+        return values
 
 
 def in_blocks(

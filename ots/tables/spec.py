@@ -16,7 +16,7 @@ from ots.tables.exports import export_columns
 from ots.tables.judges import JudgeColumns, judge_columns
 from ots.tables.probabilities import ProbabilityColumns
 from ots.tables.rows import Row
-from ots.tables.schema import Options, row_options
+from ots.tables.schema import LabelSchema, Options, row_options
 
 LabelsAre = Literal["auto", "names", "indices", "positions"]
 ColumnSource = ProbabilityColumns | JudgeColumns
@@ -71,6 +71,19 @@ class QuestionSpec:
     def first_number(self) -> int | None:
         """That of the first option, where the labels are said to count them."""
         return {"indices": 0, "positions": 1}.get(self.labels_are)
+
+    @cached_property
+    def saved_schema(self) -> LabelSchema:
+        """Where a calibration fixes the options, so that no labels decide them."""
+        schema = LabelSchema(self.type, Options.of(self.options or ["no", "yes"]))
+        schema.label_type = self.rule.origin.label_type if self.rule and self.rule.origin else None
+        return schema
+
+    @property
+    def remembered_raters(self) -> list[str]:
+        """Those of a rule's labelled rows, unless others were named. A table may lack them."""
+        origin = self.rule and self.rule.origin
+        return list(origin.raters or ()) if origin and not self.raters else []
 
     @cached_property
     def label_at(self) -> Column:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
@@ -38,11 +38,14 @@ def write_rows(
     writers = {suffix: form.write for suffix, form in FORMATS.items() if form.write}
     if path.suffix.lower() not in writers:
         raise OtsError(f"Cannot write {path.name}. End its name with one of {', '.join(writers)}.")
-    layout = _layout(rows, added, count, output.verbatim, options or {})
+    check_new_columns(rows, added)
+    header = [*rows.header, *added]
+    count, longest_text = (rows.count, rows.longest_text) if count is None else (count, (0, ""))
+    layout = Layout(rows.table, added, header, count, longest_text, output.verbatim, options or {})
 
     def checked(cells: Sequence[Any]) -> None:
-        if len(cells) != len(layout.header):
-            raise ValueError(f"{len(cells)} cells for {len(layout.header)} columns")
+        if len(cells) != len(header):
+            raise ValueError(f"{len(cells)} cells for {len(header)} columns")
         try:
             write_row(cells)
         except OSError as error:
@@ -70,35 +73,6 @@ def check_new_columns(rows: Rows, added: Iterable[str]) -> None:
     for name in added:
         if header_key(name) in map(header_key, rows.header):
             raise OtsError(f"{rows.name} already has a column {name!r}.", "Rename or remove it.")
-
-
-def _layout(
-    rows: Rows,
-    added: Mapping[str, Any],
-    count: int | None,
-    verbatim: bool,
-    options: Mapping[str, Sequence[str]],
-) -> Layout:
-    import pyarrow as pa
-
-    check_new_columns(rows, added)
-    arrow = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-    types = {
-        at: arrow[kind] if kind in arrow else pa.list_(arrow[get_args(kind)[0]])
-        for at, kind in enumerate(added.values(), len(rows.header))
-    }
-    header = [*rows.header, *added]
-    offered = {header_key(name): names for name, names in options.items() if names}
-    return Layout(
-        header,
-        rows.count if count is None else count,
-        rows.longest_text if count is None else (0, ""),
-        rows.table.arrow_types | types,
-        rows.table.arrow_metadata,
-        rows.table.has_bom,
-        verbatim,
-        {at: offered[key] for at, key in enumerate(map(header_key, header)) if key in offered},
-    )
 
 
 def _cannot_write(path: Path, error: OSError) -> OtsError:

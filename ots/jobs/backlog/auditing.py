@@ -21,7 +21,6 @@ from ots.jobs.backlog.models import ModelOptions, open_predictor
 from ots.jobs.backlog.questions import (
     GivenOptions,
     GivenRaters,
-    remembered_raters,
     rule_of,
     saved_specs,
     with_documents,
@@ -136,7 +135,7 @@ def audit(
     present = [each for each in specs if rows.has(each.label_at)]
     if absent := list(dict.fromkeys(e.label[0] for e in specs if not rows.has(e.label_at))):
         warnings.append(f"{rows.name} has no labels for {listed(absent)}, so that is not audited.")
-    if rows.fields.group and not rows.has(rows.fields.group_at):
+    if rows.fields.group and not rows.has(rows.fields.at("group")):
         # audit.json keeps the text, so it names no one front end's setting.
         warnings.append(
             f"The calibration's rows were grouped by {rows.fields.group!r}, and {rows.name} has no "
@@ -175,9 +174,9 @@ def _open(data: Any, fitted: Calibration, specs: Sequence[QuestionSpec], fields:
     if fields.group is None:
         groups = (origin.group for each in specs if (origin := rule_of(each).origin))
         fields = replace(fields, group=next(filter(None, groups), None))
-        optional.append(fields.group_at)
+        optional.append(fields.at("group"))
     columns = [column for each in specs for column in each.columns]
-    remembered = [named("raters", name) for each in specs for name in remembered_raters(each)]
+    remembered = [named("raters", name) for each in specs for name in each.remembered_raters]
     labels = [*(each.label_at for each in specs), *remembered]
     if len(labels) > 1:
         given = {column for each in specs for column in each.raters_at}
@@ -189,7 +188,7 @@ def _open(data: Any, fitted: Calibration, specs: Sequence[QuestionSpec], fields:
 
 def _with_raters_found(spec: QuestionSpec, rows: Rows) -> QuestionSpec:
     """Remembered columns that are filled in come before the label column."""
-    columns = filter(rows.has, (named("raters", name) for name in remembered_raters(spec)))
+    columns = filter(rows.has, (named("raters", name) for name in spec.remembered_raters))
     filled = [at.names[0] for at in columns if not all(is_blank(r.values.get(at)) for r in rows)]
     return replace(spec, raters=tuple(filled)) if filled else spec
 

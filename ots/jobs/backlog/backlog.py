@@ -5,15 +5,14 @@ from typing import Any, TypeVar
 
 from ots.batch import Batch, Example
 from ots.jobs.backlog.models import ModelOptions, open_predictor
-from ots.jobs.backlog.questions import remembered_raters, with_documents
+from ots.jobs.backlog.questions import GivenOptions, saved_specs, with_documents
 from ots.questions import as_text
-from ots.rules.file import Calibration
+from ots.rules.matching import Calibrations, load_calibrations
 from ots.rules.predictor import Prediction
-from ots.tables.columns import Fields
-from ots.tables.load import read_batch, saved_schema
+from ots.tables.columns import Fields, Names
+from ots.tables.load import read_batch
 from ots.tables.rows import Row, Rows
 from ots.tables.source import in_blocks
-from ots.tables.spec import QuestionSpec
 
 # Large enough to keep Ray's workers busy, and small enough that hidden states take little memory.
 _CHUNK_ROWS = 2048
@@ -24,20 +23,23 @@ AnsweredChunk = list[tuple[Batch, Prediction]]  # One chunk's, for each question
 
 
 class Backlog:
-    """Where `fields` names no document, the calibration does."""
+    """It takes `predict`'s arguments. Where `fields` names no document, the calibration does."""
 
     def __init__(
         self,
         data: Any,
-        calibration: Calibration,
-        specs: Sequence[QuestionSpec],
+        calibration: Calibrations,
         fields: Fields,
-        options: ModelOptions,
+        label: Names,
+        question: object,
+        options: GivenOptions,
+        model: ModelOptions,
     ) -> None:
-        self.calibration, self.specs, self.options = calibration, specs, options
-        fields, optional = with_documents(fields, calibration, specs)
-        columns = [column for each in specs for column in each.columns]
-        optional += [each.label_at for each in specs]
+        self.calibration, self.options = load_calibrations(calibration), model
+        self.specs = saved_specs(self.calibration, label, question, options)
+        fields, optional = with_documents(fields, self.calibration, self.specs)
+        columns = [column for each in self.specs for column in each.columns]
+        optional += [each.label_at for each in self.specs]
         self.rows = Rows(data, fields, columns, optional, whole=True)
 
     def batches(self, rows: Sequence[Row]) -> list[Batch]:
@@ -59,9 +61,9 @@ class Backlog:
     def label_options(self) -> dict[str, list[str]]:
         """What a person may write in each label column. A drop-down list takes only one label."""
         return {
-            column: [] if spec.part else saved_schema(spec).names
+            column: [] if spec.part else spec.saved_schema.names
             for spec in self.specs
-            for column in remembered_raters(spec) or spec.label
+            for column in spec.remembered_raters or spec.label
         }
 
 

@@ -16,7 +16,6 @@ from ots.results.audit import Check, ClassAudit, CountedOn, LostClass
 from ots.rules.predictor import Prediction
 from ots.rules.promises import count_by_class
 from ots.rules.rule import Rule
-from ots.tables.load import saved_schema
 from ots.tables.task import Task
 
 
@@ -49,7 +48,7 @@ class Checker:
     def __init__(self, task: Task, prediction: Prediction) -> None:
         self._rule, self._decided = rule_of(task.spec), prediction.decisions
         self.question, self.automated = task.spec.ready or Noul(), prediction.automated
-        self._words, rows = saved_schema(task.spec).names, task.examples
+        self._words, rows = task.spec.saved_schema.names, task.examples
         self._names = [*self._words, *dict.fromkeys(row.new_class for row in rows if row.new_class)]
         number = {name: at for at, name in enumerate(self._names)}
         new = np.array([number.get(row.new_class, NO_LABEL) for row in rows], int)

@@ -1,22 +1,20 @@
 """The columns that `predict` adds for one label column, and a row's cells in them."""
 
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from types import GenericAlias
 from typing import Any
 
 from ots.errors import OtsError
-from ots.jobs.backlog.questions import by_label_column, rule_of
+from ots.jobs.backlog.questions import rule_of
 from ots.questions import Noul
 from ots.rules.predictor import Prediction
 from ots.rules.rule import Decisions
 from ots.tables.cells import INTEGER, cell_text, folded, label_key, label_text
 from ots.tables.exports import is_prodigy
 from ots.tables.labels import cast_votes, marks_no_label, only_item
-from ots.tables.load import saved_schema
 from ots.tables.multi import MultiSchema
 from ots.tables.rows import Row, Rows
 from ots.tables.schema import option_words
@@ -25,25 +23,35 @@ from ots.tables.spec import QuestionSpec
 _log = logging.getLogger(__name__)
 
 
-class AddedColumns(ABC):
+class AddedColumns:
     """`specs` are the label column's one question, or each of its labels."""
 
-    def __init__(self, specs: Sequence[QuestionSpec], rows: Rows, words: list[Any]) -> None:
-        self.name, self.specs, self._words = specs[0].label[0], specs, words
+    label_of: Callable[[Row], Any]  # What a person gave, if anything. It may be no option.
+
+    def __init__(self, specs: Sequence[QuestionSpec], rows: Rows) -> None:
+        self.name, self.specs = specs[0].label[0], specs
+        if part := specs[0].part:
+            self._words: list[Any] = [part.written[each.part.label] for each in specs if each.part]
+            self._texts, self.label_of = {}, MultiSchema(specs[0], rows).as_written
+        else:
+            # A calibration from a CSV file knows no type of the labels, but this table may.
+            self._words = specs[0].saved_schema.values(rows.types_in(self.name))
+            self._texts = dict(zip(self._words, specs[0].saved_schema.names, strict=True))
+            self.label_of = _LabelReader(specs[0], rows, self._words).as_written
         self.has_final = rows.has(specs[0].label_at)
         if self.has_final and rows.find(name := f"{self.name}_final") is not None:
             _log.warning("%s already has a column %r, which is left as it is.", rows.name, name)
             self.has_final = False
-        self._final_type: Any = (word := type(words[0]))
+        self._final_type: Any = (word := type(self._words[0]))
         if self.has_final and word is not str and not _fits(map(self.label_of, rows), word):
             self._final_type = str
         answer: Any = word
         final = self._final_type
-        if specs[0].part:
+        if part:
             answer, final = GenericAlias(list, answer), GenericAlias(list, final)
         types = {"answer": answer, "probability": float, "needs_person": bool}
-        if specs[0].part or rule_of(specs[0]).shortlist:
-            types["unsure" if specs[0].part else "shortlist"] = GenericAlias(list, word)
+        if part or rule_of(specs[0]).shortlist:
+            types["unsure" if part else "shortlist"] = GenericAlias(list, word)
         types |= {"reason": str} | ({"final": final} if self.has_final else {})
         self.types = {f"{self.name}_{ending}": kind for ending, kind in types.items()}
 
@@ -66,19 +74,25 @@ class AddedColumns(ABC):
             cells["final"] = self._final(automated if label is None else label)
         return {f"{self.name}_{ending}": cell for ending, cell in cells.items()}
 
-    @abstractmethod
-    def label_of(self, row: Row) -> Any:
-        """What a person gave, if anything. A label that is no option stays as it was typed."""
+    def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]:
+        if self.specs[0].part:
+            applies = (each.answers[at] == "yes" for each in decided)
+            unsure = list(compress(self._words, reasons))
+            return {"answer": list(compress(self._words, applies)), "unsure": unsure}
+        (own,) = decided
+        cells = {"answer": self._words[own.predicted[at]]}
+        if own.shortlists is not None:
+            cells["shortlist"] = [self._words[own.options.index(o)] for o in own.shortlists[at]]
+        return cells
 
-    @abstractmethod
-    def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def _final(self, value: Any) -> Any: ...
-
-
-def added_columns(specs: Sequence[QuestionSpec], rows: Rows) -> list[AddedColumns]:
-    return [(_Several if own[0].part else _One)(own, rows) for own in by_label_column(specs)]
+    def _final(self, label: Any) -> Any:
+        """In the column's one type."""
+        if isinstance(label, list):
+            return list(map(self._final, label))
+        if label is None or isinstance(label, self._final_type):
+            return label
+        is_text = self._final_type is str
+        return self._texts.get(label, str(label)) if is_text else int(label_text(label))
 
 
 def _reason(spec: QuestionSpec, found: Prediction, at: int) -> str:
@@ -94,17 +108,18 @@ def _fits(label: object, kind: type) -> bool:
     return not isinstance(label, str) or bool(kind is int and INTEGER.fullmatch(label_text(label)))
 
 
-class _One(AddedColumns):
-    def __init__(self, specs: Sequence[QuestionSpec], rows: Rows) -> None:
-        spec, self._schema = specs[0], saved_schema(specs[0])
+class _LabelReader:
+    """For a column with one label a row. It refuses nothing, unlike the reading for a fit."""
+
+    def __init__(self, spec: QuestionSpec, rows: Rows, words: list[Any]) -> None:
+        self._spec, self._schema, self._words = spec, spec.saved_schema, words
         self._has_verdicts = is_prodigy(rows, rows)
         self._as_asked = list(map(label_key, option_words(spec.ready or Noul())))
         self._class_of = dict(enumerate(rows.table.class_names.get(spec.label_at) or ()))
-        # A calibration from a CSV file knows no type of the labels, but this table may.
-        super().__init__(specs, rows, self._schema.values(rows.types_in(spec.label[0])))
 
-    def label_of(self, row: Row) -> Any:
-        (vote,) = cast_votes(row, self.specs[0], has_verdicts=self._has_verdicts)
+    def as_written(self, row: Row) -> Any:
+        """One of the words. A label that is no option stays as it was typed."""
+        (vote,) = cast_votes(row, self._spec, has_verdicts=self._has_verdicts)
         if self._option(vote.label) is None:
             with suppress(OtsError):  # Several labels in a cell are kept as they stand.
                 vote = only_item(vote)
@@ -122,40 +137,3 @@ class _One(AddedColumns):
                 return found
         is_asked = number is None and folded(label) in self._as_asked
         return self._as_asked.index(folded(label)) if is_asked else None
-
-    def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]:
-        own = decided[0]
-        cells = {"answer": self._words[own.predicted[at]]}
-        if own.shortlists is not None:
-            cells["shortlist"] = [self._words[own.options.index(o)] for o in own.shortlists[at]]
-        return cells
-
-    def _final(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return value if self._final_type is str else int(label_text(value))
-        is_recast = value is not None and self._final_type is str
-        return self._schema.names[self._words.index(value)] if is_recast else value
-
-
-class _Several(AddedColumns):
-    def __init__(self, specs: Sequence[QuestionSpec], rows: Rows) -> None:
-        self._schema = MultiSchema(specs[0], rows)
-        words = [self._schema.written[each.part.label] for each in specs if each.part]
-        super().__init__(specs, rows, words)
-
-    def label_of(self, row: Row) -> Any:
-        try:
-            labels = self._schema.labels_of(row)
-        except OtsError:
-            return [cell_text(row.values.get(self.specs[0].label_at))]
-        return None if labels is None else [self._schema.written.get(each, each) for each in labels]
-
-    def _answer(self, decided: list[Decisions], at: int, reasons: list[str]) -> dict[str, Any]:
-        applies = (each.answers[at] == "yes" for each in decided)
-        unsure = list(compress(self._words, reasons))
-        return {"answer": list(compress(self._words, applies)), "unsure": unsure}
-
-    def _final(self, value: Any) -> Any:
-        if value is None:
-            return None
-        return [str(each) if self._final_type is str else int(label_text(each)) for each in value]

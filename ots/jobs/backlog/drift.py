@@ -15,7 +15,6 @@ from ots.rules.featurizer import TOO_LONG
 from ots.rules.predictor import UNFAMILIAR, Prediction
 from ots.stats.changes import differ, raised_stretch
 from ots.tables.judges import JudgeColumns
-from ots.tables.load import saved_schema
 from ots.tables.rows import EMPTY, Row, Rows
 from ots.tables.spec import QuestionSpec
 from ots.tables.task import describe_left_out
@@ -32,7 +31,7 @@ class Tally:
     """For one question, whose tests have false alarms at the rate `level`."""
 
     def __init__(self, spec: QuestionSpec, level: float) -> None:
-        self.spec, self._rule, self._words = spec, rule_of(spec), saved_schema(spec).names
+        self.spec, self._rule, self._words = spec, rule_of(spec), spec.saved_schema.names
         self._level = level
         self._systems = spec.given.systems.names if isinstance(spec.given, JudgeColumns) else []
         self.automated = self.unfamiliar = 0

@@ -1,17 +1,17 @@
 """Answer every row of a backlog, as a file or as a DataFrame."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ots.errors import worded_for
 from ots.jobs.backlog.backlog import Backlog
-from ots.jobs.backlog.columns import AddedColumns, added_columns
+from ots.jobs.backlog.columns import AddedColumns
 from ots.jobs.backlog.drift import ColumnTally
 from ots.jobs.backlog.models import ModelOptions
 from ots.jobs.backlog.picking import RANDOM_SHARE, Draw, Picker
-from ots.jobs.backlog.questions import GivenOptions, rule_of, saved_specs
-from ots.rules.matching import Calibrations, load_calibrations
+from ots.jobs.backlog.questions import GivenOptions, by_label_column, rule_of
+from ots.rules.matching import Calibrations
 from ots.rules.predictor import UNFAMILIAR
 from ots.tables.cells import listed
 from ots.tables.columns import Fields, Names
@@ -74,27 +74,23 @@ def predict(
         picker = Picker.first(data, fields, label, options, Draw(pick, random_share, seed))
         _log.warning("%s", picker.outlook(len(chosen := picker.choose())))
         return picker.frame(chosen, data)
-    fitted = load_calibrations(calibration)
-    backlog = Backlog(data, fitted, saved_specs(fitted, label, question, options), fields, model)
+    backlog = Backlog(data, calibration, fields, label, question, options, model)
     if pick is not None:
         picker = Picker.further(backlog, Draw(pick, random_share, seed))
         return picker.frame(picker.choose(), data)
-    added, is_frame = added_columns(backlog.specs, backlog.rows), isinstance(data, pd.DataFrame)
-    check_new_columns(backlog.rows, types := _types(added))
-    inputs: list[list[Any]] = []
-    outputs: list[list[Any]] = []
-
-    def take(row: Row, cells: list[Any]) -> None:
+    answers, is_frame = Answers(backlog), isinstance(data, pd.DataFrame)
+    check_new_columns(backlog.rows, answers.types)
+    inputs, outputs = [], []
+    for row, cells in answers:
         if not is_frame:
             inputs.append(row.cells)
         outputs.append(cells)
-
-    for tally in _answer_rows(backlog, added, take):
+    for tally in answers.tallies:
         if tally.unfamiliar and not any(each.has_many_unfamiliar for each in tally.tallies):
             counts = f"{tally.unfamiliar:,} of {tally.rows:,}"
             _log.warning("Rows %s for %r: %s.", UNFAMILIAR, tally.name, counts)
     frame = data.copy() if is_frame else pd.DataFrame(inputs, columns=backlog.rows.header)
-    return with_columns(frame, types, outputs)
+    return with_columns(frame, answers.types, outputs)
 
 
 def with_columns(
@@ -109,37 +105,38 @@ def with_columns(
     return frame
 
 
-def predict_file(backlog: Backlog, output: Destination) -> list[ColumnTally]:
-    """The output is checked before the model is looked for."""
-    added = added_columns(backlog.specs, backlog.rows)
-    with write_rows(output, backlog.rows, _types(added), options=backlog.label_options) as write:
-        return _answer_rows(backlog, added, lambda row, cells: write([*row.cells, *cells]))
+class Answers:
+    """Each row of a backlog with its added cells. At the end, it warns of what the whole shows."""
 
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog = backlog
+        self._added = [AddedColumns(own, backlog.rows) for own in by_label_column(backlog.specs)]
+        self.types = {name: kind for each in self._added for name, kind in each.types.items()}
+        self.tallies = list(map(ColumnTally, self._added))
 
-def _types(added: Sequence[AddedColumns]) -> dict[str, Any]:
-    return {name: kind for each in added for name, kind in each.types.items()}
+    def __iter__(self) -> Iterator[tuple[Row, list[Any]]]:
+        for each in self._added:
+            _warn_of_rules(each.name, each.specs)
+        for rows, answered in self._backlog.answered():
+            by_name = dict(zip((spec.name for spec in self._backlog.specs), answered, strict=True))
+            cells: list[dict[str, Any]] = [{} for _ in rows]
+            for columns, tally in zip(self._added, self.tallies, strict=True):
+                tally.add(rows, own := [by_name[spec.name] for spec in columns.specs])
+                found = [prediction for _, prediction in own]
+                for at, row in enumerate(rows):
+                    cells[at] |= {} if row.aside == EMPTY else columns.cells(row, found, at)
+            for row, named in zip(rows, cells, strict=True):
+                yield row, list(map(named.get, self.types))
+        for tally in self.tallies:
+            for warning in tally.warnings(self._backlog.rows):
+                _log.warning("%s", warning)
 
-
-def _answer_rows(
-    backlog: Backlog, added: Sequence[AddedColumns], take: Callable[[Row, list[Any]], object]
-) -> list[ColumnTally]:
-    """Give `take` each row with its added cells, and warn of what the whole shows."""
-    tallies, names = list(map(ColumnTally, added)), list(_types(added))
-    for each in added:
-        _warn_of_rules(each.name, each.specs)
-    for rows, answered in backlog.answered():
-        by_name = dict(zip((spec.name for spec in backlog.specs), answered, strict=True))
-        cells: list[dict[str, Any]] = [{} for _ in rows]
-        for columns, tally in zip(added, tallies, strict=True):
-            tally.add(rows, own := [by_name[spec.name] for spec in columns.specs])
-            found = [prediction for _, prediction in own]
-            for at, row in enumerate(rows):
-                cells[at] |= {} if row.aside == EMPTY else columns.cells(row, found, at)
-        for row, named in zip(rows, cells, strict=True):
-            take(row, list(map(named.get, names)))
-    for warning in (text for each in tallies for text in each.warnings(backlog.rows)):
-        _log.warning("%s", warning)
-    return tallies
+    def write(self, output: Destination) -> None:
+        """The output is checked before the model is looked for."""
+        rows, options = self._backlog.rows, self._backlog.label_options
+        with write_rows(output, rows, self.types, options=options) as write:
+            for row, cells in self:
+                write([*row.cells, *cells])
 
 
 def _warn_of_rules(name: str, specs: Sequence[QuestionSpec]) -> None:

@@ -182,12 +182,6 @@ def with_raters(specs: Sequence[QuestionSpec], raters: GivenRaters) -> list[Ques
     return [replace(each, raters=given.get(header_key(each.name), ())) for each in specs]
 
 
-def remembered_raters(spec: QuestionSpec) -> list[str]:
-    """Those of the labelled rows, unless others were named. A table may lack them."""
-    origin = rule_of(spec).origin
-    return list(origin.raters or ()) if origin and not spec.raters else []
-
-
 def with_documents(
     fields: Fields, calibration: Calibration, specs: Sequence[QuestionSpec]
 ) -> tuple[Fields, list[Column]]:

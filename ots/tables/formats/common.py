@@ -4,12 +4,13 @@ import base64
 import datetime
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ots.errors import OtsError, first_line
+from ots.tables.source import RawTable
 
 _REMEDIES = (
     'Save the file in the UTF-8 encoding (in Excel: "CSV UTF-8").',
@@ -49,14 +50,13 @@ WriteRow = Callable[[Sequence[Any]], None]
 class Layout(NamedTuple):
     """What is known of an output before its first row."""
 
-    header: list[Any]
+    table: RawTable  # The input.
+    added: Mapping[str, Any]  # Each further column's type.
+    header: list[Any]  # Of both.
     row_count: int
     longest_text: tuple[int, str]  # As Excel counts, and its place.
-    arrow_types: dict[int, Any]
-    arrow_metadata: dict[bytes, bytes] | None
-    has_bom: bool
     verbatim: bool  # CSV and TSV get nothing that a spreadsheet would need.
-    options: dict[int, Sequence[str]]  # By their label column, for a sheet's drop-down lists.
+    options: Mapping[str, Sequence[str]]  # By their label column, for a sheet's drop-down lists.
 
 
 def as_json(value: Any) -> Any:

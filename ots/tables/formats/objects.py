@@ -88,8 +88,9 @@ def _source(
             if record is not _BLANK:
                 yield place, list(map(record.get, header))
 
-    positions = {column: list(map(header.index, own)) for column, own in spellings.items() if own}
-    return RawTable(name, header, positions, records, Counter(blank=blank))
+    positions = {column: header.index(own[0]) for column, own in spellings.items() if own}
+    respelt = [(column, header.index(key)) for column, own in spellings.items() for key in own[1:]]
+    return RawTable(name, header, positions, records, Counter(blank=blank), respelt=respelt)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +15,8 @@ from ots.errors import OtsError, first_line
 from ots.tables.formats.common import Layout, WriteRow, as_written, distinct_names
 from ots.tables.frames import open_arrow
 from ots.tables.source import BATCH_ROWS, RawTable, Wanted, check_size
+
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 def read(path: Path, wanted: Wanted) -> RawTable:
@@ -46,7 +48,12 @@ def _opened(path: Path) -> Iterator[Any]:
 @contextmanager
 def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     """A column's type may show only in its last row, so the rows wait in a scratch file."""
-    columns = [_TypedColumn(layout.arrow_types.get(at)) for at in range(len(layout.header))]
+    own = map(layout.table.arrow_types.get, range(len(layout.table.header)))
+    added = (
+        _ARROW_TYPES.get(kind) or pa.list_(_ARROW_TYPES[get_args(kind)[0]])
+        for kind in layout.added.values()
+    )
+    columns = list(map(_TypedColumn, [*own, *added]))
     rows: list[Sequence[Any]] = []
 
     def put_aside() -> None:
@@ -68,7 +75,7 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
         end = scratch.tell()
         scratch.seek(0)
         fields = zip(distinct_names(layout.header), (c.type() for c in columns), strict=True)
-        schema = pa.schema(fields, layout.arrow_metadata)
+        schema = pa.schema(fields, layout.table.arrow_metadata)
         try:
             with pq.ParquetWriter(path, schema) as writer:
                 while scratch.tell() < end:

@@ -4,21 +4,17 @@ import re
 import zipfile
 from collections.abc import Iterator
 from functools import reduce
-from typing import NamedTuple
 from xml.etree import ElementTree
 
+from ots.errors import OtsError
+
+# calamine takes 32 bytes for every cell up to the last row and column, and aborts if it cannot.
+_HARMLESS_AREA, _MOST_AREA, _MOST_AREA_A_CELL = 5_000_000, 40_000_000, 100
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
 _FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]+)(\d+)["'][^<>]*(?<!/)>(?!</)""")
 
 
-class Reach(NamedTuple):
-    filled: int  # The cells that hold something.
-    area: int  # All the cells from A1 to the last row and column.
-    lowest: str  # A cell's name, such as B12.
-    rightmost: str
-
-
-def reach(archive: zipfile.ZipFile, sheet: str) -> Reach:
+def check_reach(name: str, archive: zipfile.ZipFile, sheet: str, *, is_alone: bool) -> None:
     """From the cells themselves: the size that a sheet states counts formats too, or is false."""
     filled, lowest, rightmost = 0, (b"A", b"1"), (b"A", b"1")
     for piece in _pieces(archive, sheet):
@@ -27,7 +23,17 @@ def reach(archive: zipfile.ZipFile, sheet: str) -> Reach:
         lowest = max([lowest, *cells], key=lambda cell: int(cell[1]))
         rightmost = max([rightmost, *cells], key=lambda cell: (len(cell[0]), cell[0]))
     area = int(lowest[1]) * (_column(rightmost[0].decode()) + 1)
-    return Reach(filled, area, b"".join(lowest).decode(), b"".join(rightmost).decode())
+    if area <= min(max(_HARMLESS_AREA, _MOST_AREA_A_CELL * filled), _MOST_AREA):
+        return
+    remedies = ["Delete what lies outside the table, or save the table as .csv."]
+    if not is_alone:
+        remedies.append("If the table is on another sheet, name that one with {sheet}.")
+    ends = " and ".join(b"".join(cell).decode() for cell in dict.fromkeys([lowest, rightmost]))
+    raise OtsError(
+        f"{name}: the sheet {sheet!r} reaches as far as {ends}. That makes {area:,} cells, of "
+        f"which only {filled:,} hold anything.",
+        *remedies,
+    )
 
 
 def uncalculated(archive: zipfile.ZipFile, sheet: str) -> dict[int, str]:

@@ -18,21 +18,11 @@ from ots.errors import OtsError
 from ots.tables.cells import header_key, is_blank, listed, quoted
 from ots.tables.columns import HEADER_SEARCH_ROWS, find_header
 from ots.tables.formats.common import Layout, WriteRow, as_written, excel_length, write_sheet_text
-from ots.tables.formats.sheet_xml import reach, uncalculated
-from ots.tables.source import (
-    PlacedCells,
-    RawTable,
-    Wanted,
-    check_size,
-    count_above,
-    empty,
-    one_each,
-)
+from ots.tables.formats.sheet_xml import check_reach, uncalculated
+from ots.tables.source import PlacedCells, RawTable, Wanted, check_size, count_above, empty
 
 _log = logging.getLogger(__name__)
 MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 1_048_576, 16_384, 32_767
-# calamine takes 32 bytes for every cell up to the last row and column, and aborts if it cannot.
-_HARMLESS_AREA, _MOST_AREA, _MOST_AREA_A_CELL = 5_000_000, 40_000_000, 100
 _MOST_DIGITS = 15  # Excel drops the rest of a number's.
 _FIRST_DAY = datetime.date(1900, 3, 1)  # Its calendar is wrong before this.
 _MOST_INLINE = 255  # The characters of a drop-down list, with the commas between the options.
@@ -89,9 +79,7 @@ def read(path: Path, wanted: Wanted) -> RawTable:
                     cells[at] = value if index <= bottom else cells[at]
             yield f"row {index + 1}", cells
 
-    return RawTable(
-        path.name, header, one_each(positions), records, count_above(above), is_grid=True
-    )
+    return RawTable(path.name, header, positions, records, count_above(above), is_grid=True)
 
 
 def _choose_sheet(
@@ -110,7 +98,7 @@ def _choose_sheet(
         )
     fits: dict[str, tuple[int, int]] = {}
     for title in titles:
-        _check_reach(name, archive, title, is_alone=len(titles) == 1)
+        check_reach(name, archive, title, is_alone=len(titles) == 1)
         sheet = book.get_sheet_by_name(title)
         top = list(islice(_rows(name, sheet), HEADER_SEARCH_ROWS)) if sheet.start else []
         fit, header_row = find_header(top, wanted.columns)
@@ -126,21 +114,6 @@ def _choose_sheet(
             "Choose one with {sheet}.",
         )
     return best
-
-
-def _check_reach(name: str, archive: zipfile.ZipFile, title: str, *, is_alone: bool) -> None:
-    filled, area, lowest, rightmost = reach(archive, title)
-    if area <= min(max(_HARMLESS_AREA, _MOST_AREA_A_CELL * filled), _MOST_AREA):
-        return
-    remedies = ["Delete what lies outside the table, or save the table as .csv."]
-    if not is_alone:
-        remedies.append("If the table is on another sheet, name that one with {sheet}.")
-    cells = lowest if lowest == rightmost else f"{lowest} and {rightmost}"
-    raise OtsError(
-        f"{name}: the sheet {title!r} reaches as far as {cells}. That makes {area:,} cells, of "
-        f"which only {filled:,} hold anything.",
-        *remedies,
-    )
 
 
 def _rows(name: str, sheet: Any) -> Iterator[list[Any]]:
@@ -179,7 +152,10 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     book = Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True})
     sheet, numbers = book.add_worksheet(), count()
     sheet.freeze_panes(1, 0)
-    _offer_as_text(book, sheet, layout.options)
+    offered = {header_key(name): names for name, names in layout.options.items() if names}
+    keys = enumerate(map(header_key, layout.header))
+    options = {at: offered[key] for at, key in keys if key in offered}
+    _offer_as_text(book, sheet, options)
     styles = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
 
     def write_row(cells: Sequence[Any]) -> None:
@@ -200,7 +176,7 @@ def write(path: Path, layout: Layout) -> Iterator[WriteRow]:
     try:
         write_row(layout.header)
         yield write_row
-        _add_drop_downs(book, sheet, layout.options, next(numbers) - 1)
+        _add_drop_downs(book, sheet, options, next(numbers) - 1)
         book.close()
     except FileCreateError as error:
         raise OSError(str(error)) from None

@@ -45,16 +45,11 @@ class BenchmarkSummary(Record):
     rows_truncated: int = 0
 
     @property
-    def shots(self) -> int | None:
-        """The number of examples, if every subtask has the same."""
-        counts = {each.shots for each in self.subtasks.values()}
-        return counts.pop() if len(counts) == 1 else None
-
-    @property
     def citation(self) -> str:
         details = [f"version {self.version}"] if self.version else []
-        if self.shots is not None:
-            details.append(f"{self.shots or 'no'} example{'' if self.shots == 1 else 's'}")
+        shots, *others = {each.shots for each in self.subtasks.values()}
+        if shots is not None and not others:
+            details.append(f"{shots or 'no'} example{'' if shots == 1 else 's'}")
         name = f"{self.name} ({', '.join(details)})" if details else self.name
         return f"{name} of lm-evaluation-harness {self.lm_eval_version or ''}".strip()
 
@@ -68,6 +63,10 @@ class Doc(NamedTuple):
     requests: list[tuple[str, str]]  # Each choice's context and continuation.
     gold: int | None
     logprobs: Sequence[float] = ()
+
+    @property
+    def has_gold(self) -> bool:
+        return self.gold in range(len(self.choices))
 
 
 class Listed(NamedTuple):
@@ -136,13 +135,15 @@ def benchmark_task(
     rows: list[tuple[Example, Listed]] = []
     left_out, notes = Counter[str](), []
     for name, docs in subtasks:
-        reasons = list(map(_why_unusable, docs))
-        left_out.update(filter(None, reasons))
-        usable = [doc for doc, reason in zip(docs, reasons, strict=True) if not reason]
+        sized = [doc for doc in docs if 2 <= len(doc.choices) <= MAX_OPTIONS]
+        usable = [doc for doc in sized if doc.has_gold]
+        left_out[f"with under 2 or over {MAX_OPTIONS} options"] += len(docs) - len(sized)
+        left_out["whose right answer is none of their options"] += len(sized) - len(usable)
         opening = _opening([context for doc in usable for context, _ in doc.requests])
         if shuffle := len(usable) > 1 and len({doc.gold for doc in usable}) == 1:
             notes = [SHUFFLED]
         rows += [_row(name, doc, opening, shuffle=shuffle) for doc in usable]
+    left_out = +left_out
     if not rows:
         why = describe_left_out(left_out) or "it is empty"
         raise OtsError(f"{summary.name} has no usable rows ({why}).", "Choose a labelled task.")
@@ -168,14 +169,6 @@ def _opening(contexts: list[str]) -> str:
     """The whole paragraphs with which they all begin."""
     first, last = min(contexts, default=""), max(contexts, default="")
     return "".join(first[: shared_length(first, last)].rpartition(PARAGRAPH)[:2])
-
-
-def _why_unusable(doc: Doc) -> str | None:
-    if not 2 <= len(doc.choices) <= MAX_OPTIONS:
-        return f"with under 2 or over {MAX_OPTIONS} options"
-    if doc.gold not in range(len(doc.choices)):
-        return "whose right answer is none of their options"
-    return None
 
 
 def _row(subtask: str, doc: Doc, opening: str, *, shuffle: bool) -> tuple[Example, Listed]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from ots.tables.cells import listed
 
 _FILE = re.compile(r"(?:samples_)?(?P<task>.+?)(?:_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+))?")
 _REMEDY = "Give {path} what `lm_eval --log_samples --output_path FOLDER` wrote."
-Sample = Mapping[str, Any]
+Logged = tuple[Doc, str, float | None]  # A row, its target, and its `acc`.
 
 
 def load_samples(path: Path, name: str | None, limit: int | None, seed: int) -> BenchmarkTask:
@@ -86,25 +87,24 @@ def _find_run(path: Path) -> tuple[dict[str, Path], dict[str, Any]]:
 def _docs(name: str, file: Path, config: Mapping[str, Any]) -> list[Doc]:
     if config.get("output_type", "multiple_choice") != "multiple_choice":
         raise not_multiple_choice(name, config["output_type"])
-    rows: dict[int, tuple[Doc, Sample]] = {}  # A row comes once for each of the task's filters.
+    rows: dict[int, Logged] = {}  # A row comes once for each of the task's filters.
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
                     sample = json.loads(line)
                     doc = _doc(name, sample, config.get("target_delimiter", " "))
-                    marks = {"target": sample["target"], "acc": sample.get("acc")}
-                    rows.setdefault(doc.id, (doc, marks))
+                    rows.setdefault(doc.id, (doc, str(sample["target"]), sample.get("acc")))
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise OtsError(
                     f"{file.name}, line {number} is no sample of lm-eval "
                     f"({type(error).__name__}: {first_line(error)}).",
                     _REMEDY,
                 ) from None
-    return _with_golds(name, [rows[doc_id] for doc_id in sorted(rows)])
+    return _with_golds(name, [rows[doc_id] for doc_id in sorted(rows)]) if rows else []
 
 
-def _doc(name: str, sample: Sample, delimiter: str) -> Doc:
+def _doc(name: str, sample: Mapping[str, Any], delimiter: str) -> Doc:
     requests = [(each["arg_0"], each.get("arg_1")) for each in sample["arguments"].values()]
     if len(requests) == 1:
         kinds: dict[type, str] = {str: "loglikelihood", dict: "generate_until"}
@@ -121,37 +121,26 @@ def _doc(name: str, sample: Sample, delimiter: str) -> Doc:
     return Doc(int(sample["doc_id"]), dict(sample["doc"]), choices, requests, None, logprobs)
 
 
-def _by_number(doc: Doc, sample: Sample) -> int | None:
-    number = re.fullmatch(r"\[?(\d+)\]?", str(sample["target"]))
-    return int(number[1]) if number else None
+def _readings(doc: Doc, target: str, acc: float | None) -> list[Doc]:
+    """With the target as an option's number, as its text, and as what `acc` implies."""
+    number = re.fullmatch(r"\[?(\d+)\]?", target)
+    by_text = doc.choices.index(target) if target in doc.choices else None
+    # Where the options are two contexts, the log names neither, and says only who won.
+    best, by_outcome = int(np.argmax(doc.logprobs)), None
+    if len(dict(doc.requests)) == 2 and acc is not None:
+        by_outcome = best if acc else 1 - best
+    golds = int(number[1]) if number else None, by_text, by_outcome
+    return [doc._replace(gold=gold) for gold in golds]
 
 
-def _by_text(doc: Doc, sample: Sample) -> int | None:
-    return doc.choices.index(sample["target"]) if sample["target"] in doc.choices else None
-
-
-def _by_outcome(doc: Doc, sample: Sample) -> int | None:
-    """Where the options are two contexts, the log names neither, and says only who won."""
-    if len(dict(doc.requests)) != 2 or sample["acc"] is None:
-        return None
-    best = int(np.argmax(doc.logprobs))
-    return best if sample["acc"] else 1 - best
-
-
-def _with_golds(name: str, rows: list[tuple[Doc, Sample]]) -> list[Doc]:
+def _with_golds(name: str, rows: list[Logged]) -> list[Doc]:
     """A target is logged as text, whatever it was. The reading that gives lm-eval's `acc` holds."""
-    if any(re.fullmatch(r"\[\d+(, \d+)+\]", str(sample["target"])) for _, sample in rows):
+    if any(re.fullmatch(r"\[\d+(, \d+)+\]", target) for _, target, _ in rows):
         raise no_single_answer(name)
-    ways = _by_number, _by_text, _by_outcome
-    readings = [[doc._replace(gold=read(doc, sample)) for doc, sample in rows] for read in ways]
-    for docs in sorted(readings, key=lambda docs: -sum(map(_has_gold, docs))):
-        outcomes = (int(np.argmax(doc.logprobs)) == doc.gold for doc in docs)
-        pairs = zip(outcomes, rows, strict=True)
-        agrees = all(sample["acc"] in (right, None) for right, (_, sample) in pairs)
-        if agrees and (any(map(_has_gold, docs)) or not rows):
-            return docs
+    readings = zip(*starmap(_readings, rows), strict=True)
+    for docs in sorted(readings, key=lambda docs: -sum(doc.has_gold for doc in docs)):
+        pairs = zip(docs, rows, strict=True)
+        agrees = all(acc in (np.argmax(doc.logprobs) == doc.gold, None) for doc, (*_, acc) in pairs)
+        if agrees and any(doc.has_gold for doc in docs):
+            return list(docs)
     raise no_single_answer(name)
-
-
-def _has_gold(doc: Doc) -> bool:
-    return doc.gold in range(len(doc.choices))

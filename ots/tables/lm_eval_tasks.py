@@ -42,13 +42,10 @@ def load_benchmark(
         tasks = loaded["tasks"]
         subtasks = {key: _prepare(task, shots) for key, task in tasks.items()}
         whole = loaded["groups"].get(name)
-        own = subtasks[name].version if name in subtasks else None
-        summary = BenchmarkSummary(
-            name=name,
-            version=_version(whole.metadata) if whole else own,
-            lm_eval_version=version("lm_eval"),
-            subtasks=subtasks,
-        )
+    own = _version(whole.metadata) if whole else getattr(subtasks.get(name), "version", None)
+    summary = BenchmarkSummary(
+        name=name, version=own, lm_eval_version=version("lm_eval"), subtasks=subtasks
+    )
     if shots and (fixed := [key for key, each in subtasks.items() if not each.shots]):
         _log.warning("%s fixes its own prompt, so lm-eval adds no examples to it.", fixed[0])
     return benchmark_task(summary, ((key, _docs(task)) for key, task in tasks.items()), limit, seed)
@@ -61,7 +58,7 @@ def _as_lm_eval_runs(name: str) -> Iterator[None]:
     from lm_eval.defaults import DEFAULT_OTHER_SEED, DEFAULT_RANDOM_SEED
     from lm_eval.utils import env as templates
 
-    logger, states = logging.getLogger("lm_eval"), (random.getstate(), np.random.get_state())
+    logger = logging.getLogger("lm_eval")
     before = logger.level, config.HF_UPDATE_DOWNLOAD_COUNTS
     logger.setLevel(logging.ERROR)
     config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Or reading a local file would call a public host.
@@ -82,8 +79,6 @@ def _as_lm_eval_runs(name: str) -> Iterator[None]:
     finally:
         del templates.from_string
         logger.level, config.HF_UPDATE_DOWNLOAD_COUNTS = before
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def find_benchmark(name: str, include: Path | None) -> Any:

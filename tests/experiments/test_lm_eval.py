@@ -356,7 +356,7 @@ def test_logs_as_people_keep_them(lm_eval_run, tasks, tmp_path):
 
     (file,) = folder.rglob("samples_mmlu_anatomy_*")
     lone = load_samples(tmp_path / shutil.copy(file, tmp_path), None, None, 0)
-    assert (lone.name, lone.benchmark.shots) == ("mmlu_anatomy", None)
+    assert lone.benchmark.citation == "mmlu_anatomy of lm-evaluation-harness"
     shutil.copytree(folder, tmp_path / "another")
     with pytest.raises(OtsError, match="several runs"):
         load_samples(tmp_path, None, None, 0)

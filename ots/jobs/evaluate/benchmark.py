@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from ots.jobs.evaluate.evidence import Evidence, gather
@@ -64,15 +63,11 @@ def _note_truncated(evidence: Evidence) -> int:
 
 def _as_listed(predictions: pa.Table, task: BenchmarkTask) -> pa.Table:
     """With each row's options in lm-eval's order, where they were shuffled."""
-    orders = [task.listed[row.row].order for row in task.examples]
-    starts = np.cumsum([0, *map(len, orders)])
-    back = np.concatenate(
-        [start + np.argsort(own) for start, own in zip(starts, orders, strict=False)]
-    )
-    columns = dict(zip(predictions.column_names, predictions.columns, strict=True))
-    columns["label"] = [own[label] for own, label in zip(orders, task.labels, strict=True)]
-    for name in predictions.column_names:
-        if pa.types.is_list(predictions[name].type):
-            values = predictions[name].combine_chunks().flatten()
-            columns[name] = pa.ListArray.from_arrays(starts, values.take(back))
-    return pa.table(columns, metadata=predictions.schema.metadata)
+    rows = predictions.to_pylist()
+    for row in rows:
+        order = task.listed[row["row"]].order
+        row["label"] = order[row["label"]]
+        for name, values in row.items():
+            if isinstance(values, list):
+                row[name] = [value for _, value in sorted(zip(order, values, strict=True))]
+    return pa.Table.from_pylist(rows, predictions.schema)

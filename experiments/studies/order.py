@@ -74,10 +74,10 @@ def run(
 
     bootstrap, spreads = Bootstrap(task.groups, settings.seed), measures["written"]["spread"][:, 0]
     tags = np.array([example.tag or "" for example in task.examples])
-    return collected, dict(_summarise(measures, bootstrap, np.ones(len(tags), dtype=bool))) | {
-        "by_tag": {
-            str(tag): _summarise(measures, bootstrap, tags == tag) for tag in np.unique(tags) if tag
-        },
+    whole = _summarise(measures, bootstrap, np.ones(len(tags), dtype=bool))
+    named = filter(None, np.unique(tags).tolist())
+    return collected, dict(whole) | {
+        "by_tag": {tag: _summarise(measures, bootstrap, tags == tag) for tag in named},
         "positions": _positions(answers["written"], tried, bootstrap),
         "worst_cases": [
             _case(task.examples[row], answers["written"][row], tried[row], settings.text)
@@ -139,13 +139,11 @@ def _positions(answers: list[Floats], tried: list[list[Order]], bootstrap: Boots
     """The mean probability at each position, among the items with the commonest option count."""
     widths = np.array([logprobs.shape[1] for logprobs in answers])
     width = int(np.bincount(widths).argmax())
-    shares = np.zeros((len(answers), width))
-    for row in np.flatnonzero(widths == width):
+    shares, rows = np.zeros((len(answers), width)), widths == width
+    for row in np.flatnonzero(rows):
         shares[row] = np.take_along_axis(np.exp(answers[row]), np.array(tried[row]), 1).mean(axis=0)
-    means = {place: bootstrap.mean(shares[:, place], widths == width) for place in range(width)}
-    return Positions(
-        items=int((widths == width).sum()), shares=list(bootstrap.estimates(means).values())
-    )
+    means = bootstrap.estimates({at: bootstrap.mean(shares[:, at], rows) for at in range(width)})
+    return Positions(items=int(rows.sum()), shares=list(means.values()))
 
 
 def _case(example: Example, logprobs: Floats, orders: list[Order], with_text: bool) -> WorstCase:

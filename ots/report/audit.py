@@ -47,8 +47,8 @@ def build(results: AuditResults) -> Document:
         title = question_title(only.question, f"The column {name!r} of {results.source}")
     for (name, each), found in zip(audits.items(), findings(results), strict=True):
         prefix = f"{name}: " if len(audits) > 1 else ""
-        own: list[Block] = [Decision(f"{prefix}{found.answer}.", found.detail, tone=found.tone)]
-        own.append(_rows(each))
+        decision = Decision(f"{prefix}{found.answer}.", found.detail, tone=found.tone)
+        own: list[Block] = [decision, _rows(each)]
         if len(audits) <= _QUESTIONS_TOLD:
             summary += own
         if each.automated and each.groups:
@@ -65,39 +65,35 @@ def build(results: AuditResults) -> Document:
 
 def _in_brief(verdict: Outcome, is_losing: bool) -> str:
     """A bare "holds" would reassure somebody whose class is being lost."""
-    if not is_losing:
-        return verdict
-    return (
-        "a class is being lost" if verdict == "holds" else f"{verdict}, and a class is being lost"
-    )
+    before = "" if verdict == "holds" else f"{verdict}, and "
+    return f"{before}a class is being lost" if is_losing else verdict
 
 
 def findings(results: AuditResults) -> list[Finding]:
-    found = []
-    for name, each in results.questions.items():
-        (answer, tone), told = _HEADLINES[each.verdict], [_detail(each)]
-        if lost := each.lost_classes:
-            losses = [
-                f"Of {own.rows:,} rows labelled {label!r}, {own.missed:,} were automated as "
-                "another class, and no promise covers that."
-                for label, own in list(lost.items())[:_CLASSES_TOLD]
-            ]
-            losses.append("To protect a class, fit again with more of its rows, and set miss.")
-            if each.verdict == "broken":
-                told += losses
-            else:
-                status = "The promises that were made are kept" if tone == "good" else answer
-                told, tone = [*losses, f"{status}.", *told], "warn"
-                answer = f"Rows labelled {in_words(list(lost))} are being lost to other classes"
-        if new := each.new_classes:
-            told.append(
-                f"A label that is none of the options, {in_words(list(new), 'or')}, stands in "
-                f"{counted(sum(new.values()))}. An automated answer to such a row counts as wrong."
-            )
-        found.append(
-            Finding(f"What does the audit of {name!r} show?", answer, " ".join(told), tone)
+    return [_finding(name, each) for name, each in results.questions.items()]
+
+
+def _finding(name: str, audit: QuestionAudit) -> Finding:
+    (answer, tone), told = _HEADLINES[audit.verdict], [_detail(audit)]
+    if lost := audit.lost_classes:
+        losses = [
+            f"Of {own.rows:,} rows labelled {label!r}, {own.missed:,} were automated as another "
+            "class, and no promise covers that."
+            for label, own in list(lost.items())[:_CLASSES_TOLD]
+        ]
+        losses.append("To protect a class, fit again with more of its rows, and set miss.")
+        if audit.verdict == "broken":
+            told += losses
+        else:
+            status = "The promises that were made are kept" if tone == "good" else answer
+            told, tone = [*losses, f"{status}.", *told], "warn"
+            answer = f"Rows labelled {in_words(list(lost))} are being lost to other classes"
+    if new := audit.new_classes:
+        told.append(
+            f"A label that is none of the options, {in_words(list(new), 'or')}, stands in "
+            f"{counted(sum(new.values()))}. An automated answer to such a row counts as wrong."
         )
-    return found
+    return Finding(f"What does the audit of {name!r} show?", answer, " ".join(told), tone)
 
 
 def _detail(audit: QuestionAudit) -> str:

@@ -4,12 +4,11 @@ from pathlib import Path
 
 from ots.report import calibration_plots as plots
 from ots.report import decision, paper
-from ots.report import next_step as steps
 from ots.report.canvas import BLUE, ORANGE, plot
 from ots.report.common import study_document
 from ots.report.document import Block, Decision, Document, Plots, Table, Verdict, section
 from ots.report.judges import raters_section, systems_section
-from ots.report.next_step import Step
+from ots.report.next_step import next_step
 from ots.report.tables import PAIRED, Row, metric_cells, readings_section, table_of
 from ots.report.verdict import best_without_head, calibration_findings
 from ots.report.words import interval, method_name, model_name, percent, rate, shorten
@@ -64,11 +63,6 @@ def build(results: CalibrationResults, folder: Path | None) -> Document:
 
 def outcome(results: CalibrationResults) -> Decision:
     return paper.outcome(results) if results.is_measurement else decision.outcome(results)
-
-
-def next_step(results: CalibrationResults, folder: Path | None) -> Step:
-    advise = paper.next_step if results.is_measurement else steps.next_step
-    return advise(results, folder)
 
 
 def key_rows(results: CalibrationResults) -> list[Row]:
@@ -215,9 +209,8 @@ def _curves(results: CalibrationResults) -> list[Block]:
         figures.append(plot(plots.head_curve(results.head.curve, others), "head_curve", caption))
     if results.learning_curve.points and results.recommended != "head":
         caption = "Below 0, recalibration helps. The band holds 80% of random draws of the labels."
-        figures.append(
-            plot(plots.learning_curve(results.learning_curve), "learning_curve", caption)
-        )
+        axes = plots.learning_curve(results.learning_curve)
+        figures.append(plot(axes, "learning_curve", caption))
     return section("What would another threshold, or more labels, change?", Plots(figures))
 
 

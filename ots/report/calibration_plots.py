@@ -1,7 +1,5 @@
 """The plots of a calibration study."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -100,16 +98,15 @@ def risk_coverage(points: list[RiskPoint], threshold: ThresholdResult) -> Axes:
 
 def class_reliability(classes: Classes) -> Axes:
     errors = [
-        np.average(
-            [abs(each.predicted - each.point) for each in bins], weights=[b.rows for b in bins]
-        )
+        np.average([abs(at.predicted - at.point) for at in bins], weights=[at.rows for at in bins])
         for bins in classes.reliability
     ]
     shown = sorted(np.argsort(errors, kind="stable")[::-1][:CLASS_PANELS])
     columns = len(shown) if len(shown) <= 5 else 4
     rows = -(-len(shown) // columns)
     figure = Figure((max(2.1 * columns, 5), 1.9 * rows + 0.7), layout="constrained")
-    panels: Any = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    panels: list[Axes] = list(grid.flat)
     for axes, index in zip(panels, shown, strict=False):
         _reliability_bins(axes, classes.reliability[index], BLUE)
         axes.set_title(shorten(classes.names[index], 26), fontsize=9)
@@ -118,8 +115,7 @@ def class_reliability(classes: Classes) -> Axes:
         axes.set_visible(False)
     figure.supxlabel("Probability of the class", fontsize=10)
     figure.supylabel("Share with that label", fontsize=10)
-    first: Axes = panels[0]
-    return first
+    return panels[0]
 
 
 def confusion(classes: Classes) -> Axes:

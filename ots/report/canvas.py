@@ -69,11 +69,9 @@ def whiskers(axes: Axes, x: Any, estimates: Sequence[Estimate], colour: str, **l
     axes.errorbar(x, value, [value - low, high - value], color=colour, **line)
 
 
-def forest(
-    title: str, names: Sequence[str], series: Mapping[str, Sequence[Estimate]], x: str = ""
-) -> Axes:
+def forest(title: str, names: Sequence[str], series: Mapping[str, Sequence[Estimate]]) -> Axes:
     """A line for each name, with each series' estimate and interval side by side."""
-    axes = new_axes(title, x, "", (5, 1.4 + len(names) * (0.08 + 0.14 * len(series))))
+    axes = new_axes(title, "", "", (5, 1.4 + len(names) * (0.08 + 0.14 * len(series))))
     marks = zip(series.items(), (BLUE, ORANGE, GREY), "oxs", strict=False)
     for at, ((label, estimates), colour, marker) in enumerate(marks):
         value, low, high = values_of(estimates)

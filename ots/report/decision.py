@@ -23,9 +23,7 @@ def outcome(results: CalibrationResults) -> Decision:
         return _refusal(results)
     promises = [_class_promise(results)] if threshold.miss else []
     if threshold.risk < 1:
-        off = (
-            f" by more than {counted(threshold.tolerance, 'level')}" if threshold.tolerance else ""
-        )
+        off = f" by more than {counted(levels, 'level')}" if (levels := threshold.tolerance) else ""
         promises.insert(0, f"at most {rate(threshold.risk)} of those are wrong{off}")
     headline = (
         f"{share(threshold.coverage)} of answers {'can' if threshold.exported else 'could'} be "
@@ -89,10 +87,9 @@ def _cost(counts: dict[str, ClassCount]) -> str:
         )
 
     if len(counts) > _CLASSES_TOLD:
-        count = counts[worst := tables.worst_first(counts)[0]]
-        return (
-            f"The class that fares worst is {worst!r}: of its {counted(count.rows)}, {fate(count)}."
-        )
+        worst = tables.worst_first(counts)[0]
+        rows = counted(counts[worst].rows)
+        return f"The class that fares worst is {worst!r}: of its {rows}, {fate(counts[worst])}."
     parts = [
         f"of the {counted(count.rows)} labelled {name!r}, {fate(count)}"
         for name, count in sorted(counts.items(), key=lambda pair: pair[1].rows)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ots.report.document import Block, Table, section
 from ots.report.tables import Row, table_of
-from ots.report.words import difference, in_words, interval, percent, rate, share
+from ots.report.words import difference, in_words, interval, percent, rate, share, span
 from ots.results.calibration import Agreement, CalibrationResults, Pattern, SystemsResult
 
 RELIABLE_ALPHA = 0.8
@@ -29,16 +29,12 @@ def systems_section(results: CalibrationResults) -> list[Block]:
     systems.append({"System": "Combination", "Right, of all rows": percent(found.combined)})
     agreements: list[Row] = [{"Agreement": _agreement(each, names)} for each in found.by_agreement]
     answers = [
-        {
-            f"{name} says": own or "(no answer)"
-            for name, own in zip(names, each.answers, strict=True)
-        }
-        for each in found.by_answers
+        {f"{name} says": own or "(no answer)" for name, own in zip(names, by.answers, strict=True)}
+        for by in found.by_answers
     ]
     bands = [
-        {"Confidence": f"{each.system}: {' to '.join(dict.fromkeys(ends))}"}
+        {"Confidence": f"{each.system}: {span([each.lowest, each.highest], '.4g')}"}
         for each in found.by_confidence
-        for ends in [(f"{each.lowest:.4g}", f"{each.highest:.4g}")]
     ]
     tables = [
         _patterns(agreements, found.by_agreement, risk, rows),
@@ -131,10 +127,8 @@ def raters_section(results: CalibrationResults) -> list[Block]:
     rows = [
         {"Rater": name, "Rows": each.rows, "The rater": percent(each.rater)}
         | {f"{system} alone": percent(own) for system, own in each.systems.items()}
-        | {
-            model: percent(each.model),
-            "Minus rater": difference(each.model_minus_rater, "accuracy"),
-        }
+        | {model: percent(each.model)}
+        | {"Minus rater": difference(each.model_minus_rater, "accuracy")}
         for name, each in [*found.by_rater.items(), ("All raters", overall)]
     ]
     caption = "Each line scores everybody against the other raters' majority, on one rater's rows."

@@ -10,7 +10,6 @@ from ots.report.next_step import Step, predict_command
 from ots.report.tables import Row, readings_section, table_of
 from ots.report.words import in_words, interval, method_name, percent, rate, share
 from ots.report.writing import as_csv, as_latex
-from ots.results.calibration import ThresholdResult
 from ots.results.multi import Found, LabelResult, MultiResults
 
 _MOST_PLOTTED = 40
@@ -64,9 +63,8 @@ def overview(results: MultiResults) -> list[Block]:
 def outcome(results: MultiResults) -> Decision:
     """It leads with the rows that nobody need read, since only those save much work."""
     count, refused, whole = len(results.labels), results.uncertified, results.all_labels
-    scores = (
-        f"Micro F1 is {interval(whole.f1, '.2f')}, and macro F1 {interval(whole.macro_f1, '.2f')}."
-    )
+    micro, macro = interval(whole.f1, ".2f"), interval(whole.macro_f1, ".2f")
+    scores = f"Micro F1 is {micro}, and macro F1 {macro}."
     headline = "No work is saved: a person must still read every row."
     if len(refused) == count:
         return Decision(headline, f"No label's promise could be certified. {scores}", tone="bad")
@@ -116,28 +114,22 @@ def next_step(results: MultiResults, folder: Path | None) -> Step:
 
 def label_table(results: MultiResults) -> Table:
     whole = results.all_labels
-    rows = [
-        {"Label": name, "Rows": each.rows, "Cut-off": f"{each.cutoff:.2f}", **_found(each)}
-        | (_automated(each) if each.threshold.exported else {"Automated": "none"})
-        for name, each in _commonest_first(results).items()
-    ]
-    rows += [
-        {"Label": "All labels", **_found(whole), "Automated": share(whole.automated.value or 0)}
-    ]
+    rows: list[Row] = []
+    for name, each in _commonest_first(results).items():
+        row = {"Label": name, "Rows": each.rows, "Cut-off": f"{each.cutoff:.2f}", **_found(each)}
+        row["Automated"] = share(each.automated.point) if each.threshold.exported else "none"
+        if each.threshold.exported:
+            count = each.threshold.by_class["yes"]
+            row["Missed"] = f"{count.missed:,} of {count.rows:,}"
+        rows.append(row)
+    automated = share(whole.automated.value or 0)
+    rows.append({"Label": "All labels", **_found(whole), "Automated": automated})
     caption = (
         "Precision, recall and F1 are of all the held-out answers, automated or not. Automated is "
         "the share of all rows on which the label's yes or no needs no person. The last line has "
         "micro averages, and the share of rows with every label automated."
     )
     return table_of(rows, caption, highlight=len(rows) - 1)
-
-
-def _automated(label: LabelResult) -> Row:
-    count = label.threshold.by_class["yes"]
-    return {
-        "Automated": share(label.automated.point),
-        "Missed": f"{count.missed:,} of {count.rows:,}",
-    }
 
 
 def _commonest_first(results: MultiResults) -> dict[str, LabelResult]:
@@ -182,16 +174,14 @@ def _why(label: LabelResult) -> str | None:
 
 
 def _promises(labels: dict[str, LabelResult]) -> Table:
-    def cells(threshold: ThresholdResult) -> Row:
-        missed = float(threshold.miss_limits(["no", "yes"])[1])
-        return {
-            "Wrong": f"{threshold.errors:,} of {threshold.automated:,}",
-            "Wrong, at most": rate(threshold.risk) if threshold.risk < 1 else "no promise",
-            "Missed, at most": rate(missed) if missed < 1 else "no promise",
-        }
-
     rows = [
-        {"Label": name, **cells(each.threshold), "Method": method_name(each.method)}
+        {
+            "Label": name,
+            "Wrong": f"{each.threshold.errors:,} of {each.threshold.automated:,}",
+            "Wrong, at most": _limit(each.threshold.risk),
+            "Missed, at most": _limit(each.threshold.miss_limits(["no", "yes"])[1]),
+            "Method": method_name(each.method),
+        }
         for name, each in labels.items()
         if each.threshold.exported
     ]
@@ -201,3 +191,7 @@ def _promises(labels: dict[str, LabelResult]) -> Table:
         "ones: to check them later, label a random sample of new rows and run ots-audit."
     )
     return table_of(rows, caption)
+
+
+def _limit(limit: float) -> str:
+    return rate(limit) if limit < 1 else "no promise"

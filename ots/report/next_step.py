@@ -65,6 +65,8 @@ def costly_class(results: CalibrationResults) -> bool:
 def next_step(results: CalibrationResults, folder: Path | None) -> Step:
     """A sentence and its command. Where the step is work for a person, there is no command."""
     threshold = results.threshold
+    if results.is_measurement:
+        return _after_measuring(results, folder)
     if results.shipped and results.shipped.scale < 0:
         why = "they are the reverse of the answers, which calibration.json turns round to match"
         return f"Next, check the labels: {why}.", ""
@@ -76,6 +78,17 @@ def next_step(results: CalibrationResults, folder: Path | None) -> Step:
         advice = "If that is too many errors for one class, add a promise for every class next."
         return advice, rerun(results, miss=AUTO_MISS)
     return "Next, answer your unlabelled rows.", predict_command(results, folder)
+
+
+def _after_measuring(results: CalibrationResults, folder: Path | None) -> Step:
+    advice = "Next, take table.tex and methods.txt into your paper"
+    if results.task.benchmark or not results.shipped or results.shipped.method == "none":
+        return f"{advice}.", ""
+    advice += ", or put the recalibrated probabilities to use."
+    if not results.model.is_local:
+        return advice, f"Calibration.load({_calibration(folder)!r}).apply(probabilities)"
+    place = _model_place(results) or {"model": results.model.repo}
+    return advice, _command("ots-server", **place, calibration=_calibration(folder))
 
 
 def _after_refusal(results: CalibrationResults, folder: Path | None) -> Step:
@@ -184,9 +197,8 @@ def _model_place(results: Results) -> dict[str, str]:
 
 
 def _command(*words: str, **flags: object) -> str:
-    return shlex.join(
-        [*words, *(each for key, it in flags.items() for each in (f"--{key}", str(it)))]
-    )
+    options = (word for key, value in flags.items() for word in (f"--{key}", str(value)))
+    return shlex.join([*words, *options])
 
 
 def predict_command(results: Results, folder: Path | None, pick: int | None = None) -> str:
@@ -200,10 +212,3 @@ def predict_command(results: Results, folder: Path | None, pick: int | None = No
     flags = {"calibration": _calibration(folder), **picking, "output": output, **place}
     backlog = "unlabelled.csv" if labelled == "backlog.csv" else "backlog.csv"
     return _command("ots-predict", backlog, **flags)
-
-
-def serve(results: CalibrationResults, folder: Path | None) -> str:
-    if not results.model.is_local:
-        return f"Calibration.load({_calibration(folder)!r}).apply(probabilities)"
-    place = _model_place(results) or {"model": results.model.repo}
-    return _command("ots-server", **place, calibration=_calibration(folder))

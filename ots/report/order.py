@@ -22,7 +22,14 @@ _TITLE = "Does the order of the options change the answer?"
 def build(results: OrderResults, folder: Path | None) -> Document:
     parts: dict[str, OrderPart] = {"All": results, **results.by_tag}
     written = [
-        {"Tag": name, "Rows": part.items, **_stability(part.written)}
+        {
+            "Tag": name,
+            "Rows": part.items,
+            "Flip rate": percent(part.written.flip_rate),
+            "Spread": part.written.spread,
+            "Winner stability": percent(part.written.winner_stability),
+            "Confident flips": percent(part.written.confident_flip_rate),
+        }
         for name, part in parts.items()
     ]
     gains = [
@@ -65,15 +72,6 @@ def key_rows(results: OrderResults) -> list[Row]:
 
 def _quality(own: Stability) -> Row:
     return {"Accuracy": own.accuracy, "Log loss": own.log_loss}
-
-
-def _stability(written: Stability) -> Row:
-    return {
-        "Flip rate": percent(written.flip_rate),
-        "Spread": written.spread,
-        "Winner stability": percent(written.winner_stability),
-        "Confident flips": percent(written.confident_flip_rate),
-    }
 
 
 def _flips(written: Stability) -> Finding:

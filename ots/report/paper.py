@@ -1,11 +1,9 @@
 """What a paper needs of a calibration study: the answer, the tables by tag, and the methods."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from ots.learn.dataset import FOLDS
 from ots.report.document import Decision, Table
-from ots.report.next_step import Step, serve
 from ots.report.tables import Row, grouped, metric_cells, table_of
 from ots.report.verdict import correction_finding, raw_calibration
 from ots.report.words import change, method_name, method_phrase, model_name, percent, whose_answers
@@ -20,11 +18,9 @@ def outcome(results: CalibrationResults) -> Decision:
     state, detail, tone = raw_calibration(results, results.fault)
     raw, guess = results.methods["raw"], results.methods["majority"]
     accuracy = raw.metrics["accuracy"]
-    headline = f"The accuracy of {model_name(results)} is {accuracy.point:.1%}, and "
-    if state:
-        headline += f"its probabilities are {state}."
-    else:
-        headline += "these rows cannot tell whether it is calibrated."
+    unclear = "these rows cannot tell whether it is calibrated"
+    found = f"its probabilities are {state}" if state else unclear
+    headline = f"The accuracy of {model_name(results)} is {accuracy.point:.1%}, and {found}."
     verb = {-1: "beats", 0: "is no clear gain on", 1: "is worse than"}
     told = [
         f"At {percent(accuracy)}, it {verb[guess.minus_raw['accuracy'].side()]} always giving the "
@@ -38,13 +34,6 @@ def outcome(results: CalibrationResults) -> Decision:
         told += [] if mended.tone == "good" else ["No correction clearly helps."]
         told.append(mended.detail)
     return Decision(headline, " ".join(told), tone=tone)
-
-
-def next_step(results: CalibrationResults, folder: Path | None) -> Step:
-    advice = "Next, take table.tex and methods.txt into your paper"
-    if results.task.benchmark or not results.shipped or results.shipped.method == "none":
-        return f"{advice}.", ""
-    return f"{advice}, or put the recalibrated probabilities to use.", serve(results, folder)
 
 
 def tag_word(results: CalibrationResults) -> str:
@@ -117,12 +106,10 @@ def methods_paragraph(results: CalibrationResults) -> str:
             "options, of the summed log-likelihood of its tokens."
         )
     elif kind_of(model) in ("local", "server") and results.fault:
-        orders = (
-            ", and averaged over rotations of the options" if origin.orders == "balanced" else ""
-        )
+        is_averaged = origin.orders == "balanced" and task.type == "choice"
         told.append(
             "An option's probability is that of a reply that names it, normalised over the "
-            f"options{orders if task.type == 'choice' else ''}."
+            f"options{', and averaged over rotations of the options' if is_averaged else ''}."
         )
     whole = "groups of related rows" if task.groups < task.rows else "rows"
     if results.fault:
@@ -131,9 +118,8 @@ def methods_paragraph(results: CalibrationResults) -> str:
             f"{FOLDS}-fold cross-validation over {whole}."
         )
     if results.chosen not in ("raw", results.standard):
-        told.append(
-            f"The method that we kept, {method_phrase(results.chosen)}, was cross-validated."
-        )
+        kept = method_phrase(results.chosen)
+        told.append(f"The method that we kept, {kept}, was cross-validated.")
     told.append(
         f"The expected calibration error (ECE) has {origin.ece_bins} bins of equal width, on the "
         f"probability of {'yes' if task.type == 'noul' else 'the top answer'}, and its floor is "
@@ -144,10 +130,8 @@ def methods_paragraph(results: CalibrationResults) -> str:
             "AURC, AUGRC (Traub et al., 2024) and the error AUC rank the rows by their answer's "
             "probability, and are averaged over the orders of tied rows."
         )
-    if len(results.by_tag) > 1 and results.macro:
-        told.append(
-            f"A macro mean counts each of the {len(results.by_tag)} {tag_word(results)}s alike."
-        )
+    if (tags := len(results.by_tag)) > 1 and results.macro:
+        told.append(f"A macro mean counts each of the {tags} {tag_word(results)}s alike.")
     told.append(
         f"Intervals are 95% percentile bootstrap intervals over {whole}, widened to hold the "
         "estimate, and for accuracy to Wilson's interval. Differences are paired on the same "

@@ -1,9 +1,7 @@
 """What a study of shares found, and how, in sentences."""
 
-from collections.abc import Iterable
-
 from ots.report.document import Finding
-from ots.report.words import in_words, interval, method_phrase, percent, whose_answers
+from ots.report.words import in_words, interval, method_phrase, percent, span, whose_answers
 from ots.results.shares import MEAN_LEVEL, QuestionShares, SharesResults
 from ots.sources.source import kind_of
 
@@ -41,16 +39,15 @@ def _largest_share(name: str, question: QuestionShares) -> Finding:
         mean = interval(question.options[MEAN_LEVEL].corrected, ".2f")
         details.append(f"The mean level, from {first} to {first + len(shares) - 1}, is {mean}.")
     if question.unanswered < question.rows:
-        worst = max(
-            shares, key=lambda at: abs(shares[at].answers.point - shares[at].corrected.point)
-        )
+        bias = {at: abs(each.answers.point - each.corrected.point) for at, each in shares.items()}
+        worst = max(bias, key=bias.__getitem__)
         counted = shares[worst].answers.point
         details.append(f"Counting the model's answers would give {counted:.1%} for {worst!r}.")
     return Finding(asked, answer, " ".join(details))
 
 
 def _worth(questions: list[QuestionShares]) -> Finding:
-    asked, labelled = "What was the model worth?", _span(each.labelled for each in questions)
+    asked, labelled = "What was the model worth?", span(each.labelled for each in questions)
     if all(each.labelled == each.rows for each in questions):
         detail = "Every row has a label. If you have unlabelled rows too, add them to the file."
         return Finding(asked, "Nothing", detail)
@@ -59,15 +56,10 @@ def _worth(questions: list[QuestionShares]) -> Finding:
         return Finding(asked, "Little or nothing", detail)
     detail = (
         f"With it, your {labelled} random labels give intervals as narrow as "
-        f"{_span(each.worth for each in questions)} would give alone."
+        f"{span(each.worth for each in questions)} would give alone."
     )
-    gain = _span(each.worth - each.labelled for each in questions)
+    gain = span(each.worth - each.labelled for each in questions)
     return Finding(asked, f"About {gain} labels", detail, "good")
-
-
-def _span(counts: Iterable[int]) -> str:
-    low, *_, high = sorted(list(counts) * 2)
-    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
 def _sources(results: SharesResults) -> str:
@@ -83,12 +75,12 @@ def _sources(results: SharesResults) -> str:
 def methods_paragraph(results: SharesResults) -> str:
     questions = list(results.questions.values())
 
-    def span(count: str) -> str:
-        return _span(getattr(each, count) for each in questions)
+    def count(field: str) -> str:
+        return span(getattr(each, field) for each in questions)
 
     text = (
         f"We estimated the share of each category of {in_words(list(results.questions))} among "
-        f"{span('rows')} items, of which a random sample of {span('labelled')} were labelled."
+        f"{count('rows')} items, of which a random sample of {count('labelled')} were labelled."
     )
     if methods := list(dict.fromkeys(each.method for each in questions if each.method)):
         used = " or ".join(map(method_phrase, methods))
@@ -96,26 +88,25 @@ def methods_paragraph(results: SharesResults) -> str:
         if methods != ["none"]:
             text += " The labelled items were cross-validated, so none was fitted to its own label."
     if any(each.fit_only for each in questions):
-        text += f" A further {span('fit_only')} labelled items served only to fit the model."
+        text += f" A further {count('fit_only')} labelled items served only to fit the model."
     if any(each.method and each.unanswered for each in questions):
-        text += f" The {span('unanswered')} items without a prediction were given the mean one."
+        text += f" The {count('unanswered')} items without a prediction were given the mean one."
     weights = [share.weight for each in questions for share in each.options.values()]
-    weight = " to ".join(dict.fromkeys(f"{each:.2f}" for each in (min(weights), max(weights))))
     text += (
         " We corrected for the model's errors by prediction-powered inference with power tuning "
         "(PPI++; Angelopoulos, Duchi and Zrnic, 2023), which gave the predictions a weight of "
-        f"{weight}, where 0 uses the labels alone, and scaled the shares to sum to one. The 95% "
-        "confidence intervals have an Agresti-Coull adjustment for small samples, and treat the "
-        "items as a sample from a larger population."
+        f"{span(weights, '.2f')}, where 0 uses the labels alone, and scaled the shares to sum to "
+        "one. The 95% confidence intervals have an Agresti-Coull adjustment for small samples, and "
+        "treat the items as a sample from a larger population."
     )
     if any(each.labelled_groups < each.labelled for each in questions):
-        text += f" Variances are cluster-robust, with {span('labelled_groups')} labelled clusters."
+        text += f" Variances are cluster-robust, with {count('labelled_groups')} labelled clusters."
     if any(each.differences for each in questions):
         text += (
             f" Shares were estimated separately for each value of {results.tag!r}. Differences "
             "have Newcombe's intervals, with no adjustment for multiple comparisons."
         )
     return (
-        f"{text} The {span('labelled')} labels were as informative as about {span('worth')} "
+        f"{text} The {count('labelled')} labels were as informative as about {count('worth')} "
         f"would have been alone. We used ots {results.provenance.versions['ots']}."
     )

@@ -1,6 +1,7 @@
 """Numbers and names as a report prints them."""
 
 import tomllib
+from collections.abc import Iterable
 from importlib.resources import files
 
 from ots.backends.models import ModelIdentity
@@ -95,6 +96,12 @@ def share(value: float) -> str:
 def rate(share: float) -> str:
     """A setting, with as many digits as it was given."""
     return f"{share * 100:g}%"
+
+
+def span(values: Iterable[float], style: str = ",") -> str:
+    """From the least to the greatest, or one number if those read the same."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(f"{end:{style}}" for end in (ordered[0], ordered[-1])))
 
 
 def counted(count: int, noun: str = "row") -> str:

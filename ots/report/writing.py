@@ -8,7 +8,6 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
@@ -120,13 +119,11 @@ def as_latex(table: Table) -> str:
         opening.insert(1, "% A subscript and a superscript are the ends of a 95% interval.")
         opening.insert(2, r"\begingroup\footnotesize\tabcolsep=2.5pt\def\arraystretch{1.4}")
     if table.groups:
-        ends = accumulate(width for _, width in table.spans)
-        spans = [
-            (latex_text(name), size, end)
-            for (name, size), end in zip(table.spans, ends, strict=True)
-        ]
-        cells = [rf"\multicolumn{{{size}}}{{c}}{{{name}}}" for name, size, _ in spans]
-        rules = [rf"\cmidrule(lr){{{end - size + 1}-{end}}}" for name, size, end in spans if name]
+        cells, rules, start = [], [], 1
+        for name, size in table.spans:
+            cells.append(rf"\multicolumn{{{size}}}{{c}}{{{latex_text(name)}}}")
+            rules.append(rf"\cmidrule(lr){{{start}-{start + size - 1}}}" if name.strip() else "")
+            start += size
         opening += [" & ".join(cells) + r" \\", "".join(rules)]
     closing = [r"\bottomrule", r"\end{tabular}" + (r"\endgroup" if is_wide else ""), ""]
     return "\n".join([*opening, header, r"\midrule", *rows, *closing])

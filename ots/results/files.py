@@ -226,11 +226,8 @@ def folder_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _job_files(folder: Path, name: str, since: float) -> list[Path]:
-    files = (
-        path
-        for path in folder.rglob(name)
-        if DRAFT_PREFIX not in str(path) and path.stat().st_mtime >= since
-    )
+    published = (path for path in folder.rglob(name) if DRAFT_PREFIX not in str(path))
+    files = (path for path in published if path.stat().st_mtime >= since)
     return sorted(files, key=lambda path: [part.zfill(6) for part in path.parts])
 
 

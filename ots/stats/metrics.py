@@ -74,10 +74,8 @@ def bin_of(probabilities: Floats, bins: int = BINS) -> Indices:
 def ece(
     bootstrap: Bootstrap, probabilities: Floats, outcomes: Floats, bins: int = BINS
 ) -> Statistic:
-    gaps = csr_array(
-        (probabilities - outcomes, (bin_of(probabilities, bins), bootstrap.groups)),
-        shape=(bins, bootstrap.group_count),
-    )
+    cells = bin_of(probabilities, bins), bootstrap.groups
+    gaps = csr_array((probabilities - outcomes, cells), shape=(bins, bootstrap.group_count))
     sizes = bootstrap.sums(np.ones(len(outcomes)))
     return lambda weights: np.abs(gaps @ weights).sum(axis=0) / (sizes @ weights)
 
@@ -148,17 +146,13 @@ def thin_classes(labels: Indices, groups: Indices) -> Indices:
 
 def _one_auc(scores: Floats, positive: np.ndarray, groups: Indices, count: int) -> Statistic:
     levels, level_of = np.unique(scores[positive], return_inverse=True)
-    positives = csr_array(
-        (np.ones(len(level_of)), (level_of, groups[positive])), shape=(len(levels), count)
-    )
+    ones = np.ones(len(level_of))
+    positives = csr_array((ones, (level_of, groups[positive])), shape=(len(levels), count))
     # A negative counts half from the first positive that ties with it, and wholly past that.
-    steps = np.concatenate(
-        [np.searchsorted(levels, scores[~positive], side=side) for side in ("left", "right")]
-    )
-    negatives = csr_array(
-        (np.full(len(steps), 0.5), (steps, np.tile(groups[~positive], 2))),
-        shape=(len(levels) + 1, count),
-    )
+    others, their_groups = scores[~positive], np.tile(groups[~positive], 2)
+    steps = np.concatenate([levels.searchsorted(others, side) for side in ("left", "right")])
+    halves = np.full(len(steps), 0.5)
+    negatives = csr_array((halves, (steps, their_groups)), shape=(len(levels) + 1, count))
 
     def statistic(weights: Floats) -> Floats:
         above, below = positives @ weights, np.cumsum(negatives @ weights, axis=0)

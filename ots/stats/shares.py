@@ -34,9 +34,8 @@ class Mean(NamedTuple):
         return Estimate(value=self.value, low=self.low, high=self.high)
 
     def plus(self, amount: float) -> "Mean":
-        return self._replace(
-            value=self.value + amount, low=self.low + amount, high=self.high + amount
-        )
+        value, low, high = (each + amount for each in (self.value, self.low, self.high))
+        return self._replace(value=value, low=low, high=high)
 
 
 class Design:
@@ -48,20 +47,15 @@ class Design:
         freedom = max(self.effective_groups - 1, 1)
         self.student = float(stdtrit(freedom, 0.975) * np.sqrt(1 + 1 / freedom))
 
-    def labelled_errors(self, values: Floats) -> Floats:
-        """Each group's part in the error of a mean over the labelled rows."""
-        return self._errors(self.groups[self.labelled], values)
-
-    def all_errors(self, values: Floats) -> Floats:
-        return self._errors(self.groups, values)
-
-    def _errors(self, groups: Indices, values: Floats) -> Floats:
-        return np.bincount(groups, values - values.mean(), self._group_count) / len(values)
+    def errors(self, values: Floats, rows: Indices | slice = slice(None)) -> Floats:
+        """Each group's part in the error of the mean of `values`, which are those of `rows`."""
+        deviations = values - values.mean()
+        return np.bincount(self.groups[rows], deviations, self._group_count) / len(values)
 
 
 def plain_mean(design: Design, labels: Floats, top: float = 1) -> Mean:
     """From the labels alone, which are whole numbers from 0 to `top`."""
-    value, errors = float(labels.mean()), design.labelled_errors(labels)
+    value, errors = float(labels.mean()), design.errors(labels, design.labelled)
     if design.effective_groups < 2:  # Nothing shows how much groups differ.
         return Mean(value, 0.0, top, 0.0, errors)
     return Mean(value, *_interval(design, value, float(errors @ errors), top), 0.0, errors)
@@ -70,7 +64,7 @@ def plain_mean(design: Design, labels: Floats, top: float = 1) -> Mean:
 def corrected_mean(design: Design, labels: Floats, expected: Floats, top: float = 1) -> Mean:
     """`expected` is the model's guess at every row's label, made without seeing that label."""
     plain, on_labelled = plain_mean(design, labels, top), expected[design.labelled]
-    shift_errors = design.all_errors(expected) - design.labelled_errors(on_labelled)
+    shift_errors = design.errors(expected) - design.errors(on_labelled, design.labelled)
     spread = shift_errors @ shift_errors
     if design.effective_groups < FEWEST_TO_TUNE or spread < 1e-18:
         return plain

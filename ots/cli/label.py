@@ -29,7 +29,7 @@ from ots.sources.choosing import Server
 from ots.sources.source import kind_of
 from ots.tables.cells import label_text
 from ots.tables.columns import Fields
-from ots.tables.labels import NO_VALUE, marks_no_label
+from ots.tables.labels import marks_no_label
 from ots.tables.rows import Rows
 from ots.tables.schema import means_yes_or_no
 from ots.tables.spec import QuestionSpec
@@ -75,7 +75,7 @@ def _open_column(given: argparse.Namespace) -> Column:
 def _labels_in(file: Path, fields: Fields, spec: QuestionSpec) -> set[str]:
     rows = Rows(file, fields, [spec.label_at], [spec.label_at])
     cells = {label_text(row.values.get(spec.label_at)) for row in rows if not row.aside}
-    return {each for each in cells - NO_VALUE if each and not marks_no_label(each)}
+    return {each for each in cells if each and not marks_no_label(each)}
 
 
 def _label(given: argparse.Namespace) -> None:

@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -155,20 +154,6 @@ class HubDataset:
     revision: str | None = None
 
 
-def open_hub(hub: HubDataset, wanted: Wanted) -> RawTable:
-    import datasets
-
-    dataset = _load(hub)
-    if isinstance(dataset, datasets.DatasetDict):
-        if len(dataset) > 1:
-            raise OtsError(
-                f"{hub.repo_or_folder} has several splits: {listed(list(dataset))}.",
-                "Choose one with {split}.",
-            )
-        (dataset,) = dataset.values()
-    return open_dataset(dataset, Path(hub.repo_or_folder).name, wanted)
-
-
 def open_dataset(dataset: Any, name: str, wanted: Wanted) -> RawTable:
     def batches(columns: list[str] | None) -> Iterable[Any]:
         for batch in dataset.with_format("arrow").iter(BATCH_ROWS):
@@ -179,17 +164,17 @@ def open_dataset(dataset: Any, name: str, wanted: Wanted) -> RawTable:
     return open_arrow(name, schema, batches, wanted)
 
 
-def _load(hub: HubDataset) -> Any:
+def open_hub(hub: HubDataset, wanted: Wanted) -> RawTable:
     import datasets
 
     source = str(hub.repo_or_folder)
     remedy = "Or download the data, and name the file with {path}."
     problem = None if Path(source).is_dir() else _why_unreachable(source)
+    # Left online, datasets retries before it looks in its cache, and no argument stops that.
+    was_offline = datasets.config.HF_HUB_OFFLINE
+    datasets.config.HF_HUB_OFFLINE = was_offline or bool(problem)
     try:
-        with _offline() if problem else nullcontext():
-            dataset = datasets.load_dataset(
-                source, hub.subset, split=hub.split, revision=hub.revision
-            )
+        dataset = datasets.load_dataset(source, hub.subset, split=hub.split, revision=hub.revision)
     except Exception as error:  # Each of its builders fails in its own way.
         if problem:
             raise OtsError(
@@ -202,24 +187,20 @@ def _load(hub: HubDataset) -> Any:
             "Check {subset}, {split} and {dataset_revision}.",
             remedy,
         ) from None
+    finally:
+        datasets.config.HF_HUB_OFFLINE = was_offline
     if problem:
         _log.warning("The hub did not answer, so the cached copy of %s is used.", source)
         # Offline, datasets takes the newest copy whatever was asked. Its folder names its commit.
         if hub.revision and hub.revision not in str(dataset.cache_files):
             _log.warning("That copy may not be of the revision %s.", hub.revision)
-    return dataset
-
-
-@contextmanager
-def _offline() -> Iterator[None]:
-    """Left online, datasets retries before it looks in its cache, and no argument stops that."""
-    from datasets import config
-
-    before, config.HF_HUB_OFFLINE = config.HF_HUB_OFFLINE, True
-    try:
-        yield
-    finally:
-        config.HF_HUB_OFFLINE = before
+    if isinstance(dataset, datasets.DatasetDict):
+        if len(dataset) > 1:
+            raise OtsError(
+                f"{source} has several splits: {listed(list(dataset))}.", "Choose one with {split}."
+            )
+        (dataset,) = dataset.values()
+    return open_dataset(dataset, Path(source).name, wanted)
 
 
 def _why_unreachable(repo: str) -> str | None:

@@ -134,7 +134,8 @@ def _without_marks(votes: list[Vote], spec: QuestionSpec, classes: list[str] | N
 def marks_no_label(text: str) -> bool:
     """Whether a cell that holds no option only says that its row has no label."""
     key = folded(text)
-    return bool(key == "-1" or _SHEET_ERROR.fullmatch(key) or _MARK.fullmatch(key))
+    is_mark = _SHEET_ERROR.fullmatch(key) or _MARK.fullmatch(key)
+    return bool(is_mark) or key == "-1" or text in NO_VALUE
 
 
 def several_labels(place: str, labels: list[str], *remedies: str) -> OtsError:

@@ -19,6 +19,9 @@ from ots.tables.frames import HubDataset, open_dataset, open_frame, open_hub, op
 from ots.tables.source import RawTable, Wanted
 
 NOT_TEXT = "the document is not Unicode text or JSON"
+EMPTY = "blank"
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|count)( result| rows)?:?", re.I)
+_FIGURE = re.compile(r"[-+($€£]*\s?\d[\d.,\s]*[%)$€£]?")
 
 
 class Row(NamedTuple):
@@ -60,7 +63,12 @@ class Rows:
             self._read_through()
 
     def __iter__(self) -> Iterator[Row]:
-        for position, (place, cells, aside) in enumerate(marked_records(self.table)):
+        records, keys = self.table.records(), list(map(header_key, self.header))
+        top = list(islice(records, 2))
+        # Qualtrics writes each column's question under its name, and then its id.
+        extra = max((n for n, row in enumerate(top, 1) if _has_import_ids(row[1])), default=0)
+        for position, (place, cells) in enumerate(chain(top, records)):
+            aside = "continuing the header" if position < extra else self._why_aside(cells, keys)
             values = self.table.pick(cells)
             document = "" if aside else _document(values, self.document_at)
             kept = cells if self._whole else []
@@ -81,6 +89,13 @@ class Rows:
         """Those of a whole table's values in that column."""
         wanted = self.find(name)
         return {kind for at, kind in self._types if at == wanted} - {type(None)}
+
+    def _why_aside(self, cells: list[Any], header_keys: list[str]) -> str | None:
+        if all(map(is_blank, cells)):
+            return EMPTY if self.table.is_grid else None
+        if all(_could_be(cell, key) for cell, key in zip(cells, header_keys, strict=True)):
+            return "repeating the header"
+        return "of totals" if _is_total(cells) else None
 
     def _read_through(self) -> None:
         for place, cells in self.table.records():
@@ -127,29 +142,6 @@ def _document(values: Mapping[Column, Any], columns: Sequence[Column]) -> Conten
     except OtsError:
         return None
     return document
-
-
-EMPTY = "blank"
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|count)( result| rows)?:?", re.I)
-_FIGURE = re.compile(r"[-+($€£]*\s?\d[\d.,\s]*[%)$€£]?")
-
-
-def marked_records(source: RawTable) -> Iterator[tuple[str, list[Any], str | None]]:
-    """Each record, with why it holds no data if it does not."""
-    records = source.records()
-    top = list(islice(records, 2))
-    # Qualtrics writes each column's question under its name, and then its id.
-    extra = max((count for count, row in enumerate(top, 1) if _has_import_ids(row[1])), default=0)
-    keys = list(map(header_key, source.header))
-    for index, (place, cells) in enumerate(chain(top, records)):
-        if index < extra:
-            yield place, cells, "continuing the header"
-        elif all(map(is_blank, cells)):
-            yield place, cells, EMPTY if source.is_grid else None
-        elif all(_could_be(cell, key) for cell, key in zip(cells, keys, strict=True)):
-            yield place, cells, "repeating the header"
-        else:
-            yield place, cells, "of totals" if _is_total(cells) else None
 
 
 def _could_be(cell: object, key: str) -> bool:

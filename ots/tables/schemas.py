@@ -184,7 +184,8 @@ def options_from_labels(
     if kind == "noul":
         return Options.of(["no", "yes"])
     spellings = Counter(filter(None, labels))
-    _refuse_no_value(labels, places)
+    place_of = dict(zip(reversed(labels), reversed(places), strict=True))
+    refuse_no_value(place_of)
     keys = {folded(spelling) for spelling in spellings}
     names: dict[str, str] = {}
     counts: Counter[str] = Counter()
@@ -194,7 +195,6 @@ def options_from_labels(
             names.setdefault(key, spelling)
             counts[names[key]] += spellings[spelling]
     found = sorted(names.values(), key=str.casefold)
-    place_of = dict(zip(reversed(labels), reversed(places), strict=True))
     if len(found) <= MAX_OPTIONS and found and median(counts.values()) > 2:
         _refuse_subheading(labels[0], places[0], counts)
     if kind == "score":
@@ -213,13 +213,12 @@ def options_from_labels(
     return Options.of(found)
 
 
-def _refuse_no_value(labels: Sequence[str], places: Sequence[str]) -> None:
+def refuse_no_value(place_of: dict[str, str]) -> None:
     """Beside EU or None, or in a column that has true blanks, NA is a class."""
-    found = set(labels)
-    for mark in found & NO_VALUE:
-        if not any(other.isupper() or is_missing(other) for other in found - {mark}):
+    for mark in place_of.keys() & NO_VALUE:
+        if not any(other.isupper() or is_missing(other) for other in place_of.keys() - {mark}):
             raise OtsError(
-                f"{places[labels.index(mark)]}: the label {mark} may be a class, or the way that "
+                f"{place_of[mark]}: the label {mark} may be a class, or the way that "
                 "a program such as R writes a blank.",
                 f"List the options in {{options}}. Unless {mark} is one, it counts as blank.",
             )

@@ -72,6 +72,11 @@ class QuestionSpec:
         """That of the first option, where the labels are said to count them."""
         return {"indices": 0, "positions": 1}.get(self.labels_are)
 
+    @property
+    def saved_rule(self) -> Rule:
+        assert self.rule
+        return self.rule
+
     @cached_property
     def saved_schema(self) -> LabelSchema:
         """Where a calibration fixes the options, so that no labels decide them."""
@@ -171,10 +176,8 @@ def _labels(question: Question | Multi, label: str, given: Sequence[object] | No
             f"{label!r} is a {question.type}, so its criteria are its labels.",
             "Leave it out of {noul_labels}.",
         )
-    if isinstance(question, Multi):
-        return list(question.options)
-    if isinstance(question, Choice):
-        return list(question.criteria)
+    if not isinstance(question, Score):
+        return list(question.options if isinstance(question, Multi) else question.criteria)
     levels = [cell_text(level) for level in question.criteria]
     if len(set(levels)) < len(levels):
         raise OtsError(

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError
-from ots.tables.cells import header_key
 from ots.tables.formats import FORMATS
 from ots.tables.formats.common import Layout, WriteRow
 from ots.tables.rows import Rows
@@ -36,7 +35,7 @@ def write_rows(
     """
     path, force = output.path.expanduser(), output.force
     writers = {suffix: form.write for suffix, form in FORMATS.items() if form.write}
-    if path.suffix.lower() not in writers:
+    if not (writer := writers.get(path.suffix.lower())):
         raise OtsError(f"Cannot write {path.name}. End its name with one of {', '.join(writers)}.")
     check_new_columns(rows, added)
     header = [*rows.header, *added]
@@ -46,37 +45,34 @@ def write_rows(
     def checked(cells: Sequence[Any]) -> None:
         if len(cells) != len(header):
             raise ValueError(f"{len(cells)} cells for {len(header)} columns")
-        try:
+        with _blaming(path):
             write_row(cells)
-        except OSError as error:
-            raise _cannot_write(path, error) from None
 
     target = Path(os.path.realpath(path)) if path.is_symlink() else path  # A link stays a link.
     outputs = Outputs(target.parent, "predict", force, [rows.path] if rows.path else [])
     with ExitStack() as cleanup, ExitStack() as writing:
-        try:
+        with _blaming(path):
             outputs.check([target.name])
             draft = cleanup.enter_context(draft_in(target.parent))
-            partial = draft / target.name
-            write_row = writing.enter_context(writers[path.suffix.lower()](partial, layout))
-        except OSError as error:
-            raise _cannot_write(path, error) from None
+            write_row = writing.enter_context(writer(draft / target.name, layout))
         yield checked
-        try:
+        with _blaming(path):
             writing.close()
             outputs.publish(draft)
-        except OSError as error:
-            raise _cannot_write(path, error) from None
 
 
 def check_new_columns(rows: Rows, added: Iterable[str]) -> None:
     for name in added:
-        if header_key(name) in map(header_key, rows.header):
+        if rows.has_name(name):
             raise OtsError(f"{rows.name} already has a column {name!r}.", "Rename or remove it.")
 
 
-def _cannot_write(path: Path, error: OSError) -> OtsError:
-    return OtsError(
-        f"Cannot write {path} ({error.strerror or error}). Check the folder's permissions and "
-        "free space, and close the file in other programs."
-    )
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OtsError(
+            f"Cannot write {path} ({error.strerror or error}). Check the folder's permissions and "
+            "free space, and close the file in other programs."
+        ) from None

@@ -31,6 +31,11 @@ def test_a_label_as_people_type_it_wins_over_the_answer(refund):
     ]
 
 
+def test_a_blank_as_r_or_sql_writes_it_is_no_label(refund):
+    frame = pd.DataFrame({"refund": ["NA", "NULL", "no"], "p_refund": SURE_YES})
+    assert predict(frame, refund).refund_final.tolist() == ["yes", "yes", "no"]
+
+
 def test_a_row_that_needs_a_person_is_blank_until_it_has_a_label(refund):
     frame = pd.DataFrame({"refund": [None, "Y", None, "Y"], "p_refund": [UNSURE] * 2 + [None] * 2})
     assert predict(frame, refund).refund_final.fillna("").tolist() == ["", "yes", "", "yes"]

@@ -70,6 +70,17 @@ def test_a_mark_is_no_label_and_a_blank_is_explained(caplog):
     assert "Where no label applies, write none" in caplog.text
 
 
+def test_na_is_a_label_only_if_the_options_list_it():
+    assert read(table(["a", "NA", "none"]), ["a", "b"]) == {0: ["a"], 2: []}
+    assert read(table(["a", "NA"]), ["a", "NA"]) == {0: ["a"], 1: ["NA"]}
+
+
+def test_a_lone_label_in_a_json_list_loses_its_escapes():
+    data = table([json.dumps([name]) for name in ["caf\u00e9", 'a "b"']])
+    asked = {"label": QuestionSpec("choice", ("label",), "Which?")}
+    assert load_tasks(data, asked, Fields())["label"].label_names == ['a "b"', "caf\u00e9"]
+
+
 def test_a_name_may_hold_a_joint():
     cells = ["Tax, legal", "Tax, legal; C#", "#urgent"]
     assert read(table(cells)) == {0: ["Tax, legal"], 1: ["C#", "Tax, legal"], 2: ["#urgent"]}
@@ -108,6 +119,7 @@ def test_a_dataset_names_its_classes():
         (["none", "[]"], None, "holds 0"),
         (["", None], ["a", "b", "c"], "no usable rows"),
         ([f"word {at}" for at in range(300)], None, "1 to 255 labels.* holds 300"),
+        (["a", "NA", "none"], None, "index 1: the label NA may be a class"),
         (["a"], ["a", "A"], "differ only in case"),
     ],
 )

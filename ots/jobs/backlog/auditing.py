@@ -16,12 +16,11 @@ from ots.batch import NO_LABEL, PICKED, Example
 from ots.certify import audits
 from ots.drafts import Outputs, draft_in
 from ots.errors import OtsError, worded_for
-from ots.jobs.backlog.checking import Checker, promise_count
+from ots.jobs.backlog.checking import Checker
 from ots.jobs.backlog.models import ModelOptions, open_predictor
 from ots.jobs.backlog.questions import (
     GivenOptions,
     GivenRaters,
-    rule_of,
     saved_specs,
     with_documents,
     with_raters,
@@ -44,7 +43,7 @@ from ots.results.audit import (
 from ots.results.files import is_run, write_json
 from ots.rules.file import Calibration
 from ots.rules.matching import Calibrations, load_calibrations
-from ots.rules.predictor import UNFAMILIAR, Prediction
+from ots.rules.predictor import UNFAMILIAR
 from ots.rules.stored import RowMarks, by_place, in_any_order
 from ots.settings import Settings
 from ots.tables.cells import is_blank, listed
@@ -148,10 +147,11 @@ def audit(
     drawn = [each.without(lambda row: row.mark == PICKED, "picked") for each in tasks]
     with open_predictor(fitted, present, model) as predictor:
         (answered,) = predictor.decide_each([drawn], max(map(len, drawn)), rows.name)
-    promises = max(sum(promise_count(rule_of(each)) for each in present), 1)
+    checkers = [Checker(task, found) for task, (_, found) in zip(drawn, answered, strict=True)]
+    promises = max(sum(each.promise_count for each in checkers), 1)
     questions = {
-        name: _audit_question(task, found, _seen(whole), promises, seed)
-        for name, whole, task, (_, found) in zip(loaded, tasks, drawn, answered, strict=True)
+        name: _audit_question(checker, _seen(task), promises, seed)
+        for name, task, checker in zip(loaded, tasks, checkers, strict=True)
     }
     results = AuditResults(
         format_version=FORMAT_VERSION,
@@ -172,7 +172,7 @@ def _open(data: Any, fitted: Calibration, specs: Sequence[QuestionSpec], fields:
     """Any one question's labels are enough, and a group that nobody named here may be absent."""
     fields, optional = with_documents(fields, fitted, specs)
     if fields.group is None:
-        groups = (origin.group for each in specs if (origin := rule_of(each).origin))
+        groups = (origin.group for each in specs if (origin := each.saved_rule.origin))
         fields = replace(fields, group=next(filter(None, groups), None))
         optional.append(fields.at("group"))
     columns = [column for each in specs for column in each.columns]
@@ -199,7 +199,7 @@ def _outcome(checks: list[Check]) -> Outcome:
 
 def _seen(task: Task) -> Flags | None:
     """Which of its random rows the calibration was fitted or certified on, if it can tell."""
-    rule, rows = rule_of(task.spec), [row for row in task.examples if row.mark != PICKED]
+    rule, rows = task.spec.saved_rule, [row for row in task.examples if row.mark != PICKED]
     if rule.origin and (marks := rule.origin.row_marks):
         if not rule.origin.state:
             if (known := _seen_without_documents(marks, rows)) is not None:
@@ -230,9 +230,10 @@ def _seen_without_documents(marks: RowMarks, rows: list[Example]) -> np.ndarray 
 
 
 def _audit_question(
-    task: Task, prediction: Prediction, known: Flags | None, promises: int, seed: int
+    checker: Checker, known: Flags | None, promises: int, seed: int
 ) -> QuestionAudit:
-    rule, rows, checker = rule_of(task.spec), task.examples, Checker(task, prediction)
+    task, prediction = checker.task, checker.prediction
+    rule, rows = task.spec.saved_rule, task.examples
     seen = np.zeros(len(rows), bool) if known is None else known
     readable = np.delete(np.arange(len(rows)), list(prediction.unread))
     new, old = readable[~seen[readable]], readable[seen[readable]]

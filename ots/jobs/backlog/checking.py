@@ -5,17 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices
+from ots.arrays import Flags, Indices
 from ots.batch import NO_LABEL
 from ots.certify import audits
 from ots.certify.counting import AUTO_MISS
 from ots.certify.trials import one_of_each_group
-from ots.jobs.backlog.questions import rule_of
-from ots.questions import Noul, option_names
+from ots.questions import Noul
 from ots.results.audit import Check, ClassAudit, CountedOn, LostClass
 from ots.rules.predictor import Prediction
 from ots.rules.promises import count_by_class
-from ots.rules.rule import Rule
 from ots.tables.task import Task
 
 
@@ -32,21 +30,12 @@ class Claim(NamedTuple):
     part: float = 1  # Of its promise's false alarms. The classes divide theirs.
 
 
-def promise_count(rule: Rule) -> int:
-    threshold, count = rule.threshold, int(rule.shortlist is not None)
-    return count + (threshold.risk < 1) + any(_miss_limits(rule) < 1) if threshold else count
-
-
-def _miss_limits(rule: Rule) -> Floats:
-    options = option_names(rule.own_question or Noul())
-    return rule.threshold.miss_limits(options) if rule.threshold else np.ones(len(options))
-
-
 class Checker:
     """An audit's rows with their answers. Some rows have no label, or one that is no option."""
 
     def __init__(self, task: Task, prediction: Prediction) -> None:
-        self._rule, self._decided = rule_of(task.spec), prediction.decisions
+        self.task, self.prediction = task, prediction
+        self._rule, self._decided = task.spec.saved_rule, prediction.decisions
         self.question, self.automated = task.spec.ready or Noul(), prediction.automated
         self._words, rows = task.spec.saved_schema.names, task.examples
         self._names = [*self._words, *dict.fromkeys(row.new_class for row in rows if row.new_class)]
@@ -61,7 +50,10 @@ class Checker:
         predicted, threshold = self._decided.predicted, self._rule.threshold
         wrong = threshold.wrong(predicted, self._labels) if threshold else predicted != self._labels
         self.wrong = wrong | ~self._is_option
+        options = self._decided.options
+        self._miss_limits = threshold.miss_limits(options) if threshold else np.ones(len(options))
         self._claims = [*self._threshold_claims(), *self._shortlist_claims()]
+        self.promise_count = len({claim.promise for claim in self._claims})
 
     def one_of_each_group(self, rows: Indices, seed: int) -> Indices:
         """A row without a label stands for its group only where no other can."""
@@ -94,7 +86,7 @@ class Checker:
 
     def lost_classes(self, *samples: Indices) -> dict[str, LostClass]:
         """Those that no promise covers, and that some sample clearly shows automated away."""
-        covered, lost = set(np.flatnonzero(_miss_limits(self._rule) < 1)), {}
+        covered, lost = set(np.flatnonzero(self._miss_limits < 1)), {}
         missed = self.automated & self.wrong
         for rows in samples:
             for label in sorted(set(self._labels[rows[missed[rows]]]) - covered - {NO_LABEL}):
@@ -140,7 +132,7 @@ class Checker:
             counts = before.values()
             rate = _share(sum(c.missed for c in counts), sum(c.automated for c in counts))
             yield Claim("risk", None, threshold.risk, confidence, rate, self.automated, self.wrong)
-        options, limits = self._decided.options, _miss_limits(self._rule)
+        options, limits = self._decided.options, self._miss_limits
         promised = np.flatnonzero(limits < 1)
         for at in promised:
             missed = self.automated & threshold.wrong(self._decided.predicted, np.array(at))

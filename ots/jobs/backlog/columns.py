@@ -8,7 +8,6 @@ from types import GenericAlias
 from typing import Any
 
 from ots.errors import OtsError
-from ots.jobs.backlog.questions import rule_of
 from ots.questions import Noul
 from ots.rules.predictor import Prediction
 from ots.rules.rule import Decisions
@@ -50,7 +49,7 @@ class AddedColumns:
         if part:
             answer, final = GenericAlias(list, answer), GenericAlias(list, final)
         types = {"answer": answer, "probability": float, "needs_person": bool}
-        if part or rule_of(specs[0]).shortlist:
+        if part or specs[0].saved_rule.shortlist:
             types["unsure" if part else "shortlist"] = GenericAlias(list, word)
         types |= {"reason": str} | ({"final": final} if self.has_final else {})
         self.types = {f"{self.name}_{ending}": kind for ending, kind in types.items()}
@@ -98,7 +97,7 @@ class AddedColumns:
 def _reason(spec: QuestionSpec, found: Prediction, at: int) -> str:
     if found.automated[at]:
         return ""
-    return "below the threshold" if rule_of(spec).threshold else "no threshold was certified"
+    return "below the threshold" if spec.saved_rule.threshold else "no threshold was certified"
 
 
 def _fits(label: object, kind: type) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 from ots.batch import Batch
 from ots.jobs.backlog.backlog import AnsweredChunk
 from ots.jobs.backlog.columns import AddedColumns
-from ots.jobs.backlog.questions import rule_of
 from ots.rules.featurizer import TOO_LONG
 from ots.rules.predictor import UNFAMILIAR, Prediction
 from ots.stats.changes import differ, raised_stretch
@@ -31,7 +30,7 @@ class Tally:
     """For one question, whose tests have false alarms at the rate `level`."""
 
     def __init__(self, spec: QuestionSpec, level: float) -> None:
-        self.spec, self._rule, self._words = spec, rule_of(spec), spec.saved_schema.names
+        self.spec, self._rule, self._words = spec, spec.saved_rule, spec.saved_schema.names
         self._level = level
         self._systems = spec.given.systems.names if isinstance(spec.given, JudgeColumns) else []
         self.automated = self.unfamiliar = 0

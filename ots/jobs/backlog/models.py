@@ -11,7 +11,6 @@ from ots.backends.models import ModelIdentity
 from ots.batch import Example
 from ots.engine import Engine
 from ots.errors import OtsError
-from ots.jobs.backlog.questions import rule_of
 from ots.prompting.budget import Budget
 from ots.prompting.prompt import CONTENT_FREE_STATE
 from ots.rules.featurizer import Featurizer
@@ -49,8 +48,8 @@ def open_predictor(
 ) -> Iterator[Predictor]:
     if unknown := options.keys() - ModelOptions.__annotations__.keys():
         raise OtsError(f"There is no keyword {min(unknown)!r}. See docs/backlog.md.")
-    rules, source = list(map(rule_of, specs)), None
-    if any(rule.reads_model for rule in rules) and (source := _model_source(calibration, options)):
+    rules, source = [each.saved_rule for each in specs], None
+    if any(rule.reads_model for rule in rules) and (source := _source(calibration.model, options)):
         check_compatible(calibration, source.identity, calibration.orders)
         for text in filter(None, {head_warning(rule.head, source.identity) for rule in rules}):
             _log.warning("%s", text)
@@ -63,32 +62,27 @@ def open_predictor(
         yield Predictor(rules, calibration.orders, featurizer)
 
 
-def _model_source(calibration: Calibration, options: ModelOptions) -> Source | None:
-    kind, model = kind_of(calibration.model), options.get("model")
-    if kind in ("local", "server"):
-        return _source(calibration.model, options)
-    if kind == "columns" and (model or options.get("url")):
+def _source(fitted: ModelIdentity, options: ModelOptions) -> Source | None:
+    kind, model, url = kind_of(fitted), options.get("model"), options.get("url")
+    if kind == "columns" and (model or url):
         raise OtsError(
             "The calibration was fitted on columns of probabilities, and holds for no model. "
             "Leave the model out, and keep those columns in the file."
         )
-    if options.get("url") or model not in (None, NO_MODEL):
-        raise OtsError(
-            f"The calibration was made with the encoder {calibration.model.name} alone, and reads "
-            "no language model. Leave the model out."
-        )
-    return None
-
-
-def _source(fitted: ModelIdentity, options: ModelOptions) -> Source:
-    model, url = options.get("model"), options.get("url")
+    if kind not in ("local", "server"):
+        if url or model not in (None, NO_MODEL):
+            raise OtsError(
+                f"The calibration was made with the encoder {fitted.name} alone, and reads no "
+                "language model. Leave the model out."
+            )
+        return None
     if isinstance(model, Engine):
         return model.as_source()
     if isinstance(model, Server):  # Where it is unfit for the calibration, the check says why.
-        return _server(fitted, model) if kind_of(fitted) == "server" else model.source()
+        return _server(fitted, model) if kind == "server" else model.source()
     if model is not None:
         check_model(model)
-    if kind_of(fitted) == "server":
+    if kind == "server":
         limits: dict[str, Any] = {key: value for key, value in options.items() if key in _OF_SERVER}
         return _server(fitted, Server(url or "", fspath(model) if model else None, **limits))
     if url:

@@ -16,7 +16,7 @@ from ots.batch import PICKED, RANDOM, Mark
 from ots.certify.counting import fewest_rows
 from ots.errors import OtsError
 from ots.jobs.backlog.backlog import Backlog, in_chunks
-from ots.jobs.backlog.questions import GivenOptions, rule_of
+from ots.jobs.backlog.questions import GivenOptions
 from ots.jobs.picks import PickStore, document_key, key_of, name_key, probability_keys
 from ots.questions import as_text
 from ots.rules.gate import is_junk
@@ -82,7 +82,7 @@ class Picker:
         self._added = [name for name, at in self._found.items() if at is None]
         if backlog:
             self._store = PickStore(backlog.options.get("cache_dir", Settings.cache_dir))
-            self._fitted_on = key_of(*(rule_of(e).fitted_on.data_sha256 for e in backlog.specs))
+            self._fitted_on = key_of(*(e.saved_rule.fitted_on.data_sha256 for e in backlog.specs))
 
     @classmethod
     def first(
@@ -157,7 +157,7 @@ class Picker:
         """The random rows, and then those that would teach most. Only this needs the model."""
         kept, named = drawn[: self._draw.at_random], self._named()
         wanted, taken = self._count - len(kept), {_identity(each.row) for each in kept}
-        origins = (rule_of(spec).origin for spec in backlog.specs)
+        origins = (spec.saved_rule.origin for spec in backlog.specs)
         seen = [each.row_marks if each and each.state else None for each in origins]
         doubtful: dict[str | int, tuple[float, Chosen]] = {}
         for rows, answered in backlog.answered():

@@ -10,7 +10,7 @@ from ots.jobs.backlog.columns import AddedColumns
 from ots.jobs.backlog.drift import ColumnTally
 from ots.jobs.backlog.models import ModelOptions
 from ots.jobs.backlog.picking import RANDOM_SHARE, Draw, Picker
-from ots.jobs.backlog.questions import GivenOptions, by_label_column, rule_of
+from ots.jobs.backlog.questions import GivenOptions, by_label_column
 from ots.rules.matching import Calibrations
 from ots.rules.predictor import UNFAMILIAR
 from ots.tables.cells import listed
@@ -140,7 +140,7 @@ class Answers:
 
 
 def _warn_of_rules(name: str, specs: Sequence[QuestionSpec]) -> None:
-    refused = [each for each in specs if not rule_of(each).threshold]
+    refused = [each for each in specs if not each.saved_rule.threshold]
     if refused:
         labels = [each.part.label for each in refused if each.part]
         _log.warning(
@@ -148,7 +148,7 @@ def _warn_of_rules(name: str, specs: Sequence[QuestionSpec]) -> None:
             "why none was certified.",
             f"{listed(labels, 5)} in {name!r}" if labels else repr(name),
         )
-    if any(rule_of(each).threshold and not rule_of(each).gate for each in specs):
+    if any(each.saved_rule.threshold and not each.saved_rule.gate for each in specs):
         _log.warning(
             "The rule for %r has no gate, so it may automate rows about something else.", name
         )

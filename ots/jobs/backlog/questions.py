@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import cast
 
 from ots.errors import OtsError
 from ots.questions import as_text, parse_question
@@ -53,7 +52,8 @@ def _spec_of(rule: Rule, words: list[str] | None = None) -> QuestionSpec:
             f"The calibration does not say which {rule.type} it was fitted on.",
             "Give the wording with {question}, and any options or levels with {noul_labels}.",
         )
-    origin, given = rule.origin, cast(ColumnSource | None, None)
+    origin = rule.origin
+    given: ColumnSource | None = None
     words = words or (origin.answers if origin else option_words(question))
     if origin and origin.systems:
         given = JudgeColumns(origin.systems)
@@ -75,11 +75,6 @@ def _spec_of(rule: Rule, words: list[str] | None = None) -> QuestionSpec:
         part=part,
         rule=rule,
     )
-
-
-def rule_of(spec: QuestionSpec) -> Rule:
-    assert spec.rule
-    return spec.rule
 
 
 def by_label_column(specs: Sequence[QuestionSpec]) -> list[list[QuestionSpec]]:
@@ -127,7 +122,7 @@ def _with_labels(
         for name, pair in given.items()
     }
     return [
-        replace(_spec_of(rule_of(each), words[key]), label=each.label)
+        replace(_spec_of(each.saved_rule, words[key]), label=each.label)
         if (key := header_key(each.name)) in words
         else each
         for each in specs
@@ -186,7 +181,7 @@ def with_documents(
     fields: Fields, calibration: Calibration, specs: Sequence[QuestionSpec]
 ) -> tuple[Fields, list[Column]]:
     """With the calibration's document columns if it names none, and those that may be absent."""
-    rules = list(map(rule_of, specs))
+    rules = [each.saved_rule for each in specs]
     named = {tuple(rule.origin.state) for rule in rules if rule.origin}
     if fields.state is None and len(named := named - {()} or named) > 1:
         raise OtsError(

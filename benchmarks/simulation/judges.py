@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from benchmarks.simulation.draws import Pool, World
-from benchmarks.simulation.made_up import LEVELS, RARE, TEAMS, Rows
+from benchmarks.simulation.made_up import LEVELS, RARE, TEAMS, Rows, generator
 from ots.arrays import FeatureName
 from ots.batch import Said, as_judgements
 from ots.rules.judges import BLANK
@@ -30,7 +30,7 @@ class Judges:
     width: int = 0  # Of an encoder's vectors, which know a little of the label.
 
     def draw(self, rows: int, seed: int) -> Pool:
-        random, options = np.random.default_rng(seed), len(self.shares)
+        random, options = generator(seed, len(self.shares)), len(self.shares)
         shape = rows, len(self.accuracies)
         labels = random.choice(options, rows, p=self.shares)[:, None]
         ease = self.together**0.5 * random.standard_normal((rows, 1))

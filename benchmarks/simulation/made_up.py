@@ -75,9 +75,14 @@ class Rows:
 Spoiler = Callable[[Pool, np.random.Generator], Pool]
 
 
+def generator(seed: int, options: int) -> np.random.Generator:
+    """On the folds' own stream, labels would stratify them, as only a noul's are meant to be."""
+    return np.random.default_rng(seed if options == 2 else [seed, 9])
+
+
 def world(rows: Rows, groups: int, spoil: Spoiler | None = None, **settings: object) -> World:
     def draw(count: int, seed: int) -> Pool:
-        random = np.random.default_rng(seed)
+        random = generator(seed, len(rows.shares))
         pool = rows.draw(count, random)
         return spoil(pool, random) if spoil else pool
 

@@ -131,6 +131,13 @@ def test_a_corrected_or_undone_label_changes_the_test(checking):
     assert not checking.promised and checking.upcoming(1) == [first]
 
 
+def test_undoing_goes_back_row_by_row(checking):
+    asked = answer(checking, 6)
+    for at in reversed(asked):
+        checking.undo(at)
+        assert checking.upcoming(1) == [at]
+
+
 def test_a_failed_check_is_paid_for_until_its_labels_are_corrected(checking):
     slips = answer(checking, 4, wrongly=1)
     checking.advance()

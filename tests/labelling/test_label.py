@@ -70,6 +70,14 @@ def test_only_rows_that_the_file_marks_as_random_certify_the_rule(finish):
         assert bool(done.calibration.corrections[0].threshold) == bool(mark)
 
 
+@pytest.mark.parametrize("texts", [["pay"], ["pay"] * 50, ["pay", "box"] * 3])
+def test_a_file_of_very_few_documents_is_simply_labelled(finish, tmp_path, texts):
+    pd.DataFrame({"text": texts}).to_csv(path := tmp_path / "few.csv", index=False)
+    done = finish(path, TEAM, ask=lambda rows: ["billing"] * len(rows), journal=None)
+    assert done.promised and set(done.table.team_by) == {"person"} and done.calibration is None
+    assert (tmp_path / "few-team.labels.sqlite").is_file()
+
+
 def test_a_generator_keeps_what_it_gave_and_the_journal_has_a_default(quickly, tmp_path):
     data, truth = messages(200)
 

@@ -226,6 +226,29 @@ def test_bad_flags_are_refused_before_anybody_works(cli, flags, message):
         cli(command.main, "rows.csv", "--label", "team", "--no-browser", *flags)
 
 
+def test_classes_that_were_all_added_give_a_rule_that_can_name_the_next_question(
+    cli, monkeypatch, tiny_encoder, capsys
+):
+    data, truth = messages(40, (0.5, 0.5, 0, 0))
+    data.to_csv("rows.csv", index=False)
+
+    @contextmanager
+    def labelling(column, loop, *_):
+        said = truth.map({"billing": "no", "shipping": "yes"}).to_numpy()[loop.documents.shown_by]
+        loop.add({at: said[at] for at in loop.upcoming(12)}, "")
+        monkeypatch.setattr(loop.changed, "wait", lambda: signal.raise_signal(signal.SIGINT))
+        yield "no page"
+
+    monkeypatch.setattr(command, "serving", labelling)
+    common = "rows.csv", "--no-browser", "--encoder", tiny_encoder
+    cli(command.main, *common, "--label", "team")
+    assert "There is no promise" in capsys.readouterr().out
+    cli(command.main, *common, "--calibration", "rows-team.calibration.json", "--output", "b.xlsx")
+    for table in pd.read_csv("rows-team.csv"), pd.read_excel("b.xlsx", engine="calamine"):
+        assert table.team_by.value_counts().to_dict() == {"model": 28, "person": 12}
+        assert set(table.team_final) == {"no", "yes"}
+
+
 @contextmanager
 def running(folder, *flags):
     arguments = [

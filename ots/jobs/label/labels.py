@@ -42,7 +42,8 @@ class Labels:
         self._schema, self._added, places = documents.schema, dict[str, str](), documents.places
         entries = journal.entries
         self.entries = {places[key]: entry for key, entry in entries.items() if key in places}
-        self.undone = [places[key] for key in journal.histories.keys() - entries if key in places]
+        undone = (key for key, history in journal.histories.items() if not history)
+        self.undone = [places[key] for key in undone if key in places]
         given = dict.fromkeys(entry.label for entry in entries.values())
         classes = {label: self.class_of(label, journal.name) for label in given}
         self.names = {key: classes[entry.label] for key, entry in entries.items()}

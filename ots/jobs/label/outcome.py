@@ -57,7 +57,7 @@ def fit_rule(column: Column, loop: Loop) -> Calibration | None:
             examples.append(column.shown(at)._replace(label=label, mark=PICKED))
     if len({row.label for row in examples}) < 2 or len({row.group for row in examples}) < FOLDS:
         return None
-    if task.schema and schema.names != task.schema.names:
+    if known.classes != column.documents.schema.names:
         question = schema.question(column.instructions, column.name)
         examples = [row._replace(question=question) for row in examples]
     spec = replace(task.spec, type=schema.type)

@@ -22,7 +22,7 @@ from experiments.config import load_settings
 from ots.arrays import Flags, Floats, Indices, normalise
 from ots.jobs.evaluate.evidence import from_model
 from ots.learn.dataset import Dataset, folds
-from ots.learn.heads import HeadLearner
+from ots.learn.heads import fit_head
 from ots.learn.linear import Scaling
 from ots.report.words import interval
 from ots.rules.featurizer import Featurizer
@@ -51,7 +51,7 @@ def detectors(rows: Dataset, *, with_head: bool) -> dict[str, Floats]:
             fit = make_pipeline(StandardScaler(), LogisticRegression())
             found[name][held] = fit.fit(inputs[~held], right[~held]).decision_function(inputs[held])
     if with_head:
-        found["head"] = HeadLearner().fit(rows, 0).held_out[np.arange(len(right)), answers]
+        found["head"] = fit_head(rows, 0).held_out[np.arange(len(right)), answers]
     return {"top probability": ranked[:, -1]} | found
 
 

@@ -67,7 +67,7 @@ def _fit(evidence: Evidence, settings: Settings, table: Table) -> Rule:
     kind, rows, seed = evidence.task.type, evidence.dataset, settings.seed
     learners, standard = learners_for(rows), standard_correction(kind).method
     names: list[str] = ["none", standard]
-    fits = {name: learners[name].fit(rows, seed) for name in names}
+    fits = {name: learners[name](rows, seed) for name in names}
     held_out = {name: fit.held_out for name, fit in fits.items()}
     method = recommend(held_out, rows, seed)
     after = f"after {standard}" + (" (no clear gain: not used)" if method == "none" else "")
@@ -75,7 +75,7 @@ def _fit(evidence: Evidence, settings: Settings, table: Table) -> Rule:
     scores = score_methods(answers, rows, seed, bins=settings.ece_bins)
     for stage, score in zip(("before", after), scores.values(), strict=True):
         table.rows.append([kind, stage, *(interval(score.metrics[metric]) for metric in _METRICS)])
-    return as_rule(evidence, fits[method].scorer, np.arange(len(rows.labels)), None)
+    return as_rule(evidence, fits[method].scorer, np.arange(len(rows.labels)), None, None)
 
 
 def _writer(overrides: list[str]) -> str:

@@ -99,9 +99,8 @@ def _research(settings: RunSettings, folder: Path, invocation: Invocation, force
         task = order.movable(task)
     with Collector(settings.model_of(settings.model).source(), own.cache_dir) as collector:
         collected, found = _RESEARCH[name](task, collector, settings.study, own)
-    answered = Answered.by(collector, collected)
     recipe = Recipe(own.orders or "balanced", bare=not task.has_documents)
-    common = describe_run(name, task, answered, recipe, own, invocation)
+    common = describe_run(name, task, Answered.by(collector, collected, recipe), own, invocation)
     with replacing_run(folder, force=force, inputs=_inputs(settings)) as draft:
         return write_run(STUDIES[name].model_validate(common | found), draft, folder)
 

@@ -260,7 +260,7 @@ def dataset(sample, kind=None, **features):
 
 
 def certify_on_split(learners, rows, split, promise, seed):
-    from ots.certify.thresholds import certify
+    from ots.certify.thresholds import Certificate, certify
     from ots.certify.trials import best_fit, split_trial
     from ots.rules.rule import Rule
 
@@ -268,4 +268,5 @@ def certify_on_split(learners, rows, split, promise, seed):
     rule = Rule.raw(rows.question).model_copy(
         update=dict(trial.scorer) | {"question": rows.question}
     )
-    return certify(rule, trial, rows, promise, np.zeros(len(rows.labels), bool), guard=False)
+    blank = Certificate(rule, trial, np.zeros(len(rows.labels), bool))
+    return certify(blank, rows, promise, guard=False)

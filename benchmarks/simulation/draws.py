@@ -12,7 +12,7 @@ import numpy as np
 from ots.arrays import FeatureName, Indices
 from ots.backends.models import ModelIdentity
 from ots.batch import PICKED, Batch, Example
-from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.describe import Answered
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.export import as_calibration
@@ -20,7 +20,7 @@ from ots.jobs.evaluate.fitting import features_of
 from ots.prompting.readout import FULL, Readout, Wants
 from ots.questions import Question, option_names
 from ots.results.common import RunSummary
-from ots.rules.featurizer import Featurized, Recipe
+from ots.rules.featurizer import Featurized
 from ots.rules.file import Calibration
 from ots.rules.head import EncoderUsed, StatesUsed
 from ots.rules.judges import System, Systems
@@ -117,7 +117,7 @@ def evidence_of(pool: Pool) -> Evidence:
     spec = QuestionSpec(pool.question.type, ("label",), given=given)
     group = None if pool.customers is None else "customer"
     task = Task(examples, name="simulated", spec=spec, group_column=group)
-    evidence = Evidence.of(task, Recipe(), answered, {})
+    evidence = Evidence.of(task, answered, {})
     wants: Wants = "both" if "logits" in pool.features else "states"  # As under head=only.
     states = StatesUsed(wants=wants, digest="", backend="torch", dtype="float32")
     encoder = EncoderUsed(name="", revision=None, weights="")
@@ -134,7 +134,7 @@ def evidence_of(pool: Pool) -> Evidence:
 def fit(labelled: Pool, settings: Settings) -> Rule:
     """The rule as it comes back from calibration.json."""
     evidence = evidence_of(labelled)
-    saved = choose_rule(Certifier(evidence, settings), settings.seed)
+    saved = Certifier(evidence, settings).saved
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "calibration.json")
         as_calibration(evidence, saved.rules).save(path)

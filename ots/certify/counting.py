@@ -1,4 +1,4 @@
-"""What a candidate rule does with the certifying rows, and the exact binomial test of that."""
+"""What a threshold or a shortlist does with the certifying rows, and the exact test of that."""
 
 from typing import Any, NamedTuple
 
@@ -8,13 +8,16 @@ from scipy.special import betainc, betaincinv
 from ots.arrays import Flags, Floats, Indices
 from ots.certify.trials import Trial
 from ots.learn.dataset import Dataset
-from ots.rules.promises import CONFIDENCE
+from ots.rules.promises import CONFIDENCE, Promise, Shortlist
 from ots.rules.rule import Rule
 from ots.settings import Certify
 from ots.stats.bootstrap import effective_count
+from ots.stats.metrics import Sample
 
 AUTO_MISS = 0.25
 _NEARLY_ALWAYS = 0.9
+# Keeps a row that ties with a shortlist's cut inside it, whatever the rounding when it is served.
+_MARGIN = 1e-6
 # The cross chooses and scales its method on the labels that it tests. In simulation, this stricter
 # level makes up for that.
 LEVELS: dict[Certify, float] = {"split": 1 - CONFIDENCE, "cross": 0.08}
@@ -122,3 +125,50 @@ def count_both_ways(found: Outcomes, trial: Trial, rows: Dataset) -> tuple[Count
     if len(trial.held_rows) == len(trial.test_rows):  # Every group is one row.
         return by_group, by_group
     return by_group, among(trial.held_rows)
+
+
+def shortlist_cut(
+    logprobs: Floats, labels: Indices, clusters: Indices, risk: float, level: float = 1 - CONFIDENCE
+) -> float | None:
+    """The conformal cut that keeps the label for 1 - `risk` of future rows, if there are enough.
+
+    The usual conformal rank keeps that on average, so half of all calibrations fall short of it.
+    This one is a few ranks lower, and keeps it with the confidence of every other promise.
+    """
+    worth = int(effective_count(clusters))
+    allowed = int(most_errors(np.array([worth]), risk, level)[0])
+    if allowed < 0:
+        return None
+    shares = np.sort(np.exp(logprobs[np.arange(len(labels)), labels]))
+    return float(shares[allowed * len(labels) // worth] * (1 - _MARGIN))
+
+
+def with_shortlist(rule: Rule, trial: Trial, rows: Dataset, promise: Promise) -> Rule:
+    """As a threshold is, it is tested by group and by row. With too few rows, there is none."""
+    level = LEVELS[trial.certify]
+    cuts = [
+        shortlist_cut(scores[some], rows.labels[some], rows.clusters[some], promise.risk, level)
+        for scores in (trial.unseen, trial.own)
+        for some in (trial.test_rows, trial.held_rows)
+    ]
+    if None in cuts:
+        return rule
+    shortlist = Shortlist(
+        min_probability=min(cut for cut in cuts if cut is not None),
+        risk=promise.risk,
+        confidence=promise.confidence,
+        certified_on_groups=len(trial.test_rows),
+        coverage=1,
+        size=1,
+    )
+    held = rows.answered(trial.unseen).take(trial.held_rows)
+    covered, sizes = shortlist_outcomes(rule.model_copy(update={"shortlist": shortlist}), held)
+    found = {"coverage": float(covered.mean()), "size": float(sizes.mean())}
+    return rule.model_copy(update={"shortlist": shortlist.model_copy(update=found)})
+
+
+def shortlist_outcomes(rule: Rule, sample: Sample) -> tuple[Flags, Indices]:
+    """Whether each row's shortlist holds its label, and how long it is."""
+    listed = rule.decide(sample.logprobs).listed
+    assert listed is not None
+    return listed[np.arange(len(listed)), sample.labels], listed.sum(axis=1)

@@ -1,9 +1,9 @@
-"""Guess how a test will go: which thresholds to try, and how many labels would pass.
+"""Guess how a test will go: which thresholds and readings to try, and how many labels would pass.
 
 On a split, nothing here bears on whether a promise holds: a bad guess only invites a refusal.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,7 +12,11 @@ from scipy.special import bdtr, logit
 
 from ots.arrays import Flags, Floats, Indices, log_odds
 from ots.certify.counting import fewest_rows, most_errors, upper_bound
+from ots.certify.trials import Trial
 from ots.learn.calibrators import fit_platt
+from ots.learn.dataset import Dataset
+from ots.learn.learners import has_learnt
+from ots.prompting.readout import FULL, Extent
 from ots.rules.promises import CONFIDENCE, Promise
 from ots.stats.metrics import Sample
 
@@ -171,3 +175,41 @@ def labels_needed(
         if (view.chances(promise.risk, tests_of(round(total))) * useful).max() >= _POWER:
             return int(float(f"{total:.2g}"))
     return None
+
+
+# How far a reading may trail: in the share that it automates, in accuracy, and in the classes' mean
+# recall, which is what shows a rare class being given up. Under 200 labels, accuracy's is no row.
+AUTOMATED_SLACK, _ACCURACY_SLACK, _RECALL_SLACK = 0.03, 0.005, 0.05
+_FORECAST_SLACK = 0.045  # The forecast of the share moves in steps of two points.
+_LOSS_SLACK = 0.02
+_DOUBT = 0.005  # That a head has learnt anything. Several are tried, so the usual bar is too low.
+
+
+def about_as_good(
+    trials: Mapping[Extent, Trial], rows: Dataset, promise: Promise, seed: int
+) -> list[Extent]:
+    """The readings whose held-out answers do about as well as the best one's, in their order."""
+    trial = trials[FULL]
+    # A split's test stays exact only if the choice is made on the rows that fit.
+    chosen_on = trial.held_rows if trial.certify == "cross" else trial.fit_rows
+    rows, tests = rows.take(chosen_on), len(trial.test_rows)
+    samples = [rows.answered(each.unseen[chosen_on]) for each in trials.values()]
+    merits = np.array([_merits(each, rows.options, promise, tests) for each in samples])
+    slack = np.array([_FORECAST_SLACK, _ACCURACY_SLACK, _RECALL_SLACK])
+    is_near = (merits >= merits.max(axis=0) - slack - 1e-9).all(axis=1)
+    if trial.certify == "split":  # No certificate may check the choice, so it must be clear.
+        losses = np.array([each.losses.mean() for each in samples])
+        is_near &= (losses <= losses.min() + _LOSS_SLACK) & (merits[:, 0] > 0)
+    return [
+        extent
+        for extent, sample, near in zip(trials, samples, is_near, strict=True)
+        if near and (extent == FULL or has_learnt(sample.logprobs, rows, seed, _DOUBT))
+    ]
+
+
+def _merits(sample: Sample, options: list[str], promise: Promise, tests: int) -> list[float]:
+    """The share automated is a smoothed forecast: a test's own would favour the luckiest."""
+    view = outlook(sample, options, promise)
+    likely = view.coverages[view.chances(promise.risk, tests) >= 0.5]
+    recalls = [sample.right[sample.labels == label].mean() for label in np.unique(sample.labels)]
+    return [float(likely.max(initial=0)), float(sample.right.mean()), float(np.mean(recalls))]

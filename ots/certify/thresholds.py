@@ -12,21 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ots.arrays import Flags, Floats, Indices
+from ots.certify import counting
 from ots.certify.audits import chance_of_so_many
-from ots.certify.counting import (
-    AUTO_MISS,
-    LEVELS,
-    Count,
-    Outcomes,
-    count_both_ways,
-    most_errors,
-    outcomes,
-)
+from ots.certify.counting import AUTO_MISS, LEVELS, Count, Outcomes, count_both_ways, outcomes
 from ots.certify.planning import Outlook, candidate_thresholds, outlook
-from ots.certify.shortlists import with_shortlist
 from ots.certify.trials import Trial
 from ots.learn.dataset import Dataset
-from ots.rules.promises import CONFIDENCE, Promise, Threshold, count_by_class
+from ots.rules.promises import CONFIDENCE, ClassCount, Promise, Threshold, count_by_class
 from ots.rules.rule import Rule
 from ots.stats.bootstrap import effective_count
 from ots.stats.metrics import signal_scores
@@ -46,39 +38,30 @@ _ENTRY_RISKS = np.concatenate(
 
 
 class Certificate(NamedTuple):
-    rule: Rule  # With the promises that passed.
+    """It is blank until `certify` has tested it."""
+
+    rule: Rule  # The trial's scorer, with the promises that passed.
     trial: Trial
     withheld: Flags  # The rows that its gate stops.
-    outcomes: Outcomes | None  # Of the threshold, on every row's unseen answer.
-    fails_only_by_row: bool  # Whether one would have passed had each group counted once.
+    outcomes: Outcomes | None = None  # Of the threshold, on every row's unseen answer.
+    fails_only_by_row: bool = False  # Whether one would have passed had each group counted once.
 
 
-def certify(
-    rule: Rule, trial: Trial, rows: Dataset, promise: Promise, withheld: Flags, *, guard: bool
-) -> Certificate:
-    """`rule` holds the trial's scorer, and no promise yet. `withheld` rows are its gate's.
-
-    With `guard`, an answer that swallows another class is held back.
-    """
-    plan = _plan(rule, trial, rows, promise, withheld, guard=guard)
-    test = _Test(rule, trial, rows, promise, withheld, plan)
+def certify(blank: Certificate, rows: Dataset, promise: Promise, *, guard: bool) -> Certificate:
+    """With `guard`, an answer that swallows another class is held back."""
+    test, trial = _Test(blank, rows, promise, guard=guard), blank.trial
     passed, found = test.last_to_pass(by_row=True), None
     if passed is None:
-        rule = rule.model_copy(update={"gate": None})  # Every row goes to a person anyway.
+        rule = blank.rule.model_copy(update={"gate": None})  # Every row goes to a person anyway.
     else:
-        rule = test.candidate(passed)
-        found = outcomes(rule, trial.unseen, rows.labels, withheld)
+        found = outcomes(test.candidate(passed), trial.unseen, rows.labels, blank.withheld)
         held = found.take(trial.held_rows)
-        evidence = {
-            "coverage": float(found.automated[trial.test_rows].mean()),
-            "by_class": count_by_class(rows.options, rows.labels[trial.held_rows], *held),
-        }
-        assert rule.threshold
-        rule = rule.model_copy(update={"threshold": rule.threshold.model_copy(update=evidence)})
+        by_class = count_by_class(rows.options, rows.labels[trial.held_rows], *held)
+        rule = test.candidate(passed, float(found.automated[trial.test_rows].mean()), by_class)
     if rows.type != "noul" and promise.risk < 1:
-        rule = with_shortlist(rule, trial, rows, promise, LEVELS[trial.certify])
+        rule = counting.with_shortlist(rule, trial, rows, promise)
     only_by_row = passed is None and test.last_to_pass(by_row=False) is not None
-    return Certificate(rule, trial, withheld, found, only_by_row)
+    return blank._replace(rule=rule, outcomes=found, fails_only_by_row=only_by_row)
 
 
 def walk(start: int, stop: int, passes: Callable[[int], bool]) -> int | None:
@@ -110,7 +93,7 @@ def floors_against_loss(
         lost = np.flatnonzero(wrong & (labels == option))
         if chance_of_so_many(len(lost), rows, AUTO_MISS) > 1 - CONFIDENCE:
             continue
-        allowed = max(int(most_errors(np.array([rows]), AUTO_MISS)[0]), 0)
+        allowed = max(int(counting.most_errors(np.array([rows]), AUTO_MISS)[0]), 0)
         stopped = lost[np.argsort(-selection_scores[lost], kind="stable")[allowed:]]
         above = selection_scores[stopped] + _GAP * (1 - selection_scores[stopped]) + _ROUNDING
         np.maximum.at(floors.by_answer, predicted[stopped], above)
@@ -118,57 +101,43 @@ def floors_against_loss(
     return floors
 
 
-class _Plan(NamedTuple):
-    """All that is fixed before the first test."""
-
-    outlook: Outlook
-    floors: Floors
-
-
 def _plan(
-    rule: Rule, trial: Trial, rows: Dataset, promise: Promise, withheld: Flags, *, guard: bool
-) -> _Plan:
+    blank: Certificate, rows: Dataset, promise: Promise, guard: bool
+) -> tuple[Outlook, Floors]:
+    """All that is fixed before the first test."""
+    rule, trial = blank.rule, blank.trial
     unseen, own = (rows.answered(each).take(trial.plan_rows) for each in (trial.unseen, trial.own))
     predicted, options = rule.decide(unseen.logprobs).predicted, rows.options
-    selection_scores = promise.selection_scores(np.exp(unseen.logprobs), predicted, options)
+    scores = promise.selection_scores(np.exp(unseen.logprobs), predicted, options)
     floors = Floors(*np.zeros((2, len(options))))
     if guard:
         # Rows that tie get one probability from the rule, and several from the folds.
-        highest = np.maximum(
-            selection_scores, promise.selection_scores(np.exp(own.logprobs), predicted, options)
-        )
+        own_scores = promise.selection_scores(np.exp(own.logprobs), predicted, options)
+        highest = np.maximum(scores, own_scores)
         wrong = promise.wrong(predicted, unseen.labels)
         floors = floors_against_loss(highest, predicted, wrong, unseen.labels, len(options))
-    possible = (selection_scores >= floors.by_answer[predicted]) & ~withheld[trial.plan_rows]
+    possible = (scores >= floors.by_answer[predicted]) & ~blank.withheld[trial.plan_rows]
     # A correction's thresholds lie between its own values, and so split no tie.
     planned = unseen if rule.head else own
     view = outlook(planned, options, promise, possible, from_errors=trial.certify == "split")
     if trial.certify == "cross" and possible.any():  # The last must let every tested row in.
-        view.thresholds[-1] = min(
-            view.thresholds[-1], candidate_thresholds(selection_scores[possible])[-1]
-        )
-    return _Plan(view, floors)
+        view.thresholds[-1] = min(view.thresholds[-1], candidate_thresholds(scores[possible])[-1])
+    return view, floors
 
 
 class _Test:
     """The candidates are the rule with each of the plan's thresholds, by their places."""
 
-    def __init__(
-        self,
-        rule: Rule,
-        trial: Trial,
-        rows: Dataset,
-        promise: Promise,
-        withheld: Flags,
-        plan: _Plan,
-    ) -> None:
-        self._rule, self._trial, self._rows = rule, trial, rows
-        self._promise, self._withheld = promise, withheld
-        self._outlook, self._floors = plan
+    def __init__(self, blank: Certificate, rows: Dataset, promise: Promise, *, guard: bool) -> None:
+        self._rule, self._trial, self._withheld = blank.rule, blank.trial, blank.withheld
+        self._rows, self._promise = rows, promise
+        self._outlook, self._floors = _plan(blank, rows, promise, guard)
         self._miss = promise.miss_limits(rows.options)
         self._counts = cache(self._count)
 
-    def candidate(self, at: int) -> Rule:
+    def candidate(
+        self, at: int, coverage: float = 0, by_class: dict[str, ClassCount] | None = None
+    ) -> Rule:
         least = float(np.clip(self._outlook.thresholds[at], 0, 1))
         floors = zip(self._rows.options, self._floors.by_answer.tolist(), strict=True)
         held_back = {name: floor if floor <= 1 else None for name, floor in floors if floor > least}
@@ -176,7 +145,8 @@ class _Test:
             **dict(self._promise),
             question=self._rows.question,
             min_probability=least,
-            coverage=0,
+            coverage=coverage,
+            by_class=by_class,
             certified_on_groups=len(self._trial.test_rows),
             certify=self._trial.certify,
             held_back=held_back or None,
@@ -211,15 +181,13 @@ class _Test:
 
     def _count(self, at: int) -> list[tuple[Count, Count]]:
         rule, trial, rows = self.candidate(at), self._trial, self._rows
-        counts = [
-            count_both_ways(outcomes(rule, trial.unseen, rows.labels, self._withheld), trial, rows)
-        ]
+        unseen = outcomes(rule, trial.unseen, rows.labels, self._withheld)
+        by_group, by_row = count_both_ways(unseen, trial, rows)
         if trial.certify == "split":
-            return counts
+            return [(by_group, by_row)]
         # A floor sits just above errors that were seen, so the next such error may clear it.
         extra = int((self._floors.by_class > self._outlook.thresholds[at]).sum())
-        by_group, by_row = counts[0]
-        counts[0] = by_group.with_more_errors(extra), by_row.with_more_errors(extra)
+        cautious = by_group.with_more_errors(extra), by_row.with_more_errors(extra)
         # The folds may split rows that tie, and the rule that ships takes all of them or none.
         own = outcomes(rule, trial.own, rows.labels, self._withheld)
-        return [*counts, count_both_ways(own, trial, rows)]
+        return [cautious, count_both_ways(own, trial, rows)]

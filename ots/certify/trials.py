@@ -113,8 +113,8 @@ def best_fit(learners: Mapping[str, Learner], part: Dataset, seed: int) -> Fitte
     """The method is chosen on the fitting part alone."""
     enough_for_a_curve = len(set(part.groups)) >= _ISOTONIC_GROUPS
     fits = {
-        name: learner.fit(part, seed)
-        for name, learner in learners.items()
+        name: learn(part, seed)
+        for name, learn in learners.items()
         if name != "isotonic" or enough_for_a_curve
     }
     held_out = {name: fit.held_out for name, fit in fits.items()}

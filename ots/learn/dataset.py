@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -89,10 +89,7 @@ class Fitted:
     alone: Mapping[str, Floats] = field(default_factory=dict)  # The same, from each source alone.
 
 
-class Learner(Protocol):
-    def fit(self, rows: Dataset, seed: int) -> Fitted: ...
-
-
+Learner = Callable[[Dataset, int], Fitted]  # From the rows and a seed.
 FOLDS = 5
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ots.arrays import Flags, Floats
 from ots.learn.dataset import Dataset, Fitted, cross_fit, labelled_folds
-from ots.learn.judges import CombinationLearner
+from ots.learn.judges import fit_panel
 from ots.learn.linear import LINEAR, Scaling, fit_stack, one_blas_thread
 from ots.rules.head import Head, VectorName
 from ots.rules.scorer import Scorer
@@ -28,20 +28,20 @@ class _Parts(NamedTuple):
     held_out: Floats  # parts x rows x options
 
 
-class HeadLearner:
-    def fit(self, rows: Dataset, seed: int) -> Fitted:
-        return _fit_capped(rows, seed, {}, each_alone=True)
+_Shared = dict[VectorName, _Parts]  # What one reading has fitted for the next.
+
+
+def fit_head(rows: Dataset, seed: int) -> Fitted:
+    return _fit_capped(rows, seed, {}, each_alone=True)
 
 
 def fit_heads(readings: Sequence[Dataset], seed: int) -> list[Fitted]:
     """The same rows with different states. The encoder's part is fitted once for them all."""
-    shared: dict[VectorName, _Parts] = {}
+    shared: _Shared = {}
     return [_fit_capped(rows, seed, shared) for rows in readings]
 
 
-def _fit_capped(
-    rows: Dataset, seed: int, shared: dict[VectorName, _Parts], *, each_alone: bool = False
-) -> Fitted:
+def _fit_capped(rows: Dataset, seed: int, shared: _Shared, *, each_alone: bool = False) -> Fitted:
     if len(rows.labels) <= MAX_FIT_ROWS:
         return _fit(rows, seed, shared, each_alone=each_alone)
     return fit_some(rows, _whole_groups(rows, MAX_FIT_ROWS), seed)
@@ -64,9 +64,7 @@ def _whole_groups(rows: Dataset, most: int) -> Flags:
     return np.isin(group_of, order[:count])
 
 
-def _fit(
-    rows: Dataset, seed: int, shared: dict[VectorName, _Parts], *, each_alone: bool = False
-) -> Fitted:
+def _fit(rows: Dataset, seed: int, shared: _Shared, *, each_alone: bool = False) -> Fitted:
     count = _FOLDS if len(rows.labels) <= _MANY_ROWS else _FOLDS_OF_MANY_ROWS
     held = list(labelled_folds(rows, seed, count))
     sources = {name: shared.get(name) or _fit_source(rows, name, held) for name in rows.vectors}
@@ -77,7 +75,7 @@ def _fit(
         scores["logits"] = rows.features["logits"][None]
     panel = None
     if "judgements" in rows.features:  # What is learnt from them serves as logits.
-        trusted = CombinationLearner().fit(rows, seed)
+        trusted = fit_panel(rows, seed)
         scores["logits"], panel = trusted.held_out[None], trusted.scorer.panel
 
     def stacked(names: list[str]) -> Floats:
@@ -91,9 +89,8 @@ def _fit(
     scales = np.split(stack.scales, np.cumsum([len(each.weights) for each in sources.values()]))
     probes, bias = {}, stack.bias
     for (name, source), own in zip(sources.items(), scales, strict=False):
-        probes[name] = source.scaling.probe(
-            source.directions @ np.tensordot(own, source.weights, 1)
-        )
+        weights = source.directions @ np.tensordot(own, source.weights, 1)
+        probes[name] = source.scaling.probe(weights)
         bias = bias + own @ source.intercepts
     scorer = Scorer(
         type=rows.type,

@@ -22,13 +22,12 @@ _TRUST, _TERM, _BIAS, _ONE_ANSWER = 5.0, 1.0, 1.0, 0.5
 _KNOTS = 21
 
 
-class CombinationLearner:
-    def fit(self, rows: Dataset, seed: int) -> Fitted:
-        answers = rows.features["judgements"]
-        fitter = partial(fit_combination, options=len(rows.options), ordered=rows.type == "score")
-        panel = fitter(answers, rows.labels)
-        scorer = Scorer(type=rows.type, question=rows.question, method="answers", panel=panel)
-        return Fitted(scorer, cross_fit(fitter, answers, rows, seed))
+def fit_panel(rows: Dataset, seed: int) -> Fitted:
+    answers = rows.features["judgements"]
+    fitter = partial(fit_combination, options=len(rows.options), ordered=rows.type == "score")
+    panel = fitter(answers, rows.labels)
+    scorer = Scorer(type=rows.type, question=rows.question, method="answers", panel=panel)
+    return Fitted(scorer, cross_fit(fitter, answers, rows, seed))
 
 
 def fit_combination(

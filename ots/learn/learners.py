@@ -1,8 +1,8 @@
 """The methods that can ship, simplest first, and the choice among them."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +10,21 @@ from ots.arrays import Floats
 from ots.learn import calibrators
 from ots.learn.calibrators import Fitter
 from ots.learn.dataset import Dataset, Fitted, Learner, cross_fit
-from ots.learn.heads import HeadLearner
-from ots.learn.judges import CombinationLearner
+from ots.learn.heads import fit_head
+from ots.learn.judges import fit_panel
 from ots.questions import QuestionType
-from ots.rules.scorer import Correction, MethodName, Scorer
+from ots.rules.scorer import MethodName, Scorer
 from ots.stats.bootstrap import Bootstrap
-from ots.stats.metrics import Sample, log_losses, signal_scores
+from ots.stats.metrics import log_losses, signal_scores
 
+HEAD = "head"
+_DOUBT = 0.025
+# One sure error can hide a large lead in log loss, and a head loses little where it is not needed.
+_HEAD_DOUBT = 0.3
 _CLEARLY_REVERSED = -3  # Standard errors.
 
 
-@dataclass(frozen=True)
-class Corrector:
+class Corrector(NamedTuple):
     """Fits a correction to the source's own logits."""
 
     method: MethodName
@@ -29,7 +32,11 @@ class Corrector:
 
     def fit(self, rows: Dataset, seed: int) -> Fitted:
         raw = rows.answered(rows.features["logits"])
-        correction = self._correction(raw)
+        correction = self.fitter(raw.logprobs, raw.labels)
+        # What ships turns the model's ranking round only on clear evidence.
+        doubtful = self.method == "platt" and (correction.scale <= 0 or len(set(raw.labels)) < 2)
+        if doubtful and signal_scores(raw)[1] > _CLEARLY_REVERSED:
+            correction = calibrators.fit_gentle_slope(raw.logprobs, raw.labels)
         scorer = Scorer(
             type=rows.type,
             # A bias or a curve that was learnt on one question says nothing about another.
@@ -41,69 +48,37 @@ class Corrector:
         )
         return Fitted(scorer, cross_fit(self.fitter, raw.logprobs, raw, seed))
 
-    def _correction(self, raw: Sample) -> Correction:
-        return self.fitter(raw.logprobs, raw.labels)
 
-
-class Platt(Corrector):
-    def _correction(self, raw: Sample) -> Correction:
-        """What ships turns the model's ranking round only on clear evidence."""
-        correction = super()._correction(raw)
-        doubtful = correction.scale <= 0 or len(set(raw.labels)) < 2
-        if doubtful and signal_scores(raw)[1] > _CLEARLY_REVERSED:
-            return calibrators.fit_gentle_slope(raw.logprobs, raw.labels)
-        return correction
-
-
-def _content_free(rows: Dataset) -> Learner | None:
-    if rows.content_free is None:
-        return None
-    return Corrector("content_free", calibrators.content_free_fitter(rows.content_free))
-
-
-def _bias(rows: Dataset) -> Learner | None:
-    return (
-        Corrector("bias", calibrators.fit_bias) if rows.question and rows.type != "noul" else None
-    )
-
-
-# From the rows to the learner, or to None where it does not apply.
-CORRECTIONS: dict[MethodName, Callable[[Dataset], Learner | None]] = {
-    "none": lambda _: Corrector("none", calibrators.fit_nothing),
-    "content_free": _content_free,
-    "temperature": lambda _: Corrector("temperature", calibrators.fit_temperature),
-    "platt": lambda rows: Platt("platt", calibrators.fit_platt) if rows.type == "noul" else None,
-    "bias": _bias,
-    "isotonic": lambda rows: Corrector(
-        "isotonic", partial(calibrators.fit_isotonic, is_noul=rows.type == "noul")
-    ),
-}
+def correctors_for(rows: Dataset) -> dict[str, Corrector]:
+    """Those that apply to these rows."""
+    if "logits" not in rows.features:
+        return {}
+    fitters: dict[MethodName, Fitter] = {"none": calibrators.fit_nothing}
+    if rows.content_free is not None:
+        fitters["content_free"] = calibrators.content_free_fitter(rows.content_free)
+    fitters["temperature"] = calibrators.fit_temperature
+    if rows.type == "noul":
+        fitters["platt"] = calibrators.fit_platt
+    elif rows.question:
+        fitters["bias"] = calibrators.fit_bias
+    fitters["isotonic"] = partial(calibrators.fit_isotonic, is_noul=rows.type == "noul")
+    return {name: Corrector(name, fitter) for name, fitter in fitters.items()}
 
 
 def learners_for(rows: Dataset) -> dict[str, Learner]:
-    learners: dict[str, Learner] = {}
-    if "logits" in rows.features:
-        for name, make in CORRECTIONS.items():
-            if learner := make(rows):
-                learners[name] = learner
+    learners: dict[str, Learner] = {name: each.fit for name, each in correctors_for(rows).items()}
     if "judgements" in rows.features:
-        learners["answers"] = CombinationLearner()
+        learners["answers"] = fit_panel
     if rows.vectors:
-        learners["head"] = HeadLearner()
+        learners[HEAD] = fit_head
     return learners
 
 
 def standard_correction(kind: QuestionType) -> Corrector:
     """The one that is bound to no one question, and so can be carried elsewhere."""
     if kind == "noul":
-        return Platt("platt", calibrators.fit_platt)
+        return Corrector("platt", calibrators.fit_platt)
     return Corrector("temperature", calibrators.fit_temperature)
-
-
-HEAD = "head"
-_DOUBT = 0.025
-# One sure error can hide a large lead in log loss, and a head loses little where it is not needed.
-_HEAD_DOUBT = 0.3
 
 
 def recommend(

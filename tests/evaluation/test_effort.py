@@ -15,7 +15,7 @@ from ots import Choice, Engine, Multi, Noul, OtsError
 from ots.backends.torch_decoder import Layer
 from ots.batch import Example
 from ots.evaluation import evaluate, predict
-from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.evidence import shortcuts
 from ots.prompting.readout import EARLY_STOPS, ENCODER_ALONE, FULL, Item
 from ots.rules.featurizer import Recipe
@@ -80,9 +80,9 @@ def test_a_reading_that_is_two_points_less_accurate_does_not_ship():
 
 def test_a_split_chooses_its_reading_without_the_rows_that_test_it():
     pool, settings = knowing(encoder=True, blocks=[4], strength=20), settings_of(0, certify="split")
-    before = choose_rule(Certifier(evidence_of(pool), settings), 0)
+    before = Certifier(evidence_of(pool), settings).saved
     pool.features["encoder"][before.held_rows] = 0
-    after = choose_rule(Certifier(evidence_of(pool), settings), 0)
+    after = Certifier(evidence_of(pool), settings).saved
     assert before.extent == after.extent == ENCODER_ALONE
     assert before.rules[0].threshold and not after.rules[0].threshold
 

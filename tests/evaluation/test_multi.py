@@ -12,7 +12,7 @@ from ots import Calibration, Engine, Multi, Noul, OtsError
 from ots.cli.predict import main as ots_predict
 from ots.cli.report import main as ots_report
 from ots.evaluation import audit, evaluate, predict
-from ots.learn.cutoffs import choose_cutoffs
+from ots.jobs.evaluate.multi import choose_cutoffs
 
 SHARES = {"tax": 0.4, "legal": 0.25, "fraud": 0.004, "never": 0}
 COMMON = ["tax", "legal"]

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from ots.certify.trials import split_rows
 from ots.learn import heads, linear
 from ots.learn.dataset import labelled_folds
-from ots.learn.heads import HeadLearner
+from ots.learn.heads import fit_head
 from ots.learn.learners import recommend, standard_correction
 from ots.learn.learning import head_curve
 from ots.learn.tfidf import cross_fit_tfidf
@@ -34,7 +34,7 @@ def planted(rows=300, options=2, hidden=0.5, logits=1.0, seed=0):
 
 
 def answers_to(rows, seen, unseen):
-    return HeadLearner().fit(rows.take(seen), 0).scorer.logprobs(rows.take(unseen).features)
+    return fit_head(rows.take(seen), 0).scorer.logprobs(rows.take(unseen).features)
 
 
 def test_the_linear_learners_equal_scikit_learns():
@@ -65,7 +65,7 @@ def test_the_linear_learners_equal_scikit_learns():
 def test_a_held_out_answer_does_not_know_its_own_label():
     sample, _ = planted(120, hidden=0, logits=0)
     wide = np.random.default_rng(1).normal(size=(120, 1, 500))
-    held_out = HeadLearner().fit(dataset(sample, states=wide), 0).held_out
+    held_out = fit_head(dataset(sample, states=wide), 0).held_out
     assert log_loss(sample.labels, np.exp(held_out)) > 0.66
 
 
@@ -74,7 +74,7 @@ def test_each_source_is_also_scored_alone():
     noise = np.random.default_rng(1).normal(size=(300, 1, 20))
     encoder = EncoderUsed(name="", revision=None, weights="")
     rows = replace(dataset(sample, states=states, encoder=noise), encoder=encoder)
-    alone = HeadLearner().fit(rows, 0).alone
+    alone = fit_head(rows, 0).alone
     losses = {name: log_loss(sample.labels, np.exp(each)) for name, each in alone.items()}
     assert losses["states"] < 0.2 < 0.66 < losses["encoder"]
 
@@ -95,8 +95,8 @@ def test_a_head_finds_what_the_logits_lack_and_its_probabilities_hold(options, o
 def test_a_head_is_recommended_only_when_it_is_better(hidden, expected, seed):
     sample, states = planted(hidden=hidden, seed=seed)
     rows = dataset(sample, states=states)
-    learners = {"platt": standard_correction("noul"), "head": HeadLearner()}
-    held_out = {name: learner.fit(rows, 0).held_out for name, learner in learners.items()}
+    learners = {"platt": standard_correction("noul").fit, "head": fit_head}
+    held_out = {name: learner(rows, 0).held_out for name, learner in learners.items()}
     assert recommend(held_out, rows, 0) == expected
 
 
@@ -105,10 +105,7 @@ def test_copies_in_a_group_do_not_make_a_head_sure_of_noise():
     rows = np.arange(100).repeat(4)
     sample, states = sample.take(rows), states[rows]
     assert (
-        log_loss(
-            sample.labels, np.exp(HeadLearner().fit(dataset(sample, states=states), 0).held_out)
-        )
-        < 0.75
+        log_loss(sample.labels, np.exp(fit_head(dataset(sample, states=states), 0).held_out)) < 0.75
     )
 
 
@@ -118,7 +115,7 @@ def test_nothing_that_is_fitted_sees_the_rows_that_certify():
 
     def certify(sample, states):
         return certify_on_split(
-            {"head": HeadLearner()}, dataset(sample, states=states), split, Promise(risk=0.05), 0
+            {"head": fit_head}, dataset(sample, states=states), split, Promise(risk=0.05), 0
         )
 
     first, held = certify(sample, states), split.held_rows
@@ -149,15 +146,15 @@ def test_past_the_most_rows_a_sample_is_fitted_and_the_rest_are_held_out(monkeyp
     monkeypatch.setattr(heads, "MAX_FIT_ROWS", 50)
     sample, states = planted()
     rows = dataset(sample, states=states)
-    fitted = HeadLearner().fit(rows, 0)
+    fitted = fit_head(rows, 0)
     own = fitted.scorer.logprobs(rows.features)
     assert np.isclose(fitted.held_out, own, rtol=1e-4, atol=0).all(axis=1).sum() == 250
 
 
 def test_the_curve_shows_what_labels_buy():
     sample, states = planted(800, 8, hidden=0.2, logits=0)
-    head, rows = HeadLearner(), dataset(sample, states=states)
-    curve = head_curve(head.fit(rows, 0).held_out, rows, 0)
+    rows = dataset(sample, states=states)
+    curve = head_curve(fit_head(rows, 0).held_out, rows, 0)
     assert [point.labels for point in curve.points] == [100, 200, 400, 800]
     accuracies = [point.accuracy.value for point in curve.points]
     assert accuracies == sorted(accuracies)
@@ -188,7 +185,7 @@ def test_a_head_is_fitted_on_one_blas_thread_and_the_callers_come_back(monkeypat
     monkeypatch.setitem(linear.LINEAR, "ridge", watching)
     with threadpool_limits(2):
         before = threads()
-        HeadLearner().fit(dataset(sample, states=states), 0)
+        fit_head(dataset(sample, states=states), 0)
         assert (during, threads()) == ({1}, before) and 2 in before
 
 

@@ -11,9 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from benchmarks.simulation.draws import Outcome, evidence_of, fit, run_draw, settings_of
 from benchmarks.simulation.made_up import LEVELS, RARE, WORLDS, Rows, world
 from ots.certify import counting
-from ots.certify.counting import most_errors
-from ots.certify.shortlists import shortlist_cut
-from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.certify.counting import most_errors, shortlist_cut
+from ots.jobs.evaluate.certifying import Certifier
 from ots.rules import gate
 from ots.rules.promises import Shortlist
 from ots.rules.rule import Rule
@@ -123,7 +122,7 @@ def test_a_head_on_very_few_rows_is_certified_on_a_split():
     pool = Rows((0.5, 0.5), 0.1, hidden=8.0, width=10).draw(50, np.random.default_rng(0))
     certifier = Certifier(evidence_of(pool), settings_of(0, risk=0.2))
     assert "only 50 independent rows" in certifier.fits.why_split
-    assert choose_rule(certifier, 0).rules[0].threshold.certify == "split"
+    assert certifier.saved.rules[0].threshold.certify == "split"
 
 
 class Given(ClassifierMixin, BaseEstimator):

@@ -117,9 +117,7 @@ def shares_of(job: Job, tasks: Mapping[str, Task]) -> Estimation:
         *_notes(censuses),
     ]
     key, first = next(iter(gathered.items()))
-    common = describe_run(
-        "shares", tasks[key], first.answered, first.recipe, job.settings, job.invocation
-    )
+    common = describe_run("shares", tasks[key], first.answered, job.settings, job.invocation)
     if len(tasks) > 1:  # The first question's wording and column do not speak for the others.
         common["task"] = common["task"].model_copy(update={"question": None, "label": None})
     for doubt in doubts:

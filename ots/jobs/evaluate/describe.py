@@ -1,7 +1,6 @@
 """What every study reports about its task, its model, its readouts and its prompt."""
 
 import platform
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,19 +13,10 @@ from ots.prompting.prompt import MESSAGE_SLOT, PROMPT_VERSION, example_prompt
 from ots.prompting.readout import LOW_RAW_MASS, Item, Readout
 from ots.prompting.rotations import reading_orders, reorder
 from ots.questions import Score, as_text
-from ots.results.common import (
-    FORMAT_VERSION,
-    Label,
-    ModelSummary,
-    Provenance,
-    RawMass,
-    RunSummary,
-    TaskSummary,
-    hardware,
-)
+from ots.results import common
+from ots.results.common import Label, ModelSummary, Provenance, RawMass, RunSummary, TaskSummary
 from ots.rules.featurizer import Recipe
-from ots.rules.origin import DocumentTokens
-from ots.settings import Orders, Settings
+from ots.settings import Settings
 from ots.sources.collect import Collector
 from ots.sources.collected import Collected
 from ots.sources.source import COLUMNS, columns_identity, kind_of
@@ -56,27 +46,25 @@ class Answered(NamedTuple):
     notes: dict[str, str]
     readouts: list[Readout]
     summary: RunSummary
+    recipe: Recipe = Recipe()  # How they were asked.
     pace: Pace = Pace()
 
     @classmethod
-    def by_columns(cls, task: Task) -> Self:
+    def by_columns(cls, task: Task, recipe: Recipe) -> Self:
         title = task.spec.given.title if task.spec.given and not task.spec.part else COLUMNS
         logits = task.given.get("logits", np.zeros(task.offered.shape))
         rounded = int((np.isinf(logits) & task.offered).any(axis=1).sum())
         summary = RunSummary(
             rows_computed=0, rows_cached=0, readout_seconds=0, rows_rounded=rounded
         )
-        return cls(title, columns_identity(title), {}, [], summary)
+        return cls(title, columns_identity(title), {}, [], summary, recipe)
 
     @classmethod
-    def by(cls, collector: Collector, collected: Collected) -> Self:
-        identity = collector.identity.model_copy(
-            update={"name": shareable(collector.identity.name)}
-        )
-        summary = RunSummary(**collected.summary())
-        return cls(
-            collector.title, identity, collector.notes, collected.readouts, summary, collector.pace
-        )
+    def by(cls, collector: Collector, collected: Collected, recipe: Recipe) -> Self:
+        name = shareable(collector.identity.name)
+        identity = collector.identity.model_copy(update={"name": name})
+        said = collector.notes, collected.readouts, RunSummary(**collected.summary())
+        return cls(collector.title, identity, *said, recipe, collector.pace)
 
 
 def shareable(name: str) -> str:
@@ -85,19 +73,14 @@ def shareable(name: str) -> str:
 
 
 def describe_run(
-    study: str,
-    task: Task,
-    answered: Answered,
-    recipe: Recipe,
-    settings: Settings,
-    invocation: Invocation | None,
+    study: str, task: Task, answered: Answered, settings: Settings, invocation: Invocation | None
 ) -> dict[str, Any]:
     """The fields of `Results`."""
-    first, with_text = recipe.item(task.examples[0]), settings.text
+    first, with_text = answered.recipe.item(task.examples[0]), settings.text
     model, question = answered.identity, task.only_question
     masses = np.array([each.raw_mass for each in answered.readouts if each.raw_mass is not None])
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": common.FORMAT_VERSION,
         "study": study,
         "task": TaskSummary(
             name=task.name,
@@ -128,7 +111,7 @@ def describe_run(
         if len(masses)
         else None,
         "prompt": _prompt(first, answered, with_text) if with_text or question else None,
-        "provenance": _provenance(model.backend, recipe.orders, settings, invocation),
+        "provenance": _provenance(answered, settings, invocation),
     }
 
 
@@ -146,20 +129,19 @@ def _labels(task: Task) -> dict[str, Label] | None:
     return labels
 
 
-def _provenance(
-    backend: str, orders: Orders, settings: Settings, invocation: Invocation | None
-) -> Provenance:
+def _provenance(answered: Answered, settings: Settings, invoked: Invocation | None) -> Provenance:
+    backend = answered.identity.backend
     versions = {"python": platform.python_version(), "ots": version("typesafe-local")}
     return Provenance(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
-        hardware=hardware(),
+        hardware=common.hardware(),
         versions=versions | ({backend: version(backend)} if backend in BACKENDS else {}),
         prompt_version=PROMPT_VERSION,
-        orders=orders,
+        orders=answered.recipe.orders,
         seed=settings.seed,
         ece_bins=settings.ece_bins,
-        flags=invocation.flags if invocation else None,
-        overrides=invocation.overrides if invocation else None,
+        flags=invoked.flags if invoked else None,
+        overrides=invoked.overrides if invoked else None,
     )
 
 
@@ -178,10 +160,3 @@ def _prompt(item: Item, answered: Answered, with_text: bool) -> str | None:
         return prompt.removesuffix(_BEGUN_REPLY)
     shown = reorder(item.question, reading_orders(item.question, item.orders)[0])
     return f"State: {state}\n\nQuestion: {shown.model_dump_json(exclude_none=True)}"
-
-
-def document_tokens(readouts: Sequence[Readout]) -> DocumentTokens | None:
-    counts = [each.state_tokens for each in readouts if each.state_tokens is not None]
-    if not counts:
-        return None
-    return DocumentTokens(shortest=min(counts), median=int(np.median(counts)), longest=max(counts))

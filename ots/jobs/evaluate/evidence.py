@@ -38,7 +38,6 @@ class Evidence:
     """What is known of one question's rows."""
 
     task: Task
-    recipe: Recipe
     answered: Answered
     dataset: Dataset
     log_zero: float | None = None  # What a 0 counts as. A local model never gives one.
@@ -51,7 +50,7 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, task: Task, recipe: Recipe, answered: Answered, read: Features) -> Self:
+    def of(cls, task: Task, answered: Answered, read: Features) -> Self:
         features, log_zero = dict(read), None
         if "logits" in features:
             if kind_of(answered.identity) in ("server", "columns"):
@@ -66,7 +65,11 @@ class Evidence:
             task.offered,
             named_groups=task.group_column is not None,
         )
-        return cls(task, recipe, answered, rows, log_zero, notes=list(task.notes))
+        return cls(task, answered, rows, log_zero, notes=list(task.notes))
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.answered.recipe
 
     @property
     def first(self) -> Item:
@@ -93,7 +96,7 @@ def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[
     else:
         recipe = Recipe(settings.orders or "balanced")
         gathered = {
-            key: Evidence.of(task, recipe, Answered.by_columns(task), task.given)
+            key: Evidence.of(task, Answered.by_columns(task, recipe), task.given)
             for key, task in tasks.items()
         }
     with_logits = [each for each in gathered.values() if each.has_logits]
@@ -153,7 +156,7 @@ def from_model(
     ):
         assert collected
         evidence = gathered[key] = Evidence.of(
-            task, recipe, Answered.by(model, collected), features
+            task, Answered.by(model, collected, recipe), features
         )
         if evidence.has_logits:
             _add_content_free(evidence, featurizer)
@@ -277,7 +280,7 @@ def add_encoder(
         )
         evidence.encoder_pace = collector.pace
         if is_alone and collected:
-            evidence.answered = Answered.by(collector, collected)
+            evidence.answered = Answered.by(collector, collected, evidence.recipe)
 
 
 def _choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[EncoderUsed, str | None]:

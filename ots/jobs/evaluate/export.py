@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from ots.arrays import Indices
-from ots.jobs.evaluate.describe import document_tokens
+from ots.arrays import Floats, Indices
 from ots.jobs.evaluate.evidence import Evidence
 from ots.prompting.prompt import PROMPT_VERSION, is_long_list, wording_digest
 from ots.prompting.readout import ENCODER_ALONE, Extent
 from ots.rules.file import Calibration
 from ots.rules.matching import apart
-from ots.rules.origin import FittedOn, Origin
+from ots.rules.origin import DocumentTokens, FittedOn, Origin
 from ots.rules.rule import Rule
 from ots.rules.scorer import Scorer
 from ots.rules.stored import RowMarks
-from ots.tables.task import Task
 
 
 def as_calibration(evidence: Evidence, rules: list[Rule]) -> Calibration:
@@ -27,15 +25,11 @@ def as_calibration(evidence: Evidence, rules: list[Rule]) -> Calibration:
 
 
 def as_rule(
-    evidence: Evidence,
-    scorer: Scorer,
-    fit_rows: Indices,
-    origin: Origin | None,
-    extent: Extent | None = None,
+    evidence: Evidence, scorer: Scorer, seen: Indices, unseen: Floats | None, extent: Extent | None
 ) -> Rule:
-    """It makes no promise yet."""
+    """It makes no promise yet. With its answers to `unseen` rows, it remembers the table."""
     task, fields = evidence.task, dict(scorer)
-    fields["long_list"] = is_long_list(task.examples[fit_rows[0]].question)
+    fields["long_list"] = is_long_list(task.examples[seen[0]].question)
     preface = None if extent == ENCODER_ALONE else task.preface or None
     own = evidence.first.orders
     if preface or own != evidence.recipe.orders:  # The examples or the order are this question's.
@@ -46,18 +40,25 @@ def as_rule(
         preface=preface,
         bare=evidence.recipe.bare or None,
         log_zero=evidence.log_zero,
-        origin=origin,
+        origin=None if unseen is None else _origin(evidence, unseen),
         extent=extent,
         cutoff=evidence.dataset.cutoff,
         orders=own if task.only_question and own != evidence.recipe.orders else None,
         fitted_on=FittedOn(
             task=task.name,
-            rows=len(fit_rows),
-            groups=len(np.unique(task.groups[fit_rows])),
+            rows=len(seen),
+            groups=len(np.unique(task.groups[seen])),
             data_sha256=task.digest,
-            document_tokens=document_tokens(evidence.answered.readouts),
+            document_tokens=_document_tokens(evidence),
         ),
     )
+
+
+def _document_tokens(evidence: Evidence) -> DocumentTokens | None:
+    readouts = evidence.answered.readouts
+    if not (counts := [each.state_tokens for each in readouts if each.state_tokens is not None]):
+        return None
+    return DocumentTokens(shortest=min(counts), median=int(np.median(counts)), longest=max(counts))
 
 
 def _note(scorer: Scorer, preface: str | None) -> str:
@@ -75,8 +76,8 @@ def _note(scorer: Scorer, preface: str | None) -> str:
     return " ".join(notes)
 
 
-def origin_of(task: Task, unseen: Indices) -> Origin | None:
-    """`unseen` are the rule's answers to rows that it did not see."""
+def _origin(evidence: Evidence, unseen: Floats) -> Origin | None:
+    task = evidence.task
     if not (question := task.only_question):
         return None
     documents, characters = [row.document for row in task.examples], None
@@ -84,7 +85,9 @@ def origin_of(task: Task, unseen: Indices) -> Origin | None:
     if task.has_documents:
         characters = int(np.median(list(map(len, task.texts))))
         marks = RowMarks.of([*task.shown, *documents])
-    predicted = np.bincount(unseen, minlength=len(task.options[0]))
+    predicted = np.bincount(
+        evidence.dataset.answered(unseen).predicted, minlength=len(task.options[0])
+    )
     return Origin(
         question=question,
         label=task.spec.name,

@@ -1,8 +1,7 @@
 """Fit every method and every reading of one question, on all its labelled rows."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +11,7 @@ from ots.jobs.evaluate.evidence import Evidence
 from ots.learn.dataset import Dataset, Fitted, Learner
 from ots.learn.heads import fit_heads
 from ots.learn.learners import HEAD, learners_for, recommend
-from ots.prompting.readout import (
-    EARLY_STOPS,
-    ENCODER_ALONE,
-    FULL,
-    QUESTION_FIRST_STOPS,
-    Extent,
-    Item,
-)
+from ots.prompting.readout import EARLY_STOPS, ENCODER_ALONE, FULL, QUESTION_FIRST_STOPS, Extent
 from ots.settings import Settings
 from ots.sources.source import kind_of
 from ots.sources.work import work
@@ -43,7 +35,7 @@ class Fits(NamedTuple):
 def fit_all(evidence: Evidence, settings: Settings) -> Fits:
     rows, seed = evidence.dataset, settings.seed
     learners = learners_for(rows)
-    methods = {name: learner.fit(rows, seed) for name, learner in learners.items()}
+    methods = {name: learn(rows, seed) for name, learn in learners.items()}
     if not rows.question:  # A head is for one question, and rows that each ask their own have none.
         learners.pop(HEAD, None)
     best = recommend({name: methods[name].held_out for name in learners}, rows, seed)
@@ -66,19 +58,16 @@ def _cheaper_readings(evidence: Evidence, settings: Settings) -> dict[Extent, Da
     extents = [ENCODER_ALONE] if rows.encoder else []
     if rows.states and rows.features["states"].shape[1] == len(FULL.blocks):
         stops = QUESTION_FIRST_STOPS if rows.states.wants == "states" else EARLY_STOPS
-        extents += sorted(stops, key=lambda extent: model_work(evidence, extent))
-    return {extent: _as_read(rows, extent, evidence.unrotated) for extent in extents}
+        extents += sorted(stops, key=lambda extent: model_work(evidence, extent=extent))
+    return {extent: _as_read(evidence, extent) for extent in extents}
 
 
-def _as_read(
-    rows: Dataset, extent: Extent, unrotated: Mapping[Extent, tuple[np.ndarray, np.ndarray]]
-) -> Dataset:
-    features, of_options = (
-        features_of(rows.features, extent),
-        features_of(rows.option_features, extent),
-    )
-    if extent in unrotated:
-        features["states"], of_options["states"] = unrotated[extent]
+def _as_read(evidence: Evidence, extent: Extent) -> Dataset:
+    rows = evidence.dataset
+    features = features_of(rows.features, extent)
+    of_options = features_of(rows.option_features, extent)
+    if extent in evidence.unrotated:
+        features["states"], of_options["states"] = evidence.unrotated[extent]
     states = rows.states if extent.stops_early else None
     return replace(rows, features=features, option_features=of_options, states=states)
 
@@ -93,23 +82,18 @@ def features_of(features: Features, extent: Extent) -> dict[FeatureName, np.ndar
     return kept
 
 
-def model_work(evidence: Evidence, extent: Extent) -> float:
-    """For one row, if this were the only question."""
-    return _mean_work(evidence, evidence.first._replace(extent=extent))
+def model_work(evidence: Evidence, **changes: Any) -> float:
+    """For one row, if this were the only question. `changes` are to the fields of its `Item`."""
+    rows, asked = evidence.task.examples, evidence.first._replace(**changes)
+    some = rows[:: max(len(rows) // _COSTED_ROWS, 1)]
+    return float(np.mean([work([asked._replace(document=row.document)]) for row in some]))
 
 
 def seconds_a_row(evidence: Evidence, extent: Extent) -> float | None:
     """At the pace at which the labelled rows were read. None if that was not timed."""
     parts = []
     if extent != ENCODER_ALONE:
-        parts.append(evidence.answered.pace.seconds_for(model_work(evidence, extent)))
+        parts.append(evidence.answered.pace.seconds_for(model_work(evidence, extent=extent)))
     if evidence.encoder_pace:
-        embedding = evidence.first._replace(wants="states")
-        parts.append(evidence.encoder_pace.seconds_for(_mean_work(evidence, embedding)))
+        parts.append(evidence.encoder_pace.seconds_for(model_work(evidence, wants="states")))
     return None if None in parts else sum(filter(None, parts))
-
-
-def _mean_work(evidence: Evidence, asked: Item) -> float:
-    rows = evidence.task.examples
-    some = rows[:: max(len(rows) // _COSTED_ROWS, 1)]
-    return float(np.mean([work([asked._replace(document=row.document)]) for row in some]))

@@ -11,21 +11,23 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from ots.arrays import Flags, Indices
+from ots.arrays import Flags, Floats, Indices
 from ots.jobs.evaluate import promises, scores
-from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.describe import describe_run
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.study import Finished, predictions_of, task_notes
 from ots.learn import calibrators
-from ots.learn.cutoffs import choose_cutoffs
 from ots.learn.learners import HEAD
 from ots.results.calibration import row_name
 from ots.results.multi import AllLabels, LabelResult, MultiResults, TagResult
 from ots.rules.rule import Rule
 from ots.stats.bootstrap import UNDEFINED, Bootstrap, Estimate, Statistic, widened
 from ots.tables.spec import QuestionSpec
+
+_MACRO_WEIGHT = 0.4  # Beside micro F1's 1. Chosen on GoEmotions' first 1,500 rows.
+_LOWEST_CUTOFF = 0.05  # A label that nothing was learnt of is not given to every row.
 
 
 class _Marks(NamedTuple):
@@ -64,9 +66,7 @@ def study_labels(parts: Sequence[Evidence], spec: QuestionSpec, job: Job) -> Fin
     kept = np.isin(labels[names[0]].positions, shared)
     groups, tags = first.task.groups[kept], np.array([row.tag for row in first.task.examples])[kept]
 
-    common = describe_run(
-        "multi", first.task, first.answered, first.recipe, job.settings, job.invocation
-    )
+    common = describe_run("multi", first.task, first.answered, job.settings, job.invocation)
     digests = "".join(each.task.digest for each in parts)
     whole = {
         "label": column,
@@ -91,8 +91,7 @@ def study_labels(parts: Sequence[Evidence], spec: QuestionSpec, job: Job) -> Fin
 
 def _study_label(certifier: Certifier, seed: int) -> _Label:
     """All that `study` certifies. Its other methods and its curves would take far longer."""
-    evidence, task = certifier.evidence, certifier.evidence.task
-    saved = choose_rule(certifier, seed)
+    evidence, task, saved = certifier.evidence, certifier.evidence.task, certifier.saved
 
     def table() -> promises.Methods:
         rows, methods = evidence.dataset, certifier.fits.methods
@@ -102,10 +101,8 @@ def _study_label(certifier: Certifier, seed: int) -> _Label:
         return scores.score_methods(answers, rows, seed, row_name(saved.method))
 
     # Trying higher risks is slow, and seldom helps a label that fails for being rare.
-    threshold = promises.describe_threshold(
-        certifier, saved, table, offer=not certifier.promise.miss
-    )
-    predictions = predictions_of(evidence, {}, saved)
+    threshold = promises.describe_threshold(certifier, table, offer=not certifier.promise.miss)
+    predictions = predictions_of(certifier, {})
     rule = saved.rules[0]
     tested = np.isin(np.arange(len(task.labels)), saved.held_rows) | (not threshold.exported)
     marks = _Marks(
@@ -123,7 +120,7 @@ def _study_label(certifier: Certifier, seed: int) -> _Label:
         method=saved.method,
         cutoff=rule.cutoff or 0.5,
         threshold=threshold,
-        readings=promises.describe_readings(certifier, saved, seed),
+        readings=promises.describe_readings(certifier),
     )
     return _Label(result, marks, predictions["row"].to_numpy(), saved.rules, predictions)
 
@@ -179,3 +176,22 @@ def _by_tag(marks: _Marks, groups: Indices, tags: np.ndarray, seed: int) -> dict
         for tag, rows in sorted(Counter(filter(None, tags.tolist())).most_common(scores.MOST_TAGS))
         for own in [tags == tag]
     }
+
+
+def choose_cutoffs(probabilities: Sequence[Floats]) -> list[float]:
+    """From each label's held-out P(yes) alone, so that where the errors fell cannot steer them.
+
+    At 0.5, a rare label would almost never be given. With calibrated probabilities, one more yes
+    raises an F1 just when its probability is above half of that F1 (Lipton, Elkan and Naryanaswamy
+    2014). That step, for micro F1 plus a part of macro F1, mixes the overall F1 and the label's.
+    """
+    overall = _best_expected_f1(np.concatenate(probabilities))
+    sizes = np.array([each.sum() for each in probabilities])
+    own_part = _MACRO_WEIGHT * sizes.mean() / (sizes + _MACRO_WEIGHT * sizes.mean())
+    mixed = own_part * list(map(_best_expected_f1, probabilities)) + (1 - own_part) * overall
+    return list(np.maximum(mixed / 2, _LOWEST_CUTOFF).tolist())
+
+
+def _best_expected_f1(probabilities: Floats) -> float:
+    found = np.sort(probabilities)[::-1].cumsum()
+    return float((2 * found / (np.arange(1, len(found) + 1) + found[-1])).max())

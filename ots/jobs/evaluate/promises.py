@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from ots.certify import curves
-from ots.certify.counting import Outcomes, fewest_rows
+from ots.certify.counting import Outcomes, fewest_rows, shortlist_outcomes
 from ots.certify.planning import MOST_LABELS, labels_needed
-from ots.certify.shortlists import shortlist_outcomes
 from ots.certify.trials import FIT_SHARE
 from ots.jobs.evaluate.certifying import Certifier, Saved
 from ots.jobs.evaluate.classes import class_names, count_by_option, errors_by_answer
-from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.fitting import model_work, seconds_a_row
 from ots.jobs.evaluate.scores import accuracy_and_loss
 from ots.learn.dataset import Dataset
@@ -28,7 +26,6 @@ from ots.results.calibration import (
     ThresholdResult,
 )
 from ots.rules.promises import Promise
-from ots.settings import Settings
 from ots.sources.source import kind_of
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, effective_count, share_of
@@ -44,10 +41,10 @@ _RARE_ROWS = 2 * FEWEST_OF_A_CLASS  # With fewer, a forecast for the class is a 
 
 
 def describe_threshold(
-    certifier: Certifier, saved: Saved, table: Callable[[], Methods], *, offer: bool = True
+    certifier: Certifier, table: Callable[[], Methods], *, offer: bool = True
 ) -> ThresholdResult:
     """A refusal is explained by the `table`. With `offer`, it names a risk that would certify."""
-    task = certifier.evidence.task
+    task, saved = certifier.evidence.task, certifier.saved
     certificate, decided = saved.certificate, saved.rules[0].decide(saved.answers)
     rows = saved.held_rows if len(saved.held_rows) else np.arange(len(task))
     nobody = np.zeros(len(task), bool)
@@ -61,7 +58,7 @@ def describe_threshold(
         by_class=count_by_option(task, rows, Outcomes(nobody, nobody, decided.predicted)),
     )
     if not certificate:
-        return _explain_refusal(refused, certifier, saved, table())
+        return _explain_refusal(refused, certifier, table())
     rule, trial, outcomes = certificate.rule, certificate.trial, certificate.outcomes
     found: dict[str, object] = {"tested_groups": len(trial.test_rows)}
     if rule.threshold and outcomes:
@@ -81,15 +78,13 @@ def describe_threshold(
         }
         return refused.model_copy(update=found)
     found |= _offer(certifier) if offer else {}
-    return _explain_refusal(refused.model_copy(update=found), certifier, saved, table())
+    return _explain_refusal(refused.model_copy(update=found), certifier, table())
 
 
 def _offer(certifier: Certifier) -> dict[str, object]:
     """The lowest of a few higher risks that does certify, found by running each."""
-    for risk in _OFFERS[certifier.certify]:
-        if risk > certifier.promise.risk and (
-            coverage := certifier.automated(certifier.cheapest(risk), risk)
-        ):
+    for risk in (each for each in _OFFERS[certifier.certify] if each > certifier.promise.risk):
+        if coverage := certifier.automated(certifier.cheapest(risk), risk):
             return {"attainable_risk": risk, "attainable_coverage": coverage}
     return {}
 
@@ -110,9 +105,9 @@ def describe_shortlist(rows: Dataset, saved: Saved, seed: int) -> ShortlistResul
     )
 
 
-def describe_readings(certifier: Certifier, saved: Saved, seed: int) -> list[ReadingResult]:
+def describe_readings(certifier: Certifier) -> list[ReadingResult]:
     """Each reading that competed, cheapest first."""
-    evidence = certifier.evidence
+    evidence, seed = certifier.evidence, certifier.settings.seed
     if len(certifier.fits.readings) == 1:
         return []
     return [
@@ -120,20 +115,18 @@ def describe_readings(certifier: Certifier, saved: Saved, seed: int) -> list[Rea
             reading=extent.reading,
             eighths=extent.eighths,
             automated=certifier.automated(extent, certifier.promise.risk),
-            model_work=model_work(evidence, extent) / model_work(evidence, FULL),
+            model_work=model_work(evidence, extent=extent) / model_work(evidence, extent=FULL),
             seconds_a_row=seconds_a_row(evidence, extent),
-            shipped=extent == saved.extent,
+            shipped=extent == certifier.saved.extent,
             **accuracy_and_loss(rows.answered(fitted.held_out), seed),
         )
         for extent, (rows, fitted) in certifier.fits.readings.items()
     ]
 
 
-def describe_shipped(
-    evidence: Evidence, saved: Saved, unseen: Sample, settings: Settings
-) -> Shipped:
-    seed, bins = settings.seed, settings.ece_bins
-    is_encoder = kind_of(evidence.answered.identity) == "encoder"
+def describe_shipped(certifier: Certifier, unseen: Sample) -> Shipped:
+    saved, seed, bins = certifier.saved, certifier.settings.seed, certifier.settings.ece_bins
+    is_encoder = kind_of(certifier.evidence.answered.identity) == "encoder"
     bootstrap, forecasts = Bootstrap(unseen.groups, seed), unseen.forecasts
     return Shipped(
         method=saved.method,
@@ -150,39 +143,29 @@ def describe_shipped(
 
 
 def _explain_refusal(
-    threshold: ThresholdResult, certifier: Certifier, saved: Saved, table: Methods
+    refused: ThresholdResult, certifier: Certifier, table: Methods
 ) -> ThresholdResult:
-    task = certifier.evidence.task
-    promise, options = certifier.promise, certifier.evidence.dataset.options
-    best = certifier.evidence.dataset.answered(certifier.fits.methods[certifier.fits.best].held_out)
+    task, rows = certifier.evidence.task, certifier.evidence.dataset
+    promise, certificate = certifier.promise, certifier.saved.certificate
+    best = rows.answered(certifier.fits.methods[certifier.fits.best].held_out)
     # Only random rows can certify, or show what further ones will be like.
     drawn = best.take(~task.fit_only)
     groups = len(np.unique(drawn.groups))
-
-    def forecast(promise: Promise) -> int | None:
-        if not groups or (promise.risk == 1 and not promise.miss):
-            return None
-        return labels_needed(drawn, options, groups, promise, certifier.tested_groups)
-
-    of_class = np.bincount(
-        np.unique([drawn.labels, drawn.groups], axis=1)[0], minlength=len(options)
-    )
-    limits = promise.miss_limits(options)
+    limits = promise.miss_limits(rows.options)
+    of_class = np.bincount(np.unique([drawn.labels, drawn.groups], axis=1)[0], None, len(limits))
     cause: Cause
     # Among groups of like size, one way of counting fails and the other passes only by luck.
     uneven = effective_count(task.groups) < _UNEVEN * task.group_count
     wrong = promise.wrong(best.predicted, best.labels)
     if uneven and np.bincount(task.groups, wrong).max() > promise.risk * len(wrong):
         cause, needed = "errors_by_row", None  # One group alone uses up all that is allowed.
-    elif uneven and saved.certificate and saved.certificate.fails_only_by_row:
+    elif uneven and certificate and certificate.fails_only_by_row:
         # Each group counted once would pass, so the large ones err or leave too much doubt.
-        worth = effective_count(certifier.evidence.dataset.clusters)
+        worth = effective_count(rows.clusters)
         cause, needed = "large_groups" if worth < groups / 2 else "errors_by_row", None
     else:
-        share = 1 - FIT_SHARE if certifier.certify == "split" else 1
-        fewest = math.ceil(fewest_rows(promise.risk) / share)
         rarest = int(of_class[limits < 1].min()) if promise.miss else None
-        cause, needed = _cause(promise, groups, fewest, rarest, table, forecast)
+        cause, needed = _cause(certifier, table, drawn, rarest)
     found: dict[str, object] = {"cause": cause, "labels_needed": needed}
     if cause == "too_few_of_class":
         # Enough for the test to allow one miss, where there is no forecast to go by.
@@ -197,21 +180,23 @@ def _explain_refusal(
     if task.type == "score":
         near = np.abs(best.predicted - best.labels) <= 1
         found["within_one_level"] = float(near.mean())
-    threshold = threshold.model_copy(update=found)
-    return threshold.model_copy(
-        update={"reason": refusal_reason(threshold, groups, picked=groups < task.group_count)}
-    )
+    refused = refused.model_copy(update=found)
+    reason = refusal_reason(refused, groups, picked=groups < task.group_count)
+    return refused.model_copy(update={"reason": reason})
 
 
 def _cause(
-    promise: Promise,
-    groups: int,
-    fewest: int,
-    rarest: int | None,
-    table: Methods,
-    forecast: Callable[[Promise], int | None],
+    certifier: Certifier, table: Methods, drawn: Sample, rarest: int | None
 ) -> tuple[Cause, int | None]:
-    """`fewest` groups could pass at all. The rarest class with a limit has `rarest` of them."""
+    """Of the groups that were `drawn` at random, the rarest class with a limit has `rarest`."""
+    promise, options = certifier.promise, certifier.evidence.dataset.options
+    groups = len(np.unique(drawn.groups))
+
+    def forecast(promise: Promise) -> int | None:
+        if not groups or (promise.risk == 1 and not promise.miss):
+            return None
+        return labels_needed(drawn, options, groups, promise, certifier.tested_groups)
+
     own = {name: table[name].metrics for name in ("raw", "answers", HEAD) if name in table}
     # Reversed labels are signal too. A cross-fitted head falls under 0.5 by having none.
     signal = any(
@@ -222,6 +207,8 @@ def _cause(
     if not signal and all((each["auc"].high or 1) < _MIGHT_SERVE for each in own.values()):
         return "no_signal", None
     needed = forecast(promise) if signal and rarest != 0 else None
+    share = 1 - FIT_SHARE if certifier.certify == "split" else 1
+    fewest = math.ceil(fewest_rows(promise.risk) / share)  # With fewer groups, none could pass.
     if groups < fewest:
         best_case = max(row.metrics["accuracy"].high or 1 for row in table.values())
         if signal and not (needed or promise.tolerance) and best_case < _MIGHT_SERVE:

@@ -16,11 +16,8 @@ def promise_for(task: Task, settings: Settings) -> Promise:
     miss: Miss | None = None
     if isinstance(settings.miss, float):
         miss = settings.miss if settings.miss < 1 else None
-    elif isinstance(settings.miss, Mapping) and _options_named(task, settings.miss):
-        named = _options_named(task, settings.miss)
-        miss = {
-            option: settings.miss[key] for key, option in named.items() if settings.miss[key] < 1
-        }
+    elif named := _limits_named(task, settings):
+        miss = {option: limit for option, limit in named.values() if limit < 1}
     elif task.has_classes:
         drawn = ~task.picked | task.picked.all()  # Only these show how common each class is.
         miss = auto_miss(tolerance, task.labels[drawn], task.groups[drawn])
@@ -30,11 +27,7 @@ def promise_for(task: Task, settings: Settings) -> Promise:
 def guards_classes(task: Task, settings: Settings, promise: Promise) -> bool:
     """Whether answers that swallow a class are held back. One number for `miss` settles it all."""
     by_default = not isinstance(settings.miss, float) and not isinstance(promise.miss, float)
-    if (
-        task.spec.part
-        and isinstance(settings.miss, Mapping)
-        and _options_named(task, settings.miss)
-    ):
+    if task.spec.part and _limits_named(task, settings):
         return False  # So does one number for a label of a multi.
     return by_default and promise.risk < 1 and task.has_classes
 
@@ -42,7 +35,7 @@ def guards_classes(task: Task, settings: Settings, promise: Promise) -> bool:
 def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
     miss = settings.miss
     if isinstance(miss, Mapping):
-        known = {key for task in tasks.values() for key in _options_named(task, miss)}
+        known = {key for task in tasks.values() for key in _limits_named(task, settings)}
         if unknown := [key for key in miss if key not in known]:
             labels = [name for task in tasks.values() for name in _labels_of(task)]
             raise OtsError(
@@ -55,7 +48,7 @@ def check_promises(tasks: Mapping[str, Task], settings: Settings) -> None:
                 "miss needs the same options in every row, and these each have their own. Leave "
                 "it at auto."
             )
-        named = _options_named(task, miss) if isinstance(miss, Mapping) else miss != "auto"
+        named = _limits_named(task, settings) if isinstance(miss, Mapping) else miss != "auto"
         if settings.risk == 1 and not (named and promise_for(task, settings).miss):
             raise OtsError(
                 f"A risk of 1 turns that promise off, and nothing else is promised for {name!r}.",
@@ -67,9 +60,9 @@ def _labels_of(task: Task) -> list[str]:
     return [task.spec.part.label] if task.spec.part else task.label_names or task.options[0]
 
 
-def _options_named(task: Task, miss: Mapping[str, float]) -> dict[str, str]:
-    """The keys of `miss` that are this question's, as the label column or the question has them."""
-    if not task.has_classes:
+def _limits_named(task: Task, settings: Settings) -> dict[object, tuple[str, float]]:
+    """The keys of `miss` that name this question's labels, each with its option and its limit."""
+    if not (isinstance(miss := settings.miss, Mapping) and task.has_classes):
         return {}
     options = task.options[0]
     spellings: list[list[object]] = [[*options]]
@@ -85,4 +78,5 @@ def _options_named(task: Task, miss: Mapping[str, float]) -> dict[str, str]:
     }
     if task.spec.part:  # A label's own name stands for the rows that have it.
         option_of[label_key(task.spec.part.label)] = "yes"
-    return {key: option_of[label_key(key)] for key in miss if label_key(key) in option_of}
+    named = (key for key in miss if label_key(key) in option_of)
+    return {key: (option_of[label_key(key)], miss[key]) for key in named}

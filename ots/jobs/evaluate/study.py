@@ -1,7 +1,6 @@
 """How far can the probabilities be trusted, which method helps, what is safe to automate?"""
 
 from collections.abc import Mapping
-from dataclasses import astuple
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from ots.arrays import Floats
 from ots.batch import Batch
 from ots.certify import curves
 from ots.jobs.evaluate import classes, promises, scores
-from ots.jobs.evaluate.certifying import Certifier, Saved, choose_rule
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.custom import as_fitter
 from ots.jobs.evaluate.describe import describe_run, shareable
 from ots.jobs.evaluate.evidence import Evidence
@@ -19,7 +18,7 @@ from ots.jobs.evaluate.job import Job
 from ots.jobs.evaluate.judges import describe_raters, describe_systems
 from ots.learn import calibrators
 from ots.learn.dataset import Fitted, cross_fit
-from ots.learn.learners import HEAD, Corrector, learners_for, standard_correction
+from ots.learn.learners import HEAD, correctors_for, standard_correction
 from ots.learn.learning import head_curve, learning_curve
 from ots.learn.tfidf import cross_fit_tfidf
 from ots.prompting.prompt import is_long_list
@@ -36,7 +35,6 @@ from ots.results.multi import QuestionResults
 from ots.rules.featurizer import Featurizer
 from ots.rules.predictor import Predictor
 from ots.rules.rule import Rule
-from ots.settings import Settings
 
 
 class Finished(NamedTuple):
@@ -48,7 +46,7 @@ class Finished(NamedTuple):
 def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     task, rows, seed = evidence.task, evidence.dataset, job.settings.seed
     certifier, bins = Certifier(evidence, job.settings), job.settings.ece_bins
-    saved, fits = choose_rule(certifier, seed), dict(certifier.fits.methods)
+    saved, fits = certifier.saved, dict(certifier.fits.methods)
     own_row = row_name(saved.method) if saved.extent == FULL else CHEAPER_HEAD
     if saved.extent != FULL:
         fits[own_row] = certifier.fits.readings[saved.extent].fitted
@@ -62,7 +60,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     standard = standard_correction(task.type).method
     shown = standard if saved.method == "none" else own_row
     curved = standard if saved.method == HEAD else shown
-    corrector = learners_for(rows).get(curved)
+    corrector = correctors_for(rows).get(curved)
     with_text = job.settings.text and task.has_documents
     errors, to_relabel = [], []
     if rows.question:
@@ -76,25 +74,21 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         predicted = np.append(predicted, tied.decisions.predicted)
     stages = {"saved": cross_fitted}
     if evidence.has_logits:
-        stages |= {
-            "raw": rows.answered(answers["raw"]),
-            "corrected": rows.answered(answers[standard]),
-        }
+        stages["raw"] = rows.answered(answers["raw"])
+        stages["corrected"] = rows.answered(answers[standard])
     by_tag, macro = scores.score_tags([row.tag for row in task.examples], stages, job.settings)
     results = CalibrationResults(
-        **describe_run(
-            "calibration", task, evidence.answered, evidence.recipe, job.settings, job.invocation
-        ),
+        **describe_run("calibration", task, evidence.answered, job.settings, job.invocation),
         methods=table,
         standard=standard,
         recommended=saved.method,
         recommended_on_all_rows=certifier.fits.best,
         fitted_rows=sum(rule.fitted_on.rows for rule in saved.rules),
-        threshold=promises.describe_threshold(certifier, saved, lambda: table),
-        shipped=promises.describe_shipped(evidence, saved, unseen, job.settings),
-        readings=promises.describe_readings(certifier, saved, seed),
+        threshold=promises.describe_threshold(certifier, lambda: table),
+        shipped=promises.describe_shipped(certifier, unseen),
+        readings=promises.describe_readings(certifier),
         shortlist=promises.describe_shortlist(rows, saved, seed),
-        head=_head_use(evidence, job.settings, certifier.fits.methods, answers),
+        head=_head_use(certifier, answers),
         by_tag=by_tag,
         macro=macro,
         systems=describe_systems(
@@ -111,9 +105,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         separation=curves.separation(evidence.raw if evidence.has_logits else cross_fitted),
         learning_curve=LearningCurve(
             method=curved,
-            points=learning_curve(corrector.fitter, evidence.raw, seed)
-            if isinstance(corrector, Corrector)
-            else [],
+            points=learning_curve(corrector.fitter, evidence.raw, seed) if corrector else [],
         ),
         risk_coverage=curves.risk_coverage(unseen, rows.options, certifier.promise),
         classes=classes.describe_classes(task, cross_fitted),
@@ -121,15 +113,11 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         to_relabel=to_relabel,
         notes=task_notes(evidence),
     )
-    return Finished(results, predictions_of(evidence, answers, saved), saved.rules)
+    return Finished(results, predictions_of(certifier, answers), saved.rules)
 
 
-def _head_use(
-    evidence: Evidence,
-    settings: Settings,
-    fits: Mapping[str, Fitted],
-    answers: Mapping[str, Floats],
-) -> HeadUse:
+def _head_use(certifier: Certifier, answers: Mapping[str, Floats]) -> HeadUse:
+    evidence, settings, fits = certifier.evidence, certifier.settings, certifier.fits.methods
     rows, gain, curve = evidence.dataset, None, None
     if HEAD in fits:
         rivals = [answers[row_name(name)] for name in ("majority", *fits) if name != HEAD]
@@ -157,14 +145,13 @@ def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dic
     if task.only_question and task.has_documents:
         answers["tfidf"] = cross_fit_tfidf(task.texts, rows, seed)
     if evidence.has_logits:
-        (method, fitter), ours = astuple(standard_correction(task.type)), evidence.raw
+        (method, fitter), ours = standard_correction(task.type), evidence.raw
         for name, theirs in evidence.other_tasks.items():
             fit = fitter(theirs.logprobs, theirs.labels)
             answers[f"{method}_from_{name}"] = fit.apply(ours.logprobs)
         for name, logprobs in evidence.other_models.items():
-            answers[f"{method}_from_{name}"] = cross_fit(
-                fitter, logprobs, rows, seed, ours.logprobs
-            )
+            carried = cross_fit(fitter, logprobs, rows, seed, ours.logprobs)
+            answers[f"{method}_from_{name}"] = carried
     return answers
 
 
@@ -186,10 +173,11 @@ def task_notes(evidence: Evidence) -> list[str]:
     return notes
 
 
-def predictions_of(evidence: Evidence, answers: Mapping[str, Floats], saved: Saved) -> pa.Table:
+def predictions_of(certifier: Certifier, answers: Mapping[str, Floats]) -> pa.Table:
+    evidence, saved = certifier.evidence, certifier.saved
     task, certificate = evidence.task, saved.certificate
     decided = saved.rules[0].decide(saved.answers, certificate.withheld if certificate else None)
-    rows = np.arange(len(task))
+    rows, nobody = np.arange(len(task)), np.zeros(len(task), bool)
     by_option = {"logprobs": evidence.raw.logprobs} if evidence.has_logits else {}
     by_option |= {f"p_{name}": np.exp(logprobs) for name, logprobs in answers.items()}
     predicted = zip(task.options, decided.predicted, strict=True)
@@ -197,8 +185,6 @@ def predictions_of(evidence: Evidence, answers: Mapping[str, Floats], saved: Sav
         "role": np.where(np.isin(rows, saved.held_rows), "certify", "fit"),
         "answer": [(task.label_names or names)[pick] for names, pick in predicted],
         "probability": decided.probabilities[rows, decided.predicted],
-        "automated": np.zeros(len(rows), bool)
-        if decided.automatable is None
-        else decided.automatable,
+        "automated": nobody if decided.automatable is None else decided.automatable,
     }
     return predictions_table(task, by_option | {"p_shipped": decided.probabilities}, by_row)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ots.batch import NO_LABEL, PICKED
-from ots.jobs.evaluate.certifying import Certifier, choose_rule
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.export import as_calibration
 from ots.jobs.label.column import Column
 from ots.jobs.label.loop import Loop
@@ -62,4 +62,4 @@ def fit_rule(column: Column, loop: Loop) -> Calibration | None:
         examples = [row._replace(question=question) for row in examples]
     spec = replace(task.spec, type=schema.type)
     evidence, settings = column.read(replace(task, examples=examples, schema=schema, spec=spec))
-    return as_calibration(evidence, choose_rule(Certifier(evidence, settings), settings.seed).rules)
+    return as_calibration(evidence, Certifier(evidence, settings).saved.rules)

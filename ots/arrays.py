@@ -3,9 +3,9 @@
 Those are rows x options. A row with fewer options than the widest is padded with -inf.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Flags = NDArray[np.bool_]
+Key = TypeVar("Key")
 
 # What is known of some rows. `logits` are rows x options. A model's hidden `states` and an
 # `encoder`'s vectors are rows x blocks x width. Other systems' `judgements` are rows x systems.
@@ -82,11 +83,8 @@ def padded(rows: Sequence[Sequence[Any]], filler: float = -np.inf) -> Floats:
 def percentiles(values: Floats, among: Floats) -> Floats:
     """From 0 to 1. Equal values share their middle rank. scipy.stats is slow to import."""
     ranked = np.sort(among)
-    return (
-        (ranked.searchsorted(values, "left") + ranked.searchsorted(values, "right"))
-        / 2
-        / len(ranked)
-    )
+    below, up_to = ranked.searchsorted(values, "left"), ranked.searchsorted(values, "right")
+    return (below + up_to) / 2 / len(ranked)
 
 
 def numbered(groups: Indices) -> Indices:
@@ -97,3 +95,12 @@ def numbered(groups: Indices) -> Indices:
 def shuffled(groups: Indices, random: np.random.Generator) -> Indices:
     """Each row's group, by its place in a random order of the groups."""
     return random.permutation(len(np.unique(groups)))[numbered(groups)]
+
+
+def rows_by(keys: Iterable[Key | None]) -> dict[Key, Indices]:
+    """Each key's rows, commonest first. None is no key."""
+    rows: dict[Key, list[int]] = {}
+    for row, key in enumerate(keys):
+        if key is not None:
+            rows.setdefault(key, []).append(row)
+    return {key: np.array(rows[key]) for key in sorted(rows, key=lambda key: -len(rows[key]))}

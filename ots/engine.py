@@ -28,9 +28,8 @@ from ots.rules.matching import (
     head_warning,
     load_calibrations,
 )
-from ots.rules.predictor import Predictor
+from ots.rules.predictor import Predictor, build_answers
 from ots.rules.rule import Rule
-from ots.rules.wire import build_answers
 from ots.settings import Orders
 from ots.sources.collected import Collected
 from ots.sources.local import LocalSource

@@ -41,11 +41,11 @@ def one_of_each_group(rows: Indices, groups: Indices, random: np.random.Generato
 _FEWEST_GROUPS = 60
 
 
-def why_unstable(fitted: Fitted, rows: Dataset) -> str | None:
+def why_unstable(fitted: Fitted) -> str | None:
     """A correction has a handful of parameters, and is also tested on its own answers."""
     if not fitted.scorer.head:
         return None
-    sizes = np.unique(rows.groups, return_counts=True)[1]
+    sizes = np.unique(fitted.rows.groups, return_counts=True)[1]
     if len(sizes) < _FEWEST_GROUPS:
         return f"a head on only {len(sizes)} independent rows changes much when a few are left out"
     if 2 * sizes.max() > sizes.sum():
@@ -53,9 +53,9 @@ def why_unstable(fitted: Fitted, rows: Dataset) -> str | None:
     return None
 
 
-def cross_trial(fitted: Fitted, rows: Dataset, fit_only: Flags, seed: int) -> Trial | None:
+def cross_trial(fitted: Fitted, fit_only: Flags, seed: int) -> Trial | None:
     """None if every row may only fit. A picked row takes no random row of its group with it."""
-    held = np.flatnonzero(~fit_only)
+    rows, held = fitted.rows, np.flatnonzero(~fit_only)
     if not len(held):
         return None
     tested = one_of_each_group(held, rows.groups, np.random.default_rng([seed, 1]))

@@ -50,7 +50,7 @@ class Dataset:
     def take(self, rows: np.ndarray) -> "Dataset":
         return replace(
             self,
-            features=_Rows.of(self.features, np.arange(len(self.labels))[rows]),
+            features=_Rows(self.features, np.arange(len(self.labels))[rows]),
             labels=self.labels[rows],
             groups=self.groups[rows],
             offered=self.offered[rows],
@@ -61,13 +61,8 @@ class _Rows(Mapping[FeatureName, np.ndarray]):
     """Some rows of features. Hidden states are large, so they are copied only when read."""
 
     def __init__(self, whole: Features, rows: Indices) -> None:
-        self._whole, self._rows = whole, rows
-
-    @classmethod
-    def of(cls, features: Features, rows: Indices) -> "_Rows":
-        if isinstance(features, _Rows):
-            return cls(features._whole, features._rows[rows])
-        return cls(features, rows)
+        self._whole: Features = whole._whole if isinstance(whole, _Rows) else whole
+        self._rows: Indices = whole._rows[rows] if isinstance(whole, _Rows) else rows
 
     def __getitem__(self, name: FeatureName) -> np.ndarray:
         return np.asarray(self._whole[name][self._rows])
@@ -84,6 +79,7 @@ class _Rows(Mapping[FeatureName, np.ndarray]):
 
 @dataclass(frozen=True)
 class Fitted:
+    rows: Dataset
     scorer: Scorer
     held_out: Floats  # Each row's answer, from a like fit that did not see its group.
     alone: Mapping[str, Floats] = field(default_factory=dict)  # The same, from each source alone.

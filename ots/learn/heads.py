@@ -54,7 +54,7 @@ def fit_some(rows: Dataset, chosen: Flags, seed: int) -> Fitted:
     held_out[chosen] = fitted.held_out
     if not chosen.all():
         held_out[~chosen] = fitted.scorer.logprobs(rows.take(~chosen).features)
-    return Fitted(fitted.scorer, held_out)
+    return Fitted(rows, fitted.scorer, held_out)
 
 
 def _whole_groups(rows: Dataset, most: int) -> Flags:
@@ -103,9 +103,9 @@ def _fit(rows: Dataset, seed: int, shared: _Shared, *, each_alone: bool = False)
     )
     together = held_out(list(scores))
     if not each_alone:
-        return Fitted(scorer, together)
+        return Fitted(rows, scorer, together)
     alone = {str(name): held_out([name]) if len(scores) > 1 else together for name in sources}
-    return Fitted(scorer, together, alone)
+    return Fitted(rows, scorer, together, alone)
 
 
 def _fit_source(rows: Dataset, name: VectorName, held: list[Flags]) -> _Parts:

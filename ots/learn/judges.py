@@ -27,7 +27,7 @@ def fit_panel(rows: Dataset, seed: int) -> Fitted:
     fitter = partial(fit_combination, options=len(rows.options), ordered=rows.type == "score")
     panel = fitter(answers, rows.labels)
     scorer = Scorer(type=rows.type, question=rows.question, method="answers", panel=panel)
-    return Fitted(scorer, cross_fit(fitter, answers, rows, seed))
+    return Fitted(rows, scorer, cross_fit(fitter, answers, rows, seed))
 
 
 def fit_combination(

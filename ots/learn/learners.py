@@ -46,7 +46,7 @@ class Corrector(NamedTuple):
             bias=dict(zip(rows.options, correction.bias, strict=True)) if correction.bias else {},
             knots=list(correction.knots),
         )
-        return Fitted(scorer, cross_fit(self.fitter, raw.logprobs, raw, seed))
+        return Fitted(rows, scorer, cross_fit(self.fitter, raw.logprobs, raw, seed))
 
 
 def correctors_for(rows: Dataset) -> dict[str, Corrector]:

@@ -63,8 +63,7 @@ def logistic(vectors: Singles, labels: Indices, options: int) -> Linear:
     if len(seen) == 1:
         return weights, intercept
     model = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", tol=1e-3)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         warnings.filterwarnings("ignore", "The number of unique classes")
         model.fit(vectors, labels)
     own = seen[1:] if len(seen) == 2 else seen  # Of two classes, the first stays at 0.

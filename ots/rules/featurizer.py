@@ -137,13 +137,11 @@ class Featurizer:
         items = [[Item(parts[text][0], Noul()) for text in texts] for texts in lists]
         shared = sorted({own[1] for own in parts.values() if any(own[1:])})
         collector = self.encoder(used)
-        (read,) = collector.collect_each(
-            [[Item(text, Noul()) for text in shared]], what, progress=False
-        )
+        common = [Item(text, Noul()) for text in shared]
+        (read,) = collector.collect_each([common], what, progress=False)
         by_text = {} if read.vectors is None else dict(zip(shared, read.vectors, strict=True))
-        for texts, own in zip(
-            lists, collector.collect_each(items, what, progress=progress), strict=True
-        ):
+        embedded = collector.collect_each(items, what, progress=progress)
+        for texts, own in zip(lists, embedded, strict=True):
             vectors: np.ndarray = np.zeros(0) if own.vectors is None else own.vectors
             if used.boilerplate and used.boilerplate.varies and texts:
                 nothing = np.zeros_like(vectors[0])

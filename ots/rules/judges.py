@@ -98,11 +98,8 @@ class Combination(Record):
         untested = (gaps_in(judgements) & ~np.array(self.gaps_seen)).any(axis=(1, 2))
         reasons = dict.fromkeys(np.flatnonzero(untested).tolist(), _UNTESTED)
         silent = np.flatnonzero((judgements["pick"] < 0).all(axis=1))
-        if (
-            len(silent)
-            and not reads_text
-            and np.exp(self.apply(judgements[silent])).max() < _NO_GUESS
-        ):
+        may_guess = len(silent) and not reads_text
+        if may_guess and np.exp(self.apply(judgements[silent])).max() < _NO_GUESS:
             reasons |= dict.fromkeys(silent.tolist(), _SILENT)
         return reasons
 

@@ -82,12 +82,10 @@ def find_fitted(
 
 def head_warning(head: Head | None, model: ModelIdentity) -> str | None:
     """A head magnifies rounding more than a correction does."""
-    if not (head and (fitted := head.states)) or (fitted.backend, fitted.dtype) == (
-        model.backend,
-        model.dtype,
-    ):
+    if not (head and (fitted := head.states)):
         return None
-    if fitted.dtype == model.dtype == "float32":
+    is_exact = model.dtype == "float32"
+    if fitted.dtype == model.dtype and (fitted.backend == model.backend or is_exact):
         return None
     return (
         f"A head was fitted with {fitted.backend} in {fitted.dtype}, and runs with {model.backend} "

@@ -1,14 +1,15 @@
 """Apply rules to new rows. `Engine`, the server, `predict`, `audit` and `apply` all come here."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ots import answers
 from ots.arrays import Flags
 from ots.batch import Batch
 from ots.prompting.readout import Readout
-from ots.questions import is_blank_document
+from ots.questions import Choice, Noul, Question, is_blank_document, option_names
 from ots.rules.featurizer import Featurized, Featurizer, ModelReader, Shown
 from ots.rules.rule import Decisions, Rule
 from ots.rules.scorer import names_of_options
@@ -108,3 +109,36 @@ def predict_from(rule: Rule, batch: Batch, found: Featurized) -> Prediction:
     decisions = rule.decide(scores, np.isin(np.arange(len(batch)), list(withheld)))
     readouts = zip(read.tolist(), found.collected.readouts if found.collected else [], strict=False)
     return Prediction(decisions, withheld, frozenset(found.unread), dict(readouts))
+
+
+def build_answers(question: Question, rule: Rule, found: Prediction) -> Iterator[answers.Answer]:
+    """Each row's decision, in the wire shape of its question's answers."""
+    decided = found.decisions.in_order(option_names(question))
+    for at, shares in enumerate(decided.probabilities):
+        readout = found.readouts.get(at, Readout([]))
+        by_name = dict(zip(decided.options, shares.tolist(), strict=True))
+        common: dict[str, Any] = {
+            "raw_mass": readout.raw_mass,
+            "x_calibrated": rule.method != "none",
+            "x_automatable": None if decided.automatable is None else bool(decided.automatable[at]),
+        }
+        if decided.shortlists:
+            common["x_shortlist"] = decided.shortlists[at]
+        if isinstance(question, Noul):
+            yield answers.NoulAnswer(noul=by_name["yes"], **common)
+        elif isinstance(question, Choice):
+            yield answers.ChoiceAnswer(
+                choice=decided.answers[at],
+                confidence=answers.choice_confidence(shares),
+                probabilities=by_name,
+                x_order_spread=readout.order_spread,
+                **common,
+            )
+        else:
+            yield answers.ScoreAnswer(
+                score=float(shares @ np.arange(len(shares))),
+                confidence=answers.score_confidence(shares),
+                legend=dict(zip(decided.options, question.criteria, strict=True)),
+                probabilities=by_name,
+                **common,
+            )

@@ -111,11 +111,7 @@ def shares_of(job: Job, tasks: Mapping[str, Task]) -> Estimation:
         gathered = gather(job, labelled, featurizer)
         censuses = take_census(unanswered, gathered, job.settings, featurizer)
     doubts = list(dict.fromkeys(check_random(censuses, job)))
-    notes = [
-        *doubts,
-        *(note for each in gathered.values() for note in each.notes),
-        *_notes(censuses),
-    ]
+    notes = [*doubts, *(note for each in gathered.values() for note in each.notes)]
     key, first = next(iter(gathered.items()))
     common = describe_run("shares", tasks[key], first.answered, job.settings, job.invocation)
     if len(tasks) > 1:  # The first question's wording and column do not speak for the others.
@@ -124,7 +120,7 @@ def shares_of(job: Job, tasks: Mapping[str, Task]) -> Estimation:
         _log.warning("%s", doubt)
     results = SharesResults(
         **common,
-        notes=list(dict.fromkeys(notes)),
+        notes=list(dict.fromkeys([*notes, *_notes(censuses)])),
         tag=job.fields.tag,
         questions={name: question_shares(census) for name, census in censuses.items()},
     )

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices, numbered, top_options
+from ots.arrays import Flags, Floats, Indices, numbered, rows_by, top_options
 from ots.batch import NO_LABEL, Example
 from ots.jobs.backlog.backlog import in_chunks
 from ots.jobs.evaluate.certifying import Certifier
@@ -55,11 +55,7 @@ class Census:
     @cached_property
     def tags(self) -> dict[str, Indices]:
         """Each tag's rows, commonest first."""
-        rows: dict[str, list[int]] = {}
-        for at, row in enumerate(self.task.examples):
-            if row.tag is not None:
-                rows.setdefault(row.tag, []).append(at)
-        return {tag: np.array(rows[tag]) for tag in sorted(rows, key=lambda at: -len(rows[at]))}
+        return rows_by(row.tag for row in self.task.examples)
 
     @cached_property
     def expected(self) -> Floats:
@@ -80,9 +76,8 @@ class Census:
             return counted
         for at, said in enumerate(rows.given["judgements"]["pick"].tolist()):
             # Of several systems, the majority's. A tie goes to the one that is listed first.
-            counted[at] = max(
-                (each for each in said if each >= 0), key=said.count, default=NO_LABEL
-            )
+            answers = [each for each in said if each >= 0]
+            counted[at] = max(answers, key=answers.count, default=NO_LABEL)
         return counted
 
     def design(self, rows: Indices, known: Flags) -> Design:
@@ -117,15 +112,14 @@ def _fitted(unanswered: Census, evidence: Evidence, settings: Settings) -> Censu
             census.rule = Rule.raw(census.question).model_copy(update={"question": census.question})
         return census
     certifier = Certifier(evidence, settings)
-    _, fit = certifier.fits.readings[extent := certifier.cheapest(settings.risk)]
+    fit = certifier.fits.readings[extent := certifier.cheapest(settings.risk)]
     census.rule = certifier.rule_of(fit.scorer, extent, np.arange(len(labelled)), fit.held_out)
     own = {row.row: at for at, row in enumerate(labelled.examples)}
     # A head has seen a labelled row's copies too, so they share that row's held-out answer.
     copies = {_content(row): at for at, row in enumerate(labelled.examples) if fit.scorer.head}
     places = np.array([own.get(row.row, copies.get(_content(row), -1)) for row in task.examples])
-    census.record(
-        np.flatnonzero(places >= 0), census.rule.decide(fit.held_out), places[places >= 0]
-    )
+    known = np.flatnonzero(places >= 0)
+    census.record(known, census.rule.decide(fit.held_out), places[known])
     return census
 
 

@@ -1,7 +1,6 @@
 """A census -> each option's share, overall and by tag, in three ways."""
 
 from itertools import combinations, islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from ots.results.shares import (
     ThreeWays,
 )
 from ots.stats import shares as stats
-from ots.stats.bootstrap import UNDEFINED
+from ots.stats.bootstrap import UNDEFINED, Estimate
 from ots.stats.shares import Mean
 from ots.tables.cells import INTEGER
 
@@ -30,23 +29,19 @@ MOST_COMPARED = 12  # Tags. Every pair of them gets a difference.
 _Means = dict[str, list[Mean]]
 
 
-class _Part(NamedTuple):
-    shares: Shares
-    means: _Means
-
-
 def question_shares(census: Census) -> QuestionShares:
     task, everything = census.task, np.arange(len(census.groups))
-    whole, by_tag = _part(census, everything), {}
+    whole, overall = _part(census, everything)
+    by_tag: dict[str, Shares] = {}
     compared: dict[str, _Means] = {}
     for tag, rows in islice(census.tags.items(), MOST_TAGS):
         by_tag[tag], means = _part(census, rows)
         if len(compared) < MOST_COMPARED:
             compared[tag] = means
 
-    rule, options, labelled = census.rule, len(census.options), whole.shares.labelled
+    rule, options, labelled = census.rule, len(census.options), whole.labelled
     plain, corrected = (
-        sum((each.width / (2 * stats.Z)) ** 2 for each in whole.means[method][:options])
+        sum((each.width / (2 * stats.Z)) ** 2 for each in overall[method][:options])
         for method in ("labels", "corrected")
     )
     design, labels = census.design(everything, census.is_random), task.labels[census.is_random]
@@ -55,7 +50,7 @@ def question_shares(census: Census) -> QuestionShares:
         for option in range(options)
     )
     return QuestionShares(
-        **dict(whole.shares),
+        **dict(whole),
         type=task.type,
         question=as_text(census.question.instructions),
         method=rule.method if rule else None,
@@ -74,7 +69,7 @@ def question_shares(census: Census) -> QuestionShares:
     )
 
 
-def _part(census: Census, rows: Indices) -> _Part:
+def _part(census: Census, rows: Indices) -> tuple[Shares, _Means]:
     means, labelled = _means(census, rows), rows[census.is_random[rows]]
     options = {
         name: OptionShare(
@@ -85,7 +80,7 @@ def _part(census: Census, rows: Indices) -> _Part:
     }
     groups = len(np.unique(census.groups[labelled]))
     shares = Shares(rows=len(rows), labelled=len(labelled), labelled_groups=groups, options=options)
-    return _Part(shares, means)
+    return shares, means
 
 
 def _means(census: Census, rows: Indices) -> _Means:
@@ -117,15 +112,12 @@ def _means(census: Census, rows: Indices) -> _Means:
 
 
 def _minus(census: Census, one: _Means, other: _Means) -> dict[str, ThreeWays]:
+    def way(method: str, at: int) -> Estimate:
+        in_both = method in one and method in other
+        return stats.difference(one[method][at], other[method][at]) if in_both else UNDEFINED
+
     return {
-        name: ThreeWays(
-            **{
-                method: stats.difference(one[method][at], other[method][at])
-                if method in one and method in other
-                else UNDEFINED
-                for method in WAYS
-            }
-        )
+        name: ThreeWays(**{method: way(method, at) for method in WAYS})
         for at, name in enumerate(_names(census))
     }
 

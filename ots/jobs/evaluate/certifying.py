@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices
+from ots.arrays import Floats, Indices
 from ots.certify.planning import AUTOMATED_SLACK, about_as_good
 from ots.certify.thresholds import Certificate, certify
 from ots.certify.trials import Trial, best_fit, cross_trial, fitting_groups, split_rows, split_trial
 from ots.jobs.evaluate.evidence import Evidence
 from ots.jobs.evaluate.export import as_rule
 from ots.jobs.evaluate.fitting import fit_all
-from ots.jobs.evaluate.promising import guards_classes, promise_for
+from ots.jobs.evaluate.job import guards_classes, promise_for
 from ots.learn.dataset import FOLDS
 from ots.learn.gates import fit_gate
 from ots.learn.heads import fit_heads
@@ -49,13 +49,6 @@ class Saved(NamedTuple):
         return certificate is not None and certificate.trial.certify == "split"
 
     @property
-    def automated(self) -> Flags:
-        """The rows whose unseen answers pass the certified threshold."""
-        if self.certificate and self.certificate.outcomes:
-            return self.certificate.outcomes.automated
-        return np.zeros(len(self.answers), bool)
-
-    @property
     def held_rows(self) -> Indices:
         """Those whose `answers` certified the rule, or would have."""
         if self.certificate and (self.keeps_promises or self.certificate.trial.certify == "cross"):
@@ -78,8 +71,8 @@ class Certifier:
     def saved(self) -> Saved:
         """The rule that ships, at the risk that was asked for."""
         fits, risk, seed = self.fits, self.promise.risk, self.settings.seed
-        rows, whole = fits.readings[extent := self.cheapest(risk)]
-        found = self.certificate(extent, risk)
+        whole = fits.readings[extent := self.cheapest(risk)]
+        rows, found = whole.rows, self.certificate(extent, risk)
         if rows.question and found and (found.rule.threshold or found.rule.shortlist):
             same = whole if extent != FULL else fits.methods[found.rule.method]
             return Saved([found.rule], found.trial.shown, found, extent, same.held_out)
@@ -136,7 +129,7 @@ class Certifier:
         trial = self._trials(self._fit_groups(self.promise.risk)).get(FULL)
         if trial and trial.certify == "split":
             return trial.unseen[trial.fit_rows]
-        return self.fits.readings[FULL].fitted.held_out
+        return self.fits.readings[FULL].held_out
 
     def _fit_groups(self, risk: float) -> int | None:
         """How many groups a split fits on. The cross fits on all."""
@@ -150,15 +143,15 @@ class Certifier:
     def _trials_of(self, fit_groups: int | None) -> dict[Extent, Trial]:
         task, seed, readings = self.evidence.task, self.settings.seed, self.fits.readings
         if fit_groups is None:
-            trials = (cross_trial(fit, own, task.fit_only, seed) for own, fit in readings.values())
+            trials = (cross_trial(fitted, task.fit_only, seed) for fitted in readings.values())
             return {extent: each for extent, each in zip(readings, trials, strict=True) if each}
         if not (split := split_rows(task.groups, fit_groups, seed, task.fit_only)):
             return {}
         *cheaper, full = (each.rows.take(split.fit_rows) for each in readings.values())
         fits = [*fit_heads(cheaper, seed), best_fit(self.fits.learners, full, seed)]
         return {
-            extent: split_trial(fitted, rows, split)
-            for (extent, (rows, _)), fitted in zip(readings.items(), fits, strict=True)
+            extent: split_trial(fitted, readings[extent].rows, split)
+            for extent, fitted in zip(readings, fits, strict=True)
         }
 
     def _with_gate(self, extent: Extent, fit_groups: int | None) -> Certificate:

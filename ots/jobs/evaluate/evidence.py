@@ -88,7 +88,7 @@ class Evidence:
 def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[str, Evidence]:
     """Every model is found before any works, and only one is in memory at a time."""
     settings = job.settings
-    encoder, note = _choose_encoder(job, tasks.values()) if job.encoder else (None, None)
+    encoder, notes = _choose_encoder(job, tasks.values()) if job.encoder else (None, [])
     others = [] if settings.head == "only" else [each() for each in job.transfer_models]
     if featurizer.model:
         check_head(job, has_states="states" in featurizer.model.gives)
@@ -103,16 +103,16 @@ def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[
     for evidence in with_logits if featurizer.model else ():
         _add_other_tasks(evidence, job.transfer_tasks, featurizer)
     featurizer.close()
+    requests = [(each.task, each.recipe) for each in with_logits]
     for other in others:
         with Featurizer(other, settings.cache_dir) as theirs:
-            requests = [(each.task, each.recipe) for each in with_logits]
-            for each, found in zip(with_logits, theirs.read(requests, other.title), strict=True):
-                each.other_models[other.title] = floored(
-                    found.features["logits"], each.task.offered
-                )
+            read = theirs.read(requests, other.title)
+        for each, found in zip(with_logits, read, strict=True):
+            each.other_models[other.title] = floored(found.features["logits"], each.task.offered)
     if encoder:
         add_encoder(list(gathered.values()), featurizer, encoder, is_alone=job.model == "none")
-        _add_note(gathered.values(), note)
+        for each in gathered.values():
+            each.notes += notes
     elif settings.encoder == "auto" and settings.head != "never":
         _try_auto_encoder(job, gathered.values(), featurizer)
     featurizer.close()
@@ -151,13 +151,11 @@ def from_model(
         _log.warning("The hidden states of %s cannot be read, so it gets no head.", model.title)
         return from_model(tasks, featurizer, replace(settings, head="never"))
     gathered = {}
-    for key, (task, recipe), own, (features, _, collected) in zip(
-        tasks, requests, partials, read, strict=False
-    ):
+    for key, (task, recipe), own, found in zip(tasks, requests, partials, read, strict=False):
+        features, _, collected = found
         assert collected
-        evidence = gathered[key] = Evidence.of(
-            task, Answered.by(model, collected, recipe), features
-        )
+        evidence = Evidence.of(task, Answered.by(model, collected, recipe), features)
+        gathered[key] = evidence
         if evidence.has_logits:
             _add_content_free(evidence, featurizer)
         if "states" in features:
@@ -283,19 +281,14 @@ def add_encoder(
             evidence.answered = Answered.by(collector, collected, evidence.recipe)
 
 
-def _choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[EncoderUsed, str | None]:
+def _choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[EncoderUsed, list[str]]:
     """With the reason, if it is not the one that was named or the usual one."""
     name, why = job.encoder or AUTO_ENCODER, None
     documents = (row.document for task in tasks for row in task.examples)
     if job.settings.encoder == "auto" and (why := need_for_other_languages(documents)):
         _log.warning("%s", why)
         name = MULTILINGUAL_ENCODER
-    return find_encoder(name, job.settings.encoder_prefix), why
-
-
-def _add_note(gathered: Iterable[Evidence], note: str | None) -> None:
-    for each in gathered if note else ():
-        each.notes.append(str(note))
+    return find_encoder(name, job.settings.encoder_prefix), [why] if why else []
 
 
 def _try_auto_encoder(job: Job, gathered: Iterable[Evidence], featurizer: Featurizer) -> None:
@@ -310,12 +303,13 @@ def _try_auto_encoder(job: Job, gathered: Iterable[Evidence], featurizer: Featur
     if not suited:
         return
     try:
-        encoder, note = _choose_encoder(job, [each.task for each in suited])
+        encoder, notes = _choose_encoder(job, [each.task for each in suited])
         add_encoder(suited, featurizer, encoder, is_alone=False)
     except OtsError as error:
-        note = "The sentence encoder could not be used, so the run went on without it."
-        _log.warning(Message(f"{note} {error.cause}", "To skip it, set {encoder=null}."))
-    _add_note(suited, note)
+        notes = ["The sentence encoder could not be used, so the run went on without it."]
+        _log.warning(Message(f"{notes[0]} {error.cause}", "To skip it, set {encoder=null}."))
+    for each in suited:
+        each.notes += notes
 
 
 def shortcuts(requests: Sequence[tuple[Task, Recipe]], *, has_states: bool) -> list[str]:

@@ -19,16 +19,11 @@ from ots.sources.work import work
 _COSTED_ROWS = 1000
 
 
-class Reading(NamedTuple):
-    rows: Dataset  # As this reading gives them.
-    fitted: Fitted
-
-
 class Fits(NamedTuple):
     methods: dict[str, Fitted]
     learners: dict[str, Learner]  # Of those that may be saved.
     best: str
-    readings: dict[Extent, Reading]  # Cheapest first. The full one has the best method.
+    readings: dict[Extent, Fitted]  # Cheapest first. The full one has the best method.
     why_split: str | None  # Where the cross was asked for, and cannot be trusted.
 
 
@@ -39,14 +34,14 @@ def fit_all(evidence: Evidence, settings: Settings) -> Fits:
     if not rows.question:  # A head is for one question, and rows that each ask their own have none.
         learners.pop(HEAD, None)
     best = recommend({name: methods[name].held_out for name in learners}, rows, seed)
-    why_split = why_unstable(methods[best], rows) if settings.certify == "cross" else None
+    why_split = why_unstable(methods[best]) if settings.certify == "cross" else None
     cheaper = _cheaper_readings(evidence, settings)
     readings = {
-        extent: Reading(cheaper[extent], fitted)
+        extent: fitted
         for extent, fitted in zip(cheaper, fit_heads(list(cheaper.values()), seed), strict=True)
-        if why_split or settings.certify == "split" or not why_unstable(fitted, rows)
+        if why_split or settings.certify == "split" or not why_unstable(fitted)
     }
-    return Fits(methods, learners, best, readings | {FULL: Reading(rows, methods[best])}, why_split)
+    return Fits(methods, learners, best, readings | {FULL: methods[best]}, why_split)
 
 
 def _cheaper_readings(evidence: Evidence, settings: Settings) -> dict[Extent, Dataset]:

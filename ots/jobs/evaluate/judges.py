@@ -1,13 +1,15 @@
 """Score other systems' answers, and several raters, beside the rule's own answers."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from ots.arrays import Flags, Floats, Indices, percentiles
+from ots.arrays import Floats, Indices, percentiles, rows_by
 from ots.batch import Batch
+from ots.jobs.evaluate.certifying import Certifier
 from ots.jobs.evaluate.classes import class_names
 from ots.results.calibration import (
     AgainstOthers,
@@ -19,7 +21,6 @@ from ots.results.calibration import (
     SystemsResult,
 )
 from ots.rules.judges import BLANK, UNPARSEABLE, gaps_in
-from ots.rules.promises import Promise
 from ots.stats.agreement import estimate_alpha
 from ots.stats.bootstrap import Bootstrap, share_of
 from ots.tables.judges import JudgeColumns
@@ -28,15 +29,13 @@ from ots.tables.task import Task
 MOST_PATTERNS, MOST_RATERS = 16, 20
 _BANDS = 4
 
-Key = TypeVar("Key", bound=Hashable)
 
-
-def describe_systems(
-    task: Task, predicted: Indices, automated: Flags, promise: Promise, seed: int
-) -> SystemsResult | None:
+def describe_systems(certifier: Certifier, predicted: Indices) -> SystemsResult | None:
     """`predicted` are the rule's held-out answers. Right means within the promise's tolerance."""
+    task, promise, seed = certifier.evidence.task, certifier.promise, certifier.settings.seed
     if not isinstance(source := task.spec.given, JudgeColumns):
         return None
+    outcomes = certifier.saved.certificate.outcomes if certifier.saved.certificate else None
     answers, names = task.given["judgements"], source.systems.names
     given, gaps = answers["pick"], gaps_in(answers)
     right = ~promise.wrong(predicted, task.labels)
@@ -50,7 +49,7 @@ def describe_systems(
                 for at, name in enumerate(names)
             },
             "combined": share_of(right[rows], task.groups[rows], seed),
-            "automated": int(automated[rows].sum()),
+            "automated": int(outcomes.automated[rows].sum()) if outcomes else 0,
         }
 
     systems, bands, bootstrap = {}, [], Bootstrap(task.groups, seed)
@@ -71,12 +70,12 @@ def describe_systems(
 
     by_agreement, by_answers = [], []
     if len(names) > 1:
-        for camps, rows in _commonest(map(_camps, given.tolist())):
+        for camps, rows in islice(rows_by(map(_camps, given.tolist())).items(), MOST_PATTERNS):
             named = [[names[at] for at in camp] for camp in camps]
             by_agreement.append(Agreement(camps=named, **pattern(rows)))
     if task.only_question:
-        options = class_names(task)
-        for said, rows in _commonest(map(tuple, np.maximum(given, BLANK).tolist())):
+        options, alike = class_names(task), rows_by(map(tuple, np.maximum(given, BLANK).tolist()))
+        for said, rows in islice(alike.items(), MOST_PATTERNS):
             words = [None if pick == BLANK else options[pick] for pick in said]
             by_answers.append(SameAnswers(answers=words, **pattern(rows)))
     return SystemsResult(
@@ -92,14 +91,6 @@ def _camps(predicted: list[int]) -> tuple[tuple[int, ...], ...]:
     """The systems that answered, grouped by their answer."""
     answers = dict.fromkeys(pick for pick in predicted if pick >= 0)
     return tuple(tuple(at for at, pick in enumerate(predicted) if pick == each) for each in answers)
-
-
-def _commonest(keys: Iterable[Key]) -> list[tuple[Key, Indices]]:
-    rows: dict[Key, list[int]] = defaultdict(list)
-    for row, key in enumerate(keys):
-        rows[key].append(row)
-    ranked = sorted(rows, key=lambda key: -len(rows[key]))[:MOST_PATTERNS]
-    return [(key, np.array(rows[key])) for key in ranked]
 
 
 def _bands(confidences: Floats) -> list[Indices]:

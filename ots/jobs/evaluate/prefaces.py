@@ -18,7 +18,7 @@ _POOL = 200
 
 
 def with_examples(tasks: Mapping[str, Task], settings: Settings) -> dict[str, Task]:
-    """Each without the groups of the rows that are shown, which no score or test may see."""
+    """With labelled rows in the prompt. Their groups go, since no score or test may see them."""
     count, seed = settings.examples, settings.seed
     return {key: _showing(task, count, seed) if count else task for key, task in tasks.items()}
 

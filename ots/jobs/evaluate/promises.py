@@ -118,9 +118,9 @@ def describe_readings(certifier: Certifier) -> list[ReadingResult]:
             model_work=model_work(evidence, extent=extent) / model_work(evidence, extent=FULL),
             seconds_a_row=seconds_a_row(evidence, extent),
             shipped=extent == certifier.saved.extent,
-            **accuracy_and_loss(rows.answered(fitted.held_out), seed),
+            **accuracy_and_loss(fitted.rows.answered(fitted.held_out), seed),
         )
-        for extent, (rows, fitted) in certifier.fits.readings.items()
+        for extent, fitted in certifier.fits.readings.items()
     ]
 
 

@@ -49,7 +49,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     saved, fits = certifier.saved, dict(certifier.fits.methods)
     own_row = row_name(saved.method) if saved.extent == FULL else CHEAPER_HEAD
     if saved.extent != FULL:
-        fits[own_row] = certifier.fits.readings[saved.extent].fitted
+        fits[own_row] = certifier.fits.readings[saved.extent]
     answers = _table_rows(evidence, job, fits)
     table = scores.score_methods(answers, rows, seed, own_row, job.metrics, bins)
 
@@ -91,9 +91,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
         head=_head_use(certifier, answers),
         by_tag=by_tag,
         macro=macro,
-        systems=describe_systems(
-            task, cross_fitted.predicted, saved.automated, certifier.promise, seed
-        ),
+        systems=describe_systems(certifier, cross_fitted.predicted),
         raters=describe_raters(task, predicted, seed),
         thin_classes=classes.thin_classes(task),
         fault=scores.diagnose(evidence.raw, answers, seed) if evidence.has_logits else None,
@@ -147,8 +145,8 @@ def _table_rows(evidence: Evidence, job: Job, fits: Mapping[str, Fitted]) -> dic
     if evidence.has_logits:
         (method, fitter), ours = standard_correction(task.type), evidence.raw
         for name, theirs in evidence.other_tasks.items():
-            fit = fitter(theirs.logprobs, theirs.labels)
-            answers[f"{method}_from_{name}"] = fit.apply(ours.logprobs)
+            correction = fitter(theirs.logprobs, theirs.labels)
+            answers[f"{method}_from_{name}"] = correction.apply(ours.logprobs)
         for name, logprobs in evidence.other_models.items():
             carried = cross_fit(fitter, logprobs, rows, seed, ours.logprobs)
             answers[f"{method}_from_{name}"] = carried

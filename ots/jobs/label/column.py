@@ -12,8 +12,7 @@ from typing import Any
 from ots.batch import NO_LABEL, Example
 from ots.errors import OtsError
 from ots.jobs.evaluate.evidence import Evidence, gather
-from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_tasks
-from ots.jobs.evaluate.promising import promise_for
+from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_tasks, promise_for
 from ots.jobs.label.journal import Journal
 from ots.jobs.label.labels import Documents
 from ots.jobs.label.loop import Loop

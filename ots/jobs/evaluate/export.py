@@ -85,9 +85,8 @@ def _origin(evidence: Evidence, unseen: Floats) -> Origin | None:
     if task.has_documents:
         characters = int(np.median(list(map(len, task.texts))))
         marks = RowMarks.of([*task.shown, *documents])
-    predicted = np.bincount(
-        evidence.dataset.answered(unseen).predicted, minlength=len(task.options[0])
-    )
+    answers = evidence.dataset.answered(unseen).predicted
+    predicted = np.bincount(answers, minlength=len(task.options[0]))
     return Origin(
         question=question,
         label=task.spec.name,

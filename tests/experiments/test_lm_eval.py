@@ -24,6 +24,7 @@ from tests.support import ROOT, save_model, save_tokenizer
 pytestmark = pytest.mark.usefixtures("without_reports")
 WORDS = (ROOT / "data" / "filler.txt").read_text(encoding="utf-8").split()[:400]
 ROWS = 12
+SHARED_FILES = "results.json", "report.md", "calibration.json"
 
 
 def own_task(folder, name, rows, **changes):
@@ -289,6 +290,13 @@ def test_a_benchmarks_calibration_is_not_applied_to_our_own_prompt(ours, models)
     ours("task=arc", "head=never")
     with pytest.raises(OtsError, match="fitted on an lm-eval benchmark"):
         Engine(models("plain"), backend="torch", calibration="out/calibration.json")
+
+
+def test_a_report_without_text_quotes_no_option(ours, tmp_path):
+    ours("task=arc", "report.text=false")
+    rows = pq.read_table("out/predictions.parquet")["options"].to_pylist()
+    shared = "".join((tmp_path / "out" / name).read_text() for name in SHARED_FILES)
+    assert [name for own in rows for name in own if len(name) > 15 and name in shared] == []
 
 
 def test_a_limit_samples_all_subjects_and_keeps_each_rows_examples(tasks):

@@ -65,7 +65,7 @@ def study(evidence: Evidence, job: Job, featurizer: Featurizer) -> Finished:
     errors, to_relabel = [], []
     if rows.question:
         to_relabel = classes.rows_to_relabel(task, cross_fitted, seed, with_text=with_text)
-    else:
+    elif job.settings.text or task.has_classes:  # A row's own options are a part of its text.
         errors = classes.confident_errors(task, cross_fitted, with_text=with_text)
     predicted = cross_fitted.predicted
     if task.ties:  # They have no label, so they were not read, and are answered as a backlog's are.

@@ -8,7 +8,7 @@ and an intercept for each option.
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -32,7 +32,8 @@ _SAMPLE_ROWS = 2000  # The cost of finding directions grows with the cube of thi
 # Of a block's typical spread. Without it, the rounding noise of a flat feature would be magnified.
 _SPREAD_FLOOR = 0.1
 _NOISE = 1e-5  # Of the largest variance.
-_THREAD_POOLS = ThreadpoolController()  # Finding them takes longer than a small fit.
+# Finding them takes longer than a small fit. At the first fit, a backend has loaded its own too.
+_thread_pools = cache(ThreadpoolController)
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -40,7 +41,7 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
     A fit goes back and forth between the two, and on two cores it then takes six times as long.
     """
-    return cast(AbstractContextManager[object], _THREAD_POOLS.limit(limits=1, user_api="blas"))
+    return cast(AbstractContextManager[object], _thread_pools().limit(limits=1, user_api="blas"))
 
 
 def ridge(vectors: Singles, labels: Indices, options: int, *, penalty: float) -> Linear:

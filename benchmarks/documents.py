@@ -52,7 +52,8 @@ _MANNERS = [
 def document(model: LocalModel, tokens: int, skip: int = 0) -> str:
     chat = Chat(model.folder)
     filler = chat.encode("", (DATA_DIR / "filler.txt").read_text(encoding="utf-8"))
-    return chat.decode(tuple(islice(cycle(filler), skip, skip + tokens)))
+    ids = list(islice(cycle(filler), skip, skip + tokens))
+    return str(chat.pretrained.backend_tokenizer.decode(ids, skip_special_tokens=False))
 
 
 def questions(count: int) -> list[str]:

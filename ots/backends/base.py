@@ -28,7 +28,7 @@ class Step(NamedTuple):
 
 
 Walk = Iterator[tuple[Step, Pooling | None]]
-Found = tuple[Floats, list[States]]  # For each query, and for each probe.
+Found = tuple[Floats, list[States]]  # Each query's log-probability, and each probe's states.
 
 
 def found_in(tree: PrefixTree, target_logprobs: Floats, sums: Sums) -> Found:
@@ -45,23 +45,14 @@ class Backend(ABC):
     _long_after: int | None = None
     _long = False
 
-    def score(
-        self,
-        queries: Sequence[Query],
-        preamble: Tokens = (),
-        cancelled: Callable[[], bool] = lambda: False,
-    ) -> Floats:
-        """The log-probability of each query's label. `preamble` is worth keeping between calls."""
-        return self.read(queries, (), preamble, cancelled)[0]
-
     def read(
         self,
         queries: Sequence[Query],
-        probes: Sequence[StatesQuery],
+        probes: Sequence[StatesQuery] = (),
         preamble: Tokens = (),
         cancelled: Callable[[], bool] = lambda: False,
     ) -> Found:
-        """As `score`, and from the same passes each probe's states."""
+        """Queries and probes share their passes. `preamble` is worth keeping between calls."""
         logprobs = np.zeros(len(queries))
         states: dict[int, States] = {}
         for is_long in (False, True):

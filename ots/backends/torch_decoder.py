@@ -21,6 +21,9 @@ from ots.backends.states import layers_to_run
 from ots.backends.torch_weights import Function, Weights
 from ots.backends.tree import Pack
 
+# Softmax is up to half as fast again on whole vectors, and oneDNN compiles for fewer shapes.
+_KEY_MULTIPLE = 32
+
 Cache = list[tuple[Tensor, Tensor]]
 
 
@@ -113,10 +116,6 @@ def _rope(architecture: Architecture, length: int | None) -> tuple[Tensor, Tenso
         frequencies[: size // 2], scales[: size // 2] = found
     # Queries and keys each take half of attention's scale as they turn, at no cost.
     return frequencies, scales * architecture.attention_scale**0.5
-
-
-# Softmax is up to half as fast again on whole vectors, and oneDNN compiles for fewer shapes.
-_KEY_MULTIPLE = 32
 
 
 class Layer:

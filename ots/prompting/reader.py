@@ -230,7 +230,7 @@ def score_branches(
     cancelled: Cancelled = lambda: False,
 ) -> list[Floats]:
     """One tree for them all. Each group gets branches x options, summed over spellings."""
-    return _by_option(groups, backend.score(_queries(groups), preamble, cancelled))
+    return _by_option(groups, backend.read(_queries(groups), (), preamble, cancelled)[0])
 
 
 def _prompts(plans: Sequence[Plan]) -> tuple[list[Query], list[StatesQuery]]:

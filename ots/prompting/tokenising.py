@@ -61,9 +61,6 @@ class Chat:
             for token in self._tokenizer.encode(piece, add_special_tokens=False).ids
         )
 
-    def decode(self, tokens: Tokens) -> str:
-        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
-
 
 def _frame(tokenizer: Any) -> tuple[str, str]:
     template = tokenizer.get_chat_template()

@@ -149,7 +149,7 @@ def test_the_packed_path_in_bfloat16_stays_near_float32(tmp_path, name):
     expected = forward_pass_scores(folder, QUERIES)
     loaded = load(folder, "torch", "bfloat16")
     for loaded.pack_tokens in (256, 5):
-        assert loaded.score(QUERIES, DOCUMENT[:3]) == pytest.approx(expected, abs=0.1)
+        assert loaded.read(QUERIES, (), DOCUMENT[:3])[0] == pytest.approx(expected, abs=0.1)
 
 
 def test_longrope_on_the_plain_path_follows_the_whole_prompt(tmp_path):
@@ -157,7 +157,7 @@ def test_longrope_on_the_plain_path_follows_the_whole_prompt(tmp_path):
     loaded = load(folder, "torch", plain=True)
     loaded.pack_tokens = 5
     expected = forward_pass_scores(folder, QUERIES)
-    assert loaded.score(QUERIES) == pytest.approx(expected, abs=TOLERANCE)
+    assert loaded.read(QUERIES)[0] == pytest.approx(expected, abs=TOLERANCE)
     with pytest.raises(OtsError, match="short_factor"):
         load(folder, "mlx", plain=True)
 
@@ -166,10 +166,10 @@ def test_longrope_on_the_plain_path_follows_the_whole_prompt(tmp_path):
 def test_what_mlx_would_ignore_is_refused_and_pytorch_is_right(tmp_path, setting):
     folder = save(tmp_path, *REFUSED_BY_MLX[setting])
     with pytest.raises(OtsError, match=f'{setting}.*backend="torch"'):
-        load(folder, "mlx").score(QUERIES)
+        load(folder, "mlx").read(QUERIES)
     assert find_model(str(folder), backend="mlx").reading_fix
     expected = forward_pass_scores(folder, QUERIES)
-    assert load(folder, "torch").score(QUERIES) == pytest.approx(expected, abs=TOLERANCE)
+    assert load(folder, "torch").read(QUERIES)[0] == pytest.approx(expected, abs=TOLERANCE)
 
 
 def as_transformers_4_saved_it(folder):
@@ -210,7 +210,7 @@ def test_a_fix_is_named_exactly_where_mlx_lm_alone_is_wrong(
     assert (abs(alone - expected) > TOLERANCE) == misread
     assert bool(find_model(str(folder), backend="mlx").reading_fix) == misread
     assert find_model(str(folder), backend="torch").reading_fix is None
-    assert load(folder, "mlx").score([query])[0] == pytest.approx(expected, abs=TOLERANCE)
+    assert load(folder, "mlx").read([query])[0][0] == pytest.approx(expected, abs=TOLERANCE)
 
 
 @pytest.mark.parametrize(

@@ -52,14 +52,14 @@ def test_the_fast_path_equals_the_plain_one_over_many_packs_and_reads(tiny_model
         Query(document, (3, 4), tuple(random.integers(1000, size=3).tolist())) for _ in range(90)
     ]
     fast, plain = load(tiny_model, backend), load(tiny_model, backend, plain=True)
-    assert fast.score(queries) == pytest.approx(plain.score(queries), abs=TOLERANCE)
+    assert fast.read(queries)[0] == pytest.approx(plain.read(queries)[0], abs=TOLERANCE)
     assert fast.tokens_computed == plain.tokens_computed <= 602 + 90 * 2
 
 
 def test_the_fast_path_without_onednn_equals_the_forward_pass(tiny_model, monkeypatch):
     monkeypatch.setattr("ots.backends.torch_weights.can_prepack", lambda _: False)
     expected = forward_pass_scores(tiny_model, QUERIES)
-    assert load(tiny_model, "torch").score(QUERIES) == pytest.approx(expected, abs=TOLERANCE)
+    assert load(tiny_model, "torch").read(QUERIES)[0] == pytest.approx(expected, abs=TOLERANCE)
 
 
 def _other_numbers(weight, bias, silu):
@@ -78,7 +78,7 @@ def test_changed_onednn_operators_are_left_out(tiny_model, monkeypatch, caplog, 
     monkeypatch.setattr(torch_weights, "_prepacked", changed)
     monkeypatch.setattr("ots.backends.models._device", lambda backend: "cpu")
     expected = forward_pass_scores(tiny_model, QUERIES)
-    assert load(tiny_model, "torch").score(QUERIES) == pytest.approx(expected, abs=TOLERANCE)
+    assert load(tiny_model, "torch").read(QUERIES)[0] == pytest.approx(expected, abs=TOLERANCE)
     assert caplog.text.count("plain products") == 1
 
 
@@ -131,9 +131,9 @@ def test_logits_that_tie_in_bfloat16_stay_distinct(tmp_path, backend, plain):
     weights["lm_head.weight"][20:22, 0] = 30
     weights["lm_head.weight"][21, 1] = 0.06
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    low, high = load(folder, backend, "bfloat16", plain).score(
+    low, high = load(folder, backend, "bfloat16", plain).read(
         [Query((1, 2), (3,), (t,)) for t in (20, 21)]
-    )
+    )[0]
     assert high - low == pytest.approx(0.06, abs=1e-3)
     assert np.exp(low) + np.exp(high) == pytest.approx(1, abs=1e-4)
 
@@ -156,7 +156,9 @@ def test_a_quantised_model_equals_its_own_forward_pass(tmp_path, tied, plain):
         (row - mx.logsumexp(row))[q.label[0]].item() for row, q in zip(logits, queries, strict=True)
     ]
 
-    assert load(small, "auto", plain=plain).score(queries) == pytest.approx(expected, abs=TOLERANCE)
+    assert load(small, "auto", plain=plain).read(queries)[0] == pytest.approx(
+        expected, abs=TOLERANCE
+    )
     assert "4-bit" in find_model(str(small)).identity.quantisation
     with pytest.raises(OtsError, match='Use backend="mlx"'):
         find_model(str(small), backend="torch")
@@ -171,9 +173,9 @@ def check_real_prompts(folder):
     expected, scores = forward_pass_scores(folder, queries), []
     for backend in BACKENDS:
         loaded = load(folder, backend)
-        scores.append(loaded.score(queries, encoder.preamble))
+        scores.append(loaded.read(queries, (), encoder.preamble)[0])
         assert scores[-1] == pytest.approx(expected, abs=TOLERANCE)
-        assert loaded.score(queries[:4], encoder.preamble) == pytest.approx(
+        assert loaded.read(queries[:4], (), encoder.preamble)[0] == pytest.approx(
             expected[:4], abs=TOLERANCE
         )
     assert scores[0] == pytest.approx(scores[1], abs=TOLERANCE)

@@ -38,7 +38,7 @@ def test_states_equal_those_of_transformers(tmp_path, layers, depths, backend, p
     for loaded.pack_tokens in (256, 4):
         logprobs, states = loaded.read(QUERIES, PROBES, (5, 6, 7))
         assert np.array(states) == pytest.approx(expected, abs=NEAR)
-        assert logprobs == pytest.approx(loaded.score(QUERIES), abs=1e-4)
+        assert logprobs == pytest.approx(loaded.read(QUERIES)[0], abs=1e-4)
     for probe, alone in zip(PROBES, expected, strict=True):
         assert loaded.read([], [probe], (5, 6, 7))[1][0] == pytest.approx(alone, abs=NEAR)
 

@@ -42,6 +42,12 @@ def test_labelled_and_blank_rows_are_not_drawn(caplog):
     assert "Only 2 rows" in caplog.text
 
 
+def test_the_blank_that_r_writes_is_no_label_unless_it_is_an_option():
+    rows = pd.DataFrame({"text": ["a", "b", "c"], "region": ["EU", "NA", None]})
+    assert sorted(predict(rows, pick=3, label="region").text) == ["b", "c"]
+    assert list(predict(rows, pick=3, label="region", options=["EU", "NA"]).text) == ["c"]
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [

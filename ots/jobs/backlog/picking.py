@@ -26,6 +26,7 @@ from ots.stats.shares import Z
 from ots.tables.cells import as_typed, cell_text, header_key, is_blank, listed
 from ots.tables.columns import ROW_COLUMN, SAMPLE_COLUMN, Fields, Names, as_list
 from ots.tables.groups import same_text
+from ots.tables.labels import NO_VALUE
 from ots.tables.rows import Row, Rows
 from ots.tables.write import Destination, write_rows
 
@@ -149,9 +150,12 @@ class Picker:
 
     def _is_open(self, row: Row) -> bool:
         is_empty = not row.document if self._rows.document_at else all(map(is_blank, row.cells))
-        places = (self._found[name] for name in self.labels)
-        is_labelled = all(at is not None and not is_blank(row.cells[at]) for at in places)
+        is_labelled = all(self._has_label(row, name) for name in self.labels)
         return not (row.aside or (is_empty and not self._backlog) or is_labelled)
+
+    def _has_label(self, row: Row, column: str) -> bool:
+        text = "" if (at := self._found[column]) is None else as_typed(row.cells[at])
+        return bool(text) and (text in self.labels[column] or text not in NO_VALUE)
 
     def _with_picks(self, backlog: Backlog, drawn: list[Chosen]) -> list[Chosen]:
         """The random rows, and then those that would teach most. Only this needs the model."""

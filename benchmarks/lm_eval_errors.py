@@ -62,13 +62,14 @@ def _auc(right: Flags, sure: Floats, rows: Indices) -> float:
 def main() -> None:
     settings = load_settings(sys.argv[1:])
     task, own = settings.task.load_benchmark(settings.settings.seed), settings.resolved
-    with Featurizer(settings.model_of(settings.model).source(), own.cache_dir) as featurizer:
+    source = settings.model_of(settings.model).source()
+    with Featurizer(source, own.cache_dir) as featurizer:
         rows = from_model({"": task}, featurizer, replace(own, head="always"))[""].dataset
     right = rows.features["logits"].argmax(axis=1) == rows.labels
     subjects = np.unique([str(row.tag) for row in task.examples], return_inverse=True)[1]
     schemes = {"rows": rows.groups} | ({"subjects": subjects} if subjects.max() else {})
     bootstrap = Bootstrap(rows.groups, 0)
-    print(f"{settings.model.title} on {task.name}: {(~right).sum():,} of {len(task):,} are wrong.")
+    print(f"{source.title} on {task.name}: {(~right).sum():,} of {len(task):,} are wrong.")
     for scheme, groups in schemes.items():
         found = detectors(replace(rows, groups=groups), with_head=task.has_shared_answers)
         draws = bootstrap.draw(

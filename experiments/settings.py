@@ -90,10 +90,6 @@ class ModelSettings(Section):
                 raise ValueError(error.worded("key").removesuffix(".")) from None
         return self
 
-    @property
-    def title(self) -> str:
-        return self.name or Path(self.repo or "server").name
-
     def named(self, budget: Budget, cluster: Cluster | None) -> Checkpoint | Server:
         if self.url:
             protocol: Literal["openai", "http"] = "openai" if self.kind == "openai" else "http"

@@ -11,7 +11,7 @@ from ots.prompting.readout import Extent, Item, Wants
 from ots.rules.rule import Rule
 from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
-from ots.sources.encoder import EncoderSource
+from ots.sources.local import EncoderSource
 from ots.sources.source import Source
 
 _MODEL_ROWS = 100

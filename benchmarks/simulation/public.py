@@ -17,7 +17,7 @@ from ots.prompting.readout import Item
 from ots.questions import Question, option_names
 from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
-from ots.sources.encoder import EncoderSource
+from ots.sources.local import EncoderSource
 from ots.tables.cells import cell_text
 
 MODEL = "ibm-granite/granite-4.0-350m"

@@ -17,7 +17,7 @@ from ots.rules.head import EncoderUsed
 from ots.settings import Folder, Orders
 from ots.sources.collect import Collector
 from ots.sources.collected import Collected
-from ots.sources.encoder import EncoderSource
+from ots.sources.local import EncoderSource
 from ots.sources.progress import Progress
 from ots.sources.source import Source
 

@@ -17,7 +17,7 @@ from ots.jobs.evaluate.job import AUTO_ENCODER
 from ots.jobs.evaluate.languages import MULTILINGUAL_ENCODER
 from ots.prompting.readout import Item
 from ots.sources.collect import Collector
-from ots.sources.encoder import EncoderSource
+from ots.sources.local import EncoderSource
 
 sentence_transformers = pytest.importorskip("sentence_transformers")
 

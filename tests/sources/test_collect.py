@@ -10,7 +10,7 @@ from ots.prompting.readout import Item, Readout
 from ots.sources import store
 from ots.sources.choosing import Checkpoint
 from ots.sources.collect import Collector
-from ots.sources.encoder import EncoderSource
+from ots.sources.local import EncoderSource
 from ots.sources.progress import Progress
 from ots.sources.source import Source, item_keys
 from ots.sources.work import in_batches

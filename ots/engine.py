@@ -210,9 +210,7 @@ class Engine:
                 if at in prediction.withheld and rules[name].threshold:
                     warnings.append(f"{name!r} needs a person: {prediction.withheld[at]}.")
                 response.answers[name] = answer
-                response.x_warnings += [
-                    each for each in warnings if each not in response.x_warnings
-                ]
+                response.x_warnings = list(dict.fromkeys(response.x_warnings + warnings))
         return responses
 
     def as_source(self) -> LocalSource:
@@ -253,14 +251,11 @@ class Engine:
     ) -> list[str]:
         warnings: list[str | None] = []
         # A head reads the hidden states, wherever the model's own probability went.
-        if (
-            answer.raw_mass is not None
-            and answer.raw_mass < LOW_RAW_MASS
-            and not (rule and rule.head)
-        ):
+        mass = None if rule and rule.head else answer.raw_mass
+        if mass is not None and mass < LOW_RAW_MASS:
             warnings.append(
                 f"The format did not land for {name!r}: the model put only "
-                f"{answer.raw_mass:.1%} of its probability on the offered answers."
+                f"{mass:.1%} of its probability on the offered answers."
             )
         if rule and rule.reads_model and self._loaded:
             warnings += [

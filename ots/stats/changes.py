@@ -16,7 +16,8 @@ _STUCK, _ODDS_RATIO = 0.999, 10  # What a stretch is tested for: a share, or a r
 
 def differ(before: np.ndarray, now: np.ndarray, level: float) -> bool:
     """Two samples' counts by class. Chance alone passes in about `level` of cases, or fewer."""
-    counts = np.rint([before, now]).astype(int)
+    # They may be shares of a count. Rounding their running sums keeps the total.
+    counts = np.diff(np.rint(np.cumsum([before, now], axis=1)), prepend=0).astype(int)
     counts = counts[:, counts.any(axis=0)]
     sizes, totals = counts.sum(axis=1), counts.sum(axis=0)
     low, high = np.sort(counts / sizes[:, None], axis=0)

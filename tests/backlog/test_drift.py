@@ -26,6 +26,11 @@ def test_chance_alone_seldom_moves_the_mix(options, skew, rows):
     assert sum(differ(*pair, 0.05) for pair in zip(*samples, strict=True)) <= 10
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_few_large_groups_leave_each_option_less_than_one():
+    assert not differ(np.full(77, 20 / 77), np.full(77, 50), 0.002)
+
+
 def test_a_backlog_of_half_the_options_is_noticed():
     random = np.random.default_rng(0)
     before = random.multinomial(300, np.full(77, 1 / 77))

@@ -56,9 +56,8 @@ class Tally:
         answers = np.full((len(batch), len(self._systems) + 1), _UNREAD, np.int16)
         answers[read, -1] = found.decisions.predicted[read]
         if self._systems and len(read):
-            answers[read, :-1] = np.maximum(
-                batch.take(read).given["judgements"]["pick"], _NO_ANSWER
-            )
+            picks = batch.take(read).given["judgements"]["pick"]
+            answers[read, :-1] = np.maximum(picks, _NO_ANSWER)
             missing = (answers[:, :-1] == _NO_ANSWER).sum(axis=0).tolist()
             self.silences += Counter(dict(zip(self._systems, missing, strict=True)))
         self._answers.append(answers)
@@ -67,10 +66,7 @@ class Tally:
     def has_many_unfamiliar(self) -> bool:
         """The gate's share is itself only as exact as the labelled rows made it."""
         gate = self._rule.gate
-        if not gate or self.answered < _FEWEST_ROWS:
-            return False
-        is_more = self.unfamiliar > gate.share * self.answered
-        return is_more and self._has_moved(gate.share, self.unfamiliar)
+        return gate is not None and self._moved(gate.share, self.unfamiliar) > 0
 
     def differences(self) -> list[str]:
         if self.answered < _FEWEST_ROWS:
@@ -99,18 +95,20 @@ class Tally:
                     return rows[found.start], rows[found.stop - 1], how
         return None
 
-    def _has_moved(self, share: float, count: int) -> bool:
-        """Whether so many of the rows are unlike that share of those that certified the rule."""
-        groups = self._rule.threshold.certified_on_groups if self._rule.threshold else 0
-        before, now = np.array([share, 1 - share]), np.array([count, self.answered - count])
-        return bool(groups) and differ(before * groups, now, self._level)
+    def _moved(self, share: float, count: int) -> float:
+        """How far the count's share is above that of the certifying rows, or 0 unless clearly."""
+        threshold = self._rule.threshold
+        if not threshold or self.answered < _FEWEST_ROWS:
+            return 0
+        before = np.array([share, 1 - share]) * threshold.certified_on_groups
+        now = np.array([count, self.answered - count])
+        return count / self.answered - share if differ(before, now, self._level) else 0
 
     def _coverage(self) -> str | None:
         threshold = self._rule.threshold
-        if not (threshold and self._has_moved(threshold.coverage, self.automated)):
-            return None
-        # A head that was fitted on every label is surer than its folds were, most of a rare class.
-        if self._rule.head and self.automated > threshold.coverage * self.answered:
+        rise = self._moved(threshold.coverage, self.automated) if threshold else 0
+        # A head that was fitted on every label is surer than its folds, above all of a rare class.
+        if not (threshold and rise) or (self._rule.head and rise > 0):
             return None
         return (
             f"{self.automated / self.answered:.0%} of its answers are automated, against "

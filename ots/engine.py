@@ -31,7 +31,7 @@ from ots.rules.matching import (
 from ots.rules.predictor import Predictor, build_answers
 from ots.rules.rule import Rule
 from ots.settings import Orders
-from ots.sources.collected import Collected
+from ots.sources.collect import Collected
 from ots.sources.local import LocalSource
 from ots.sources.source import NO_MODEL, kind_of
 

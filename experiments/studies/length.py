@@ -13,8 +13,7 @@ from ots.prompting.readout import Item
 from ots.questions import as_text
 from ots.results.studies import Length, Signal
 from ots.settings import Settings
-from ots.sources.collect import Collector
-from ots.sources.collected import Collected
+from ots.sources.collect import Collected, Collector
 from ots.stats import metrics
 from ots.stats.bootstrap import Bootstrap, Statistic, estimate
 from ots.stats.metrics import Sample

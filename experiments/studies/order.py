@@ -16,8 +16,7 @@ from ots.prompting.rotations import Order, orders_for, reorder
 from ots.questions import as_text, canonical_order, option_names
 from ots.results.studies import CONFIDENT, OrderPart, Positions, Stability, WorstCase
 from ots.settings import Orders, Settings
-from ots.sources.collect import Collector
-from ots.sources.collected import Collected
+from ots.sources.collect import Collected, Collector
 from ots.stats.bootstrap import Bootstrap, as_share, estimate
 from ots.stats.metrics import FEWEST_OF_A_CLASS
 from ots.tables.task import Task

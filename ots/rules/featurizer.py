@@ -15,8 +15,7 @@ from ots.prompting.rotations import orders_for
 from ots.questions import Noul, Question
 from ots.rules.head import EncoderUsed
 from ots.settings import Folder, Orders
-from ots.sources.collect import Collector
-from ots.sources.collected import Collected
+from ots.sources.collect import Collected, Collector
 from ots.sources.local import EncoderSource
 from ots.sources.progress import Progress
 from ots.sources.source import Source

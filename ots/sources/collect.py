@@ -1,22 +1,131 @@
 """Get readouts for items: from the store where it has them, from the model where it does not."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ots.arrays import Flags, Floats, Indices, padded, unpadded
+from ots.backends.states import States
 from ots.errors import BudgetError, OtsError
 from ots.prompting.readout import FULL, Item, Readout
 from ots.settings import Folder
-from ots.sources.collected import Collected, Gathering
 from ots.sources.progress import Progress
+from ots.sources.rounding import floored
 from ots.sources.source import Source
 from ots.sources.work import ByKey, Pace, in_batches, work
 
 StatesWanted = Literal["never", "auto", "always"]
 
 _WELL_TIMED_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Collected:
+    """The readouts of a list of items, in their order."""
+
+    readouts: list[Readout]
+    seconds: float
+    unreadable: dict[int, BudgetError]  # Rows past a token limit. Nothing was read of them.
+    _was_read: Flags
+    _blocks: Indices  # How many blocks of states each row has.
+    _states: dict[int, States]  # By that number. Each array has a place for every row.
+
+    @classmethod
+    def of(cls, readouts: list[Readout]) -> "Collected":
+        """Rows that were read alike just now, outside any store."""
+        own = [each.vectors for each in readouts if each.vectors is not None]
+        count, rows = len(own[0]) if own else 0, len(readouts)
+        vectors = {count: np.array(own)} if own else {}
+        return cls(readouts, 0.0, {}, np.ones(rows, bool), np.full(rows, count), vectors)
+
+    @property
+    def computed(self) -> int:
+        return int(self._was_read.sum())
+
+    @property
+    def rows_without_states(self) -> int:
+        return len(self.readouts) - int(np.count_nonzero(self._blocks)) - len(self.unreadable)
+
+    @property
+    def vectors(self) -> States | None:
+        """Rows x blocks x width, or None unless every row has them, from one kind of reading."""
+        if self.rows_without_states or len(self._states) != 1:
+            return None
+        return next(iter(self._states.values()))
+
+    def take(self, rows: slice | Sequence[int] | NDArray[np.integer[Any]]) -> "Collected":
+        """These rows, with their share of the time. A slice does not copy the states."""
+        index = rows if isinstance(rows, slice) else np.asarray(rows, np.intp)
+        numbers, was_read = np.arange(len(self.readouts))[index].tolist(), self._was_read[index]
+        blocks = self._blocks[index]
+        return Collected(
+            [self.readouts[row] for row in numbers],
+            self.seconds * int(was_read.sum()) / max(self.computed, 1),
+            {at: self.unreadable[row] for at, row in enumerate(numbers) if row in self.unreadable},
+            was_read,
+            blocks,
+            {count: each[index] for count, each in self._states.items() if count in blocks},
+        )
+
+    def logprobs(self) -> Floats:
+        """Rows x options, padded with -inf, and with a server's rounded zeros made finite."""
+        own = [readout.logprobs for readout in self.readouts]
+        return floored(padded(own), unpadded(list(map(len, own))))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "rows_computed": self.computed,
+            "rows_cached": len(self.readouts) - self.computed - len(self.unreadable),
+            "readout_seconds": round(self.seconds, 3),
+            "rows_rounded": sum(-math.inf in readout.logprobs for readout in self.readouts),
+            "rows_bounded": sum(readout.bounded for readout in self.readouts),
+        }
+
+
+class _Gathering:
+    """What is known so far, by key. States go straight to their rows of an array."""
+
+    def __init__(self, keys: list[bytes], found: dict[bytes, Readout], skipping: bool) -> None:
+        self._keys, self.found, self.skips_unreadable = keys, found, skipping
+        self.read: set[bytes] = set()
+        self._unreadable: dict[bytes, BudgetError] = {}
+        self._places: dict[bytes, list[int]] = defaultdict(list)
+        for row, key in enumerate(keys):
+            self._places[key].append(row)
+        self._blocks = np.zeros(len(keys), np.int64)
+        self._states: dict[int, States] = {}
+
+    def count(self, keys: Iterable[bytes]) -> int:
+        return sum(len(self._places[key]) for key in keys)
+
+    def refuse(self, keys: Iterable[bytes], error: BudgetError) -> None:
+        if not self.skips_unreadable:
+            raise error
+        self._unreadable |= dict.fromkeys(keys, error)
+
+    def lacks_states(self, key: bytes) -> bool:
+        return not self._blocks[self._places[key][0]]
+
+    def put_states(self, key: bytes, states: States) -> None:
+        if (count := len(states)) not in self._states:
+            self._states[count] = np.zeros((len(self._keys), *states.shape), np.float16)
+        for row in self._places[key]:
+            self._states[count][row], self._blocks[row] = states, count
+
+    def collected(self, seconds: float) -> Collected:
+        refused = self._unreadable
+        unreadable = {row: refused[key] for row, key in enumerate(self._keys) if key in refused}
+        readouts = [Readout([]) if key in refused else self.found[key] for key in self._keys]
+        was_read = np.array([key in self.read for key in self._keys], bool)
+        return Collected(readouts, seconds, unreadable, was_read, self._blocks, self._states)
 
 
 class Collector(AbstractContextManager["Collector"]):
@@ -91,7 +200,7 @@ class Collector(AbstractContextManager["Collector"]):
                 raise OtsError(f"{self.title} gives no hidden states. Use a local model for them.")
             states = "never"
         keys, stored = self.look_up(items)
-        rows = Gathering(keys, stored, skip_unreadable)
+        rows = _Gathering(keys, stored, skip_unreadable)
         with_states = {
             key: item
             for key, item in zip(keys, items, strict=True)
@@ -135,7 +244,7 @@ class Collector(AbstractContextManager["Collector"]):
         bounds = accumulate(map(len, lists), initial=0)
         return [collected.take(slice(*span)) for span in pairwise(bounds)]
 
-    def _readable(self, batch: ByKey, rows: Gathering) -> ByKey:
+    def _readable(self, batch: ByKey, rows: _Gathering) -> ByKey:
         try:
             self._source.check(list(batch.values()))
         except BudgetError as error:
@@ -145,7 +254,7 @@ class Collector(AbstractContextManager["Collector"]):
             return {}
         return batch
 
-    def _fill(self, batches: list[ByKey], rows: Gathering, bar: Progress | None) -> None:
+    def _fill(self, batches: list[ByKey], rows: _Gathering, bar: Progress | None) -> None:
         lists = [list(batch.values()) for batch in batches]
         last_done = None  # The first batch is not timed, as it may wait for the model to load.
         storing = self._store.writing() if self._store else nullcontext()
@@ -162,7 +271,7 @@ class Collector(AbstractContextManager["Collector"]):
                 if bar:
                     bar.advance(rows.count(batches[index]))
 
-    def _keep(self, readouts: dict[bytes, Readout], rows: Gathering) -> None:
+    def _keep(self, readouts: dict[bytes, Readout], rows: _Gathering) -> None:
         new = {}
         for key, readout in readouts.items():
             if readout.vectors is not None:

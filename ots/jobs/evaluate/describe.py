@@ -17,8 +17,7 @@ from ots.results import common
 from ots.results.common import Label, ModelSummary, Provenance, RawMass, RunSummary, TaskSummary
 from ots.rules.featurizer import Recipe
 from ots.settings import Settings
-from ots.sources.collect import Collector
-from ots.sources.collected import Collected
+from ots.sources.collect import Collected, Collector
 from ots.sources.source import COLUMNS, columns_identity, kind_of
 from ots.sources.work import Pace
 from ots.tables.cells import label_key

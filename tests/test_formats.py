@@ -175,17 +175,37 @@ def test_version_3_opens_whole_and_decides_as_it_did():
     assert now.withheld == then.team_reason[then.team_reason == UNFAMILIAR].to_dict() != {}
 
 
-@pytest.mark.parametrize("name", ["systems", "multi", "document"])
-def test_version_3_of_each_kind_of_rule_opens_whole(name):
-    path = FIXTURES / "v3" / name / "calibration.json"
+@pytest.mark.parametrize(
+    "name",
+    ["v3/systems", "v3/multi", "v3/document", "v4/systems", "v4/multi", "v4/written", "v4/bare"],
+)
+def test_each_kind_of_rule_opens_whole(name):
+    path = FIXTURES / name / "calibration.json"
     stored = json.loads(path.read_text())
-    assert stored["format_version"] == 3
+    assert stored["format_version"] == int(name[1])
     assert ots.Calibration.load(path).model_dump(mode="json") == stored
 
 
-@pytest.mark.parametrize("name", ["systems", "multi"])
+def test_version_4_cuts_out_its_footers_and_decides_by_its_cutoffs_as_it_did():
+    folder = FIXTURES / "v4/multi"
+    then, vectors = (
+        pd.read_json(folder / "answers.jsonl", lines=True),
+        np.load(folder / "vectors.npy"),
+    )
+    for rule in ots.Calibration.load(folder / "calibration.json").corrections:
+        label, batch = rule.origin.multi.label, Batch(list(map(Example, then.text)))
+        assert rule.cutoff and rule.encoder.prefix == "query: "
+        own, shared = rule.encoder.parts_of(then.text[2])
+        assert own.endswith("7503") and shared.startswith("This message is confidential")
+        now = predict_from(rule, batch, Featurized({"encoder": vectors}, {}, None))
+        assert (now.decisions.predicted == [label in each for each in then.tags_answer]).all()
+        assert (now.automated != [label in each for each in then.tags_unsure]).all()
+        assert now.withheld == {0: UNFAMILIAR}
+
+
+@pytest.mark.parametrize("name", ["v3/systems", "v3/multi", "v4/systems"])
 def test_other_systems_answers_are_decided_as_they_were(cli, name):
-    folder = FIXTURES / "v3" / name
+    folder = FIXTURES / name
     calibration = folder / "calibration.json"
     cli(predict, folder / "backlog.csv", "--calibration", calibration, "--output", "now.csv")
     then = pd.read_csv(folder / "answers.csv")

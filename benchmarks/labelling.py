@@ -140,7 +140,7 @@ def time_the_page(data: Data, folder: Path) -> None:
         if was == "starting" != state["stage"]:
             print(f"Read after {time.perf_counter() - started:.0f} s and {len(waits)} labels")
     print(f"Next row: median {np.median(waits):.3f} s, at most {max(waits):.2f} s")
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
     print(f"Peak memory: {os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e9:.2f} GB")
 
     times: list[float] = []

@@ -236,7 +236,7 @@ def test_classes_that_were_all_added_give_a_rule_that_can_name_the_next_question
     def labelling(column, loop, *_):
         said = truth.map({"billing": "no", "shipping": "yes"}).to_numpy()[loop.documents.shown_by]
         loop.add({at: said[at] for at in loop.upcoming(12)}, "")
-        monkeypatch.setattr(loop.changed, "wait", lambda: signal.raise_signal(signal.SIGINT))
+        monkeypatch.setattr(loop.changed, "wait", lambda: signal.raise_signal(signal.SIGTERM))
         yield "no page"
 
     monkeypatch.setattr(command, "serving", labelling)
@@ -293,7 +293,7 @@ def test_a_killed_command_goes_on_to_a_finished_column(page, tmp_path, tiny_enco
             press(page, keys[shown(page)[:3]], labels := labels + 1)
         expect(page.locator("#verdict")).to_contain_text("at most 20% of its rows")
         wait_until((rule := tmp_path / "rows-team.calibration.json").exists)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         assert process.wait() == 0 and "is finished" in process.stdout.read()
     table = pd.read_csv(tmp_path / "rows-team.csv")
     assert (table.team_final.to_numpy() != truth[::-1].to_numpy()).mean() <= 0.2

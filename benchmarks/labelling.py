@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -20,12 +21,20 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.simulation.draws import Pool, fit, predict, settings_of
-from benchmarks.simulation.public import Data, intents_of
+from benchmarks.simulation.public import Data
+from benchmarks.timing import timed
+from ots.batch import NO_LABEL
 from ots.evaluation import Labelling, label
+from ots.jobs.label.journal import Journal
+from ots.jobs.label.labels import Documents
+from ots.jobs.label.loop import Loop
+from ots.learn.quick import QuickLearner
 from ots.questions import option_names
 from ots.results.common import hardware
 from ots.rules.file import Calibration
+from ots.settings import Settings
 from ots.tables.groups import same_text
+from ots.tables.schema import LabelSchema, Options
 
 EARLY, MANY_ROWS = (300, 770), 50_000
 
@@ -143,17 +152,20 @@ def time_the_page(data: Data, folder: Path) -> None:
     process.send_signal(signal.SIGTERM)
     print(f"Peak memory: {os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e9:.2f} GB")
 
-    times: list[float] = []
 
-    def ask(asked: pd.DataFrame) -> pd.Series:
-        times.append(time.perf_counter())
-        return rows["category"][asked.index]
-
-    # A refit costs most from 2,500 labels on.
-    given = rows[["text"]].assign(intent=rows["category"].sample(3000, random_state=0))
-    question, store = {"intent": intents_of(rows["category"])}, folder / ".ots_cache"
-    label(given, question, ask=ask, journal=folder / "other", max_labels=50, cache_dir=store)
-    print(f"A refit on 3,000 labels: at most {np.diff(times).max():.1f} s")
+def time_refits(data: Data) -> None:
+    """BANKING77's vectors five times over, with 3,000 labels. From 2,500 on, a refit costs most."""
+    pool = data.banking77()
+    rows, names = np.arange(MANY_ROWS) % len(pool.labels), option_names(pool.question)
+    schema = LabelSchema("choice", Options.of(names))
+    documents = Documents(list(map(str, range(MANY_ROWS))), np.full(MANY_ROWS, NO_LABEL), schema)
+    learner = QuickLearner({"encoder": pool.features["encoder"][rows]}, pool.option_features)
+    loop = Loop(documents, Journal(sqlite3.connect(":memory:"), ""), Settings(), lambda: learner)
+    seconds = []
+    for count in (3000, 100, 100, 100, 100):
+        loop.add({at: names[pool.labels[rows[at]]] for at in loop.upcoming(count)}, "")
+        seconds.append(timed(loop.advance)[0])
+    print(f"A refit: at most {max(seconds):.1f} s")
 
 
 def main() -> None:
@@ -163,10 +175,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--only", default="", metavar="TEXT", help="sets whose names start so")
     parser.add_argument("--page", action="store_true", help=f"time {MANY_ROWS:,} rows instead")
+    parser.add_argument("--refit", action="store_true", help="time a refit on as many")
     given = parser.parse_args()
     print(hardware())
     data = Data(given.data.resolve(), given.cache_dir)
-    if given.page:
+    if given.refit:
+        time_refits(data)
+    elif given.page:
         with tempfile.TemporaryDirectory() as folder:
             time_the_page(data, Path(folder))
     else:

@@ -127,6 +127,7 @@ def worlds(data: Data) -> dict[str, World]:
             partial(data.nlupp, "transfer", ("states", "encoder")), 200, effort="full"
         ),
         "GoEmotions gratitude": world(partial(data.goemotions, "gratitude"), 500),
+        "GoEmotions surprise, a weak 2% class": world(partial(data.goemotions, "surprise"), 1000),
         "GoEmotions neutral, at 20% error": world(
             partial(data.goemotions, "neutral"), 300, risk=0.2
         ),

@@ -21,6 +21,8 @@ def test_the_wheel_runs_the_main_job_from_an_empty_folder(tiny_model, tmp_path):
     python("-m", "pip", "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
     where = python("-c", "from experiments.resources import DATA_DIR; print(DATA_DIR)")
     assert where.startswith(str(site))
+    assert (site / "ots/cli/page/static/page.js").is_file()
+    assert "--journal" in python(site / "bin/ots-label", "--help")
     printed = python(
         site / "bin/ots-run", "model=custom", f"model.repo={tiny_model}", "task=synthetic"
     )

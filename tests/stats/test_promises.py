@@ -75,9 +75,10 @@ def test_that_test_fails_once_a_threshold_passes_on_weaker_evidence(certify, mon
 @pytest.mark.slow
 def test_a_swallowed_class_is_kept_and_the_other_answers_are_automated():
     name = "a 2% class that another swallows"
-    guarded, unguarded = totals(name, 10), totals(name, 3, miss=1.0)
-    assert guarded.worst_loss / 10 < 0.3 and unguarded.worst_loss / 3 > 0.9
-    assert guarded.automated / 10 > 0.8
+    guarded = totals(name, 10)
+    assert guarded.worst_loss / 10 < 0.3 and guarded.automated / 10 > 0.8
+    unguarded = [run_draw(WORLDS[name], seed, miss=1.0).worst_loss for seed in range(10)]
+    assert min(unguarded) > 0.5 and np.median(unguarded) > 0.9
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -14,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from experiments import config, quoting, sweep
 from experiments.resources import CONF_DIR
-from ots.cli.console import command, say
+from ots.cli.console import command, ending_quietly, say
 from ots.errors import worded_for
 
 # The rest of Hydra's flags.
@@ -37,7 +36,7 @@ def job(composed: DictConfig) -> None:
     if in_sweep:
         say(f"Job {context.job.num}: {' '.join(context.overrides.task)}")
     with (
-        sweep.ending_quietly(),
+        ending_quietly("key"),
         sweep.recording_failure(
             folder,
             context.overrides.task,
@@ -52,14 +51,10 @@ def job(composed: DictConfig) -> None:
         flags = [word for each in own for word in ("--config-dir", each.path)]
         settings = config.to_settings(composed)
         check_folder(settings, folder, force=force)
-        if _notes_wanted(context):
+        # One such override is ours. A second is the user's, who then wants no notes here.
+        if sum(each.startswith("hydra.output_subdir=") for each in context.overrides.hydra) == 1:
             config.save_job_notes(folder, composed, context)
         run_study(settings, folder, flags, list(context.overrides.task), force=force)
-
-
-def _notes_wanted(context: Any) -> bool:
-    """Not if the user has set `hydra.output_subdir` too."""
-    return sum(each.startswith("hydra.output_subdir=") for each in context.overrides.hydra) == 1
 
 
 def parse_arguments(words: list[str]) -> argparse.Namespace:

@@ -1,6 +1,5 @@
 """A sweep goes on past a failed job, and ends in one comparison of the rest."""
 
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,9 +9,9 @@ from typing import Any
 from hydra.experimental.callback import Callback
 
 from experiments.config import is_forced, save_sweep_notes
-from ots.cli.console import explain, say
+from ots.cli.console import ending_quietly, explain, say
 from ots.drafts import Outputs, draft_in, is_untouched
-from ots.errors import OtsError, worded_for
+from ots.errors import OtsError
 
 
 class SweepWatcher(Callback):
@@ -24,21 +23,11 @@ class SweepWatcher(Callback):
         from ots.results.files import planned_files, run_outputs
 
         folder = Path(config.hydra.sweep.dir)
-        with ending_quietly():
+        with ending_quietly("key"):  # Hydra would go on after an error.
             outputs = run_outputs(folder, force=is_forced(config.hydra))
             outputs.check(planned_files(folder, "comparison"))
             save_sweep_notes(folder, config)
         SweepWatcher.folder = folder
-
-
-@contextmanager
-def ending_quietly() -> Iterator[None]:
-    """Hydra would put a line of its own before the message, or go on if a callback raised it."""
-    try:
-        with worded_for("key"):
-            yield
-    except (OtsError, OSError) as error:
-        sys.exit(f"Error: {explain(error)}")
 
 
 @contextmanager
@@ -55,7 +44,7 @@ def recording_failure(
     try:
         yield
     except Exception as error:
-        if not in_sweep:
+        if not in_sweep or isinstance(error, BrokenPipeError):
             raise
         # The comparison shows this, and a message may quote a row.
         cause = explain(error) if with_text else "the cause was printed when it ran."

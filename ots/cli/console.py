@@ -59,6 +59,22 @@ class _AboveTheBar(logging.Handler):
 
 
 @contextmanager
+def ending_quietly(front_end: FrontEnd) -> Iterator[None]:
+    """An error becomes an exit with one message. Hydra passes that on, and adds no line to it."""
+    try:
+        try:
+            with worded_for(front_end):
+                yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (OtsError, OSError) as error:
+        sys.exit(f"Error: {explain(error)}")
+
+
+@contextmanager
 def command(front_end: FrontEnd = "flag") -> Iterator[None]:
     if isinstance(sys.stdout, TextIOWrapper):  # Not every terminal can show every name.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -73,19 +89,12 @@ def command(front_end: FrontEnd = "flag") -> Iterator[None]:
     # A scheduler's SIGTERM is taken as Ctrl-C, which stores what was read and leaves no draft.
     on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        try:
-            with worded_for(front_end):
-                yield
-        finally:
-            signal.signal(signal.SIGTERM, on_sigterm)
-            log.removeHandler(handler)
-            log.propagate = propagate
-            sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except (OtsError, OSError) as error:
-        sys.exit(f"Error: {explain(error)}")
+        with ending_quietly(front_end):
+            yield
     except KeyboardInterrupt:
         say("\nStopped. The answers read so far are stored: run the same command to go on.")
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
+        log.removeHandler(handler)
+        log.propagate = propagate

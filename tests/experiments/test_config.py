@@ -13,6 +13,7 @@ from experiments.resources import CONF_DIR
 from experiments.run import main, parse_arguments
 from ots import OtsError
 from ots.cli.console import command
+from ots.results.files import FAILURE_FILE
 from tests.support import ROOT, write_rows
 
 
@@ -252,3 +253,15 @@ def test_a_reader_that_stops_early_is_no_error():
     ) as job:
         job.stdout.close()
         assert (job.stderr.read(), job.wait()) == (b"", 141)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["--run", "--multirun"])
+def test_nor_is_it_an_error_or_a_failed_job_once_the_results_are_written(mode, tmp_path):
+    (tmp_path / "rows.csv").write_text("label,p\n" + "yes,0.8\nno,0.3\nno,0.6\n" * 20)
+    task = "model=columns", "task=file", "task.path=rows.csv", "task.probability=p"
+    line = [sys.executable, "-u", "-m", "experiments.run", mode, *task, "task.question=Really"]
+    with Popen(line, cwd=tmp_path, stdout=PIPE, stderr=PIPE, text=True) as job:
+        job.stdout.close()
+        assert "pipe" not in job.stderr.read() and job.wait() == 141
+    assert list(tmp_path.rglob("results.json")) and not list(tmp_path.rglob(FAILURE_FILE))

@@ -250,6 +250,13 @@ def _no_rows(source: str, left_out: Counter[str]) -> OtsError:
     )
 
 
+def _restates(name: str, label_at: Column, rows: Sequence[Row]) -> bool:
+    """Whether a column only has other names for the labels, such as their numbers."""
+    columns = Column(None, (name,)), label_at
+    pairs = {tuple(as_typed(row.values.get(each)) for each in columns) for row in rows}
+    return all(len(set(own)) == len(pairs) for own in zip(*pairs, strict=True))
+
+
 def _task(
     by_row: list[list[Vote]], spec: QuestionSpec, source: Rows, about: Mapping[int, dict[str, Any]]
 ) -> Task:
@@ -271,6 +278,7 @@ def _task(
     ]
     if spec.given and spec.given.array is not None and spec.given.options:
         check_array_order(examples, list(schemas[0].written.values()), spec.name)
+    unused = [name for name in unused if not _restates(name, spec.label_at, rows)]
     if unused and not spec.raters:
         notes.append(
             f"The labels were read from the column {label!r} alone, which is the first of those "

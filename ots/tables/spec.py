@@ -116,6 +116,7 @@ class QuestionSpec:
         """All that it reads from the table."""
         labels = self.raters_at or [self.label_at]
         beside = [each for column in labels for each in export_columns(column)]
+        beside += [Column(None, (name,)) for name in self.label if len(self.label) > 1]
         return [*labels, *beside, self.question_at, *self.options_at, *self.given_at]
 
     def options_of(self, row: Row) -> Options:

@@ -128,3 +128,11 @@ def test_a_list_of_label_columns_says_which_was_used(run, tmp_path, caplog):
         results = run("model=columns", *task, "task.label=[gone,bo,ann]")
     assert results["task"]["label"] == "bo"
     assert any("'bo'" in note and "task.raters" in note for note in results["notes"])
+
+
+def test_a_column_that_only_numbers_the_labels_is_not_taken_for_a_second_rater(run):
+    rows = rated(60, 0)
+    rows.assign(number=pd.factorize(rows["bo"])[0]).to_csv("rows.csv")
+    task = "task=file", "task.path=rows.csv", "task.question=Spam", "task.probability=p"
+    results = run("model=columns", *task, "task.label=[bo,number]")
+    assert not any("task.raters" in note for note in results["notes"])

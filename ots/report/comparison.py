@@ -105,10 +105,12 @@ def _names(runs: Runs, subject: str = "model") -> dict[Path, str]:
     labels, questions = ({one[key] for one in facts} for key in ("label", "question"))
     if "question" in told and len(labels) == len(questions):
         told.remove("question")  # Its column's name is shorter, and says as much.
-    if "task" in told and len({one["task"] for one in facts}) == len(facts):
-        told = [key for key in told if key in ("model", "task")]
     overrides = [each.provenance.overridden for each in runs.values()]
     others = [key for key in _varying(overrides) if key not in implied]
+    if "task" in told and len({one["task"] for one in facts}) == len(facts):
+        told = [key for key in told if key in ("model", "task")]
+        if subject == "task":  # The caption has the rows.
+            others = [key for key in others if key != "task.limit"]
     names = []
     for fact, own in zip(facts, overrides, strict=True):
         words = [fact[key] for key in told] + [f"{key}={own[key]}" for key in others if key in own]
@@ -145,11 +147,14 @@ def _models_by_tasks(sections: dict[str, Runs]) -> Table:
                 cells |= {"ECE": scores.metrics["ece"], "Log loss": scores.metrics["log_loss"]}
                 row = {"Model": names[at], "Probabilities": stage} | grouped(task, cells)
                 rows.setdefault((names[at], stage), {}).update(row)
-    caption = f"Corrected is after {' or '.join(sorted(corrections))}, cross-fitted on each task."
-    caption += " Where a run prefers another method, that task's own table adds it."
+    sizes = (f"{next(iter(own.values())).task.rows:,} of {task}" for task, own in sections.items())
+    caption = f"The rows are {'; '.join(sizes)}."
+    if corrections:
+        caption += f" Corrected is after {' or '.join(sorted(corrections))}, cross-fitted on each"
+        caption += " task. Where a run prefers another method, that task's own table adds it."
     models = list(dict.fromkeys(name for name, _ in rows))
     ordered = sorted(rows.values(), key=lambda row: models.index(row["Model"]))
-    return table_of(ordered, caption if corrections else "")
+    return table_of(ordered, caption)
 
 
 def _tidy_table(sections: dict[str, Runs], names: dict[Path, str]) -> str:

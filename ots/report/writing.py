@@ -126,7 +126,8 @@ def as_latex(table: Table) -> str:
             start += size
         opening += [" & ".join(cells) + r" \\", "".join(rules)]
     closing = [r"\bottomrule", r"\end{tabular}" + (r"\endgroup" if is_wide else ""), ""]
-    return "\n".join([*opening, header, r"\midrule", *rows, *closing])
+    caption = [f"% For its caption: {latex_text(table.caption)}"] if table.caption else []
+    return "\n".join([*caption, *opening, header, r"\midrule", *rows, *closing])
 
 
 def _stacked(interval: re.Match[str]) -> str:

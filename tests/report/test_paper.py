@@ -181,3 +181,22 @@ def test_a_sweep_that_measures_a_model_says_so_whichever_of_its_tasks_comes_last
     runs = [tmp_path / "column", tmp_path / "measured"]
     for order in (runs, runs[::-1]):
         assert compare(order, [], tmp_path / "both").title.startswith("Calibration on ")
+
+
+def test_a_limit_is_in_the_caption_and_names_a_task_only_where_nothing_else_does(tagged, tmp_path):
+    (results,) = tagged.results.values()
+
+    def title(*tasks):
+        for at, (name, limit) in enumerate(tasks):
+            own = {"name": name, "question": None, "data_sha256": str(at), "rows": limit}
+            origin = results.provenance.model_copy(update={"overrides": [f"task.limit={limit}"]})
+            changed = {"task": results.task.model_copy(update=own), "provenance": origin}
+            (folder := tmp_path / str(at)).mkdir(exist_ok=True)
+            (folder / "results.json").write_text(
+                results.model_copy(update=changed).model_dump_json()
+            )
+        return compare([tmp_path / "0", tmp_path / "1"], [], tmp_path / "both").title
+
+    assert title(("law", 30), ("law", 40)) == "Calibration on task.limit=30, task.limit=40"
+    assert title(("law", 30), ("art", 40)) == "Calibration on law, art"
+    assert "The rows are 30 of law; 40 of art." in (tmp_path / "both/table.tex").read_text()

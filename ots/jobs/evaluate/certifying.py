@@ -95,7 +95,7 @@ class Certifier:
         """Of so many random groups, how many would certify."""
         if self.settings.certify == "cross":
             return groups
-        return groups - self._fitting_groups(groups, self.promise.risk)
+        return groups - self._usual_share(groups, self.promise.risk)
 
     def cheapest(self, risk: float) -> Extent:
         """The cheapest reading that does as well as the best. It must automate something."""
@@ -113,7 +113,8 @@ class Certifier:
         chosen = extent if len(self.fits.readings) > 1 else None
         return as_rule(self.evidence, scorer, fit_rows, unseen, chosen)
 
-    def _fitting_groups(self, groups: int, risk: float) -> int:
+    def _usual_share(self, groups: int, risk: float) -> int:
+        """Of so many random groups, how many a split fits on."""
         options = len(self.evidence.dataset.options)
         return fitting_groups(groups, risk, options if HEAD in self.fits.learners else None)
 
@@ -137,7 +138,7 @@ class Certifier:
         # Picked rows are the hard ones, and a rule that saw only those would do worse on the rest.
         # Rows that merely had a say in the examples are random, and serve as the usual share.
         hard = len(np.unique(task.groups[task.picked]))
-        usual = self._fitting_groups(task.group_count - hard, risk)
+        usual = self._usual_share(task.group_count - hard, risk)
         return hard + usual if self.certify == "split" else None
 
     def _trials_of(self, fit_groups: int | None) -> dict[Extent, Trial]:

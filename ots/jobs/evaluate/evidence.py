@@ -88,7 +88,8 @@ class Evidence:
 def gather(job: Job, tasks: Mapping[str, Task], featurizer: Featurizer) -> dict[str, Evidence]:
     """Every model is found before any works, and only one is in memory at a time."""
     settings = job.settings
-    encoder, notes = _choose_encoder(job, tasks.values()) if job.encoder else (None, [])
+    name, notes = choose_encoder(job, tasks.values()) if job.encoder else (None, [])
+    encoder = find_encoder(name, settings.encoder_prefix) if name else None
     others = [] if settings.head == "only" else [each() for each in job.transfer_models]
     if featurizer.model:
         check_head(job, has_states="states" in featurizer.model.gives)
@@ -281,14 +282,14 @@ def add_encoder(
             evidence.answered = Answered.by(collector, collected, evidence.recipe)
 
 
-def _choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[EncoderUsed, list[str]]:
-    """With the reason, if it is not the one that was named or the usual one."""
+def choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[str, list[str]]:
+    """Its name, with the reason, if it is not the one that was named or the usual one."""
     name, why = job.encoder or AUTO_ENCODER, None
     documents = (row.document for task in tasks for row in task.examples)
     if job.settings.encoder == "auto" and (why := need_for_other_languages(documents)):
         _log.warning("%s", why)
         name = MULTILINGUAL_ENCODER
-    return find_encoder(name, job.settings.encoder_prefix), [why] if why else []
+    return name, [why] if why else []
 
 
 def _try_auto_encoder(job: Job, gathered: Iterable[Evidence], featurizer: Featurizer) -> None:
@@ -303,7 +304,8 @@ def _try_auto_encoder(job: Job, gathered: Iterable[Evidence], featurizer: Featur
     if not suited:
         return
     try:
-        encoder, notes = _choose_encoder(job, [each.task for each in suited])
+        name, notes = choose_encoder(job, [each.task for each in suited])
+        encoder = find_encoder(name, job.settings.encoder_prefix)
         add_encoder(suited, featurizer, encoder, is_alone=False)
     except OtsError as error:
         notes = ["The sentence encoder could not be used, so the run went on without it."]

@@ -11,9 +11,8 @@ from typing import Any
 
 from ots.batch import NO_LABEL, Example
 from ots.errors import OtsError
-from ots.jobs.evaluate.evidence import Evidence, gather
-from ots.jobs.evaluate.job import AUTO_ENCODER, Job, check_tasks, promise_for
-from ots.jobs.evaluate.languages import MULTILINGUAL_ENCODER, need_for_other_languages
+from ots.jobs.evaluate.evidence import Evidence, choose_encoder, gather
+from ots.jobs.evaluate.job import Job, check_tasks, promise_for
 from ots.jobs.label.journal import Journal
 from ots.jobs.label.labels import Documents
 from ots.jobs.label.loop import Loop
@@ -104,8 +103,7 @@ class Column:
         if source and "states" in source.gives:
             settings = replace(settings, head="always" if settings.head == "always" else "only")
         elif source and not self.job.encoder:  # A server gives no vectors.
-            why = need_for_other_languages(task.texts)
-            settings = replace(settings, encoder=MULTILINGUAL_ENCODER if why else AUTO_ENCODER)
+            settings = replace(settings, encoder=choose_encoder(self.job, [task])[0])
         with Featurizer(source, settings.cache_dir) as featurizer:
             gathered = gather(replace(self.job, settings=settings), {self.name: task}, featurizer)
         return gathered[self.name], settings

@@ -19,6 +19,10 @@ from ots.tables.cells import escape_formula
 _END = r"((?:[-+]|\$-\$)?\d[\d.]*\\?%?)"  # Also as LaTeX has it.
 INTERVAL = re.compile(rf" \[{_END}, {_END}\]")
 _LATEX_CHARACTERS = 100  # A longer row would not fit on a page.
+_WIDE_LATEX = r"""% Needs \usepackage{booktabs,graphicx}. It shrinks if it is wider than the line.
+% A subscript and a superscript are the ends of a 95% interval.
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%
+\footnotesize\tabcolsep=2.5pt\def\arraystretch{1.4}%"""
 _MOST_LINES = 15  # On a terminal, for each question.
 _WIDTH = 100
 _LINES_A_PARAGRAPH = 10
@@ -112,12 +116,10 @@ def as_latex(table: Table) -> str:
     lines = [" & ".join(map(latex_text, row)) + r" \\" for row in [table.header, *table.rows]]
     # After a line break, LaTeX would read a bracket or a star as that command's argument.
     header, *rows = ["{}" + line if line.startswith(("[", "*")) else line for line in lines]
-    columns = "l" + "r" * (len(table.header) - 1)
-    opening = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     if is_wide := max(map(len, rows)) > _LATEX_CHARACTERS:
         rows = [INTERVAL.sub(_stacked, row) for row in rows]
-        opening.insert(1, "% A subscript and a superscript are the ends of a 95% interval.")
-        opening.insert(2, r"\begingroup\footnotesize\tabcolsep=2.5pt\def\arraystretch{1.4}")
+    opening = [_WIDE_LATEX if is_wide else r"% Needs \usepackage{booktabs}."]
+    opening += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule"]
     if table.groups:
         cells, rules, start = [], [], 1
         for name, size in table.spans:
@@ -125,7 +127,7 @@ def as_latex(table: Table) -> str:
             rules.append(rf"\cmidrule(lr){{{start}-{start + size - 1}}}" if name.strip() else "")
             start += size
         opening += [" & ".join(cells) + r" \\", "".join(rules)]
-    closing = [r"\bottomrule", r"\end{tabular}" + (r"\endgroup" if is_wide else ""), ""]
+    closing = [r"\bottomrule", r"\end{tabular}" + ("}" if is_wide else ""), ""]
     caption = [f"% For its caption: {latex_text(table.caption)}"] if table.caption else []
     return "\n".join([*caption, *opening, header, r"\midrule", *rows, *closing])
 

@@ -1,6 +1,7 @@
 import csv
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pyarrow as pa
@@ -172,3 +173,17 @@ def test_latex_does_not_read_a_rows_first_cell_as_the_line_breaks_argument():
     lines = as_latex(Table(["Tag", "n"], [["[none]", "1"], ["*", "2"], ["a", "3"]])).splitlines()
     assert not any(line.startswith(("[", "*")) for line in lines)
     assert sum(line.endswith(r"\\") for line in lines) == 4
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+@pytest.mark.parametrize("columns", [1, 6, 12])
+def test_a_latex_table_compiles_and_stays_within_the_line(columns, tmp_path):
+    from ots.report.document import Table
+    from ots.report.writing import as_latex
+
+    row = ["5% & more", *["0.123 [-0.100, 0.150]"] * columns]
+    table = as_latex(Table(["Tag", *["ECE"] * columns], [row], "One line,\nand \\another."))
+    opening = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\noindent"
+    (tmp_path / "paper.tex").write_text(f"{opening}\n{table}\\end{{document}}")
+    line = ["pdflatex", "-interaction=nonstopmode", "paper.tex"]
+    assert "Overfull" not in subprocess.check_output(line, cwd=tmp_path, text=True)

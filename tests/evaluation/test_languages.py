@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 from ots import Engine, Noul
-from ots.evaluation import evaluate, predict
+from ots.evaluation import Server, evaluate, predict
+from ots.jobs.evaluate.api import Call
+from ots.jobs.evaluate.evidence import choose_encoder
 from ots.jobs.evaluate.job import AUTO_ENCODER
 from ots.jobs.evaluate.languages import MULTILINGUAL_ENCODER, need_for_other_languages
 from ots.rules.featurizer import find_encoder
@@ -114,3 +116,11 @@ def test_a_rule_is_read_with_the_prefix_that_it_was_fitted_with(tiny_encoder, tm
     with Engine(calibration=type(plain).model_validate_json(text)) as served:
         found = [each.answers["label"].noul for each in served.ask_many(weather(5, 1).text)]
     assert np.array_equal(found, bare)
+
+
+@pytest.mark.parametrize("encoder", ["auto", None])
+def test_labelling_with_a_server_takes_the_multilingual_encoder_if_none_is_named(encoder):
+    rows = pd.DataFrame({"text": list(GERMAN), "label": list(GERMAN.values())})
+    server = Server("http://127.0.0.1:0", protocol="http")  # It is never asked.
+    job = Call(rows, ASKED, model=server, encoder=encoder).job()
+    assert choose_encoder(job, job.load().values())[0] == MULTILINGUAL_ENCODER

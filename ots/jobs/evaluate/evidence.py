@@ -286,7 +286,7 @@ def choose_encoder(job: Job, tasks: Iterable[Task]) -> tuple[str, list[str]]:
     """Its name, with the reason, if it is not the one that was named or the usual one."""
     name, why = job.encoder or AUTO_ENCODER, None
     documents = (row.document for task in tasks for row in task.examples)
-    if job.settings.encoder == "auto" and (why := need_for_other_languages(documents)):
+    if job.settings.encoder in ("auto", None) and (why := need_for_other_languages(documents)):
         _log.warning("%s", why)
         name = MULTILINGUAL_ENCODER
     return name, [why] if why else []
